@@ -1,0 +1,1 @@
+"""Measurements of cpushare beside its peers; `cpushare bench` runs them."""

@@ -1,0 +1,3 @@
+from cpushare.commands import group
+
+command = group(__name__, __path__, "Measure cpushare beside its peers.")

@@ -1,0 +1,1 @@
+"""The scheduler: a pure policy, and the Kubernetes edge around it."""

@@ -1,0 +1,105 @@
+"""What the policy is told, and what it asks for in return.
+
+CPU is in whole millicores and memory in MiB. The caller chooses the ids. Ids of nodes, namespaces and
+placements are small and dense; ids of pods and jobs are any integers, and a pod's is never used again.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple, get_type_hints
+
+import numpy as np
+
+NO_NODE = -1
+ANYWHERE = 0  # the placement of a pod that every node accepts
+
+
+class Pod(NamedTuple):
+    """A pod that has not ended, as the API server shows it. CPU figures are the whole pod's.
+
+    Fixed load has floor = ceiling = request = spec.
+    """
+
+    id: int
+    version: int  # resourceVersion; a fact older than the last one is ignored
+    request: int  # before any resize of ours
+    floor: int
+    ceiling: int
+    spec: int  # what the spec asks for now
+    held: int  # the largest of spec, allocated and actual, without an infeasible spec
+    actual: int  # what the status shows; the spec until there is a status
+    node: int = NO_NODE
+    managed: bool = True  # it opted in, so we queue and bind it
+    rigid: int = 0  # the part of every figure that no resize moves: sidecars, overhead, tiny containers
+    memory: int = 0
+    namespace: int = 0
+    job: int = 0
+    job_weight: float = 1.0
+    curve: int = 0  # an id from allocator.curves
+    shape: float = 0.05
+    priority: int = 0
+    placement: int = ANYWHERE
+    created: float = 0.0
+    gated: bool = False  # by our gate
+    held_back: bool = False  # by someone else's gate, or by its deletion: not to be placed or resized
+    unschedulable: bool = False  # its scheduler's last verdict
+    kubelet: int = 0  # a Kubelet
+
+
+POD = np.dtype(
+    [
+        (name, {int: np.int64, float: np.float64, bool: np.bool_}[kind])
+        for name, kind in get_type_hints(Pod).items()
+    ]
+)
+
+
+class Kubelet(IntEnum):
+    """How far the kubelet has come with a bound pod's spec."""
+
+    ACKNOWLEDGED = 0  # generation observed, both status figures equal the spec, no resize condition
+    WORKING = 1  # also a pod that has not started yet
+    DEFERRED = 2
+    INFEASIBLE = 3
+
+
+class Outcome(IntEnum):
+    """How a write of ours ended."""
+
+    DONE = 0
+    CONFLICT = 1  # not applied: the pod had changed, so try again on fresher facts
+    REFUSED = 2  # not applied: any other 4xx
+    THROTTLED = 3  # not applied: 429
+    UNKNOWN = 4  # a time-out or a 5xx: it may still be applied
+
+
+class Cause(IntEnum):
+    """Why a share changes."""
+
+    CONTENTION = 0  # other pods need the CPU more
+    ROOM = 1  # CPU is free again
+    EXCESS = 2  # the node is over its allocatable CPU
+    RECLAIM = 3  # a pod of another scheduler waits for CPU that was handed out above requests
+    REVERT = 4  # the kubelet deferred or refused the last resize
+
+
+class Releases(NamedTuple):
+    """Unbound pods to hand to kube-scheduler: set the share, then remove our gate or wake the pod.
+
+    A pod with NO_NODE has no room kept for it. It is let out so that autoscalers and preemption see it.
+    """
+
+    pod: np.ndarray
+    share: np.ndarray
+    node: np.ndarray
+
+
+class Resizes(NamedTuple):
+    pod: np.ndarray
+    share: np.ndarray
+    cause: np.ndarray
+
+
+class Reservation(IntEnum):
+    GRANTED = 0  # bind now; also the answer for a pod that is already on that node
+    WAIT = 1  # room is being made: ask again after the next tick
+    DENIED = 2
