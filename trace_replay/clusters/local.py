@@ -41,7 +41,9 @@ class ControlPlane:
         controller_manager: bool = True,
         default_scheduler: bool = True,
         api_server_flags: Sequence[str] = (),
+        address: str = "127.0.0.1",
     ):
+        self._address = address  # the API server's; another one suits a private network namespace
         self._with_controller_manager = controller_manager
         self._with_default_scheduler = default_scheduler
         self._api_server_flags = api_server_flags
@@ -50,7 +52,7 @@ class ControlPlane:
         with ExitStack() as stack:
             self.processes = stack.enter_context(Processes())
             self.directory = self.processes.directory
-            self.tls = loopback_key_pair(self.directory, "server")
+            self.tls = loopback_key_pair(self.directory, "server", self._address)
             self._token = secrets.token_hex(16)
             self._http = stack.enter_context(
                 urllib3.PoolManager(ca_certs=str(self.tls.certificate), retries=False, timeout=60, maxsize=8)
@@ -72,7 +74,7 @@ class ControlPlane:
         self._stack.close()
 
     def request(self, method: str, path: str, body: Any = None, content_type: str | None = None) -> Any:
-        """One call as the administrator. A PATCH is a strategic merge unless `content_type` says otherwise."""
+        """One call as the administrator. A PATCH is a strategic merge by default."""
         usual = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         reply = self._http.request(
             method,
@@ -177,14 +179,15 @@ class ControlPlane:
         self.etcd = self._start("etcd", etcd)
 
         port = self.processes.free_port()
-        self.url = f"https://127.0.0.1:{port}"
+        self.url = f"https://{self._address}:{port}"
         self.kubeconfig = self._write_kubeconfig("admin", self._token, "default")
         tokens = self.directory / "tokens.csv"
         tokens.write_text(f"{self._token},admin,admin,system:masters\n")
         signing_key = loopback_key_pair(self.directory, "service-accounts").key
         flags = {
             **self._serving(port),
-            "advertise-address": "127.0.0.1",
+            "bind-address": self._address,
+            "advertise-address": self._address,
             "endpoint-reconciler-type": "none",
             "etcd-servers": clients,
             "etcd-cafile": tls.certificate,
@@ -234,6 +237,7 @@ class ControlPlane:
 
     def _write_kubeconfig(self, user: str, token: str, namespace: str) -> Path:
         authority = base64.b64encode(self.tls.certificate.read_bytes()).decode()
+        cluster = {"server": self.url, "certificate-authority-data": authority}
         context = {"cluster": "cpushare-local", "user": user, "namespace": namespace}
         kubeconfig = {
             "apiVersion": "v1",

@@ -70,7 +70,7 @@ class Process:
 
 
 class Processes:
-    """A process group and a private folder. Ctrl-C does not reach the group, so the parent ends it in order."""
+    """A process group and a private folder. Ctrl-C reaches only the parent, which ends the group."""
 
     def __enter__(self) -> Self:
         self.directory = Path(tempfile.mkdtemp(prefix="cpushare-"))
