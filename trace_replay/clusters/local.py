@@ -242,12 +242,7 @@ class ControlPlane:
         kubeconfig = {
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [
-                {
-                    "name": "cpushare-local",
-                    "cluster": {"server": self.url, "certificate-authority-data": authority},
-                }
-            ],
+            "clusters": [{"name": "cpushare-local", "cluster": cluster}],
             "users": [{"name": user, "user": {"token": token}}],
             "contexts": [{"name": "cpushare-local", "context": context}],
             "current-context": "cpushare-local",
