@@ -1,0 +1,169 @@
+"""What nodes do with the pods bound to them. The simulator and the virtual kubelet share this model.
+
+A node divides its cores as Linux does: in proportion to the share that each pod's status shows, with no
+core idle while a pod could use it, and no pod above its limit or its demand. Its kubelet admits a pod or
+a resize only if it fits. CPU is in millicores, memory in MiB and time in seconds.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from trace_replay import node_kernels as k
+from trace_replay.workload import Floats, Ints, Nodes
+
+MEASURE_EVERY = 15.0  # metrics-server's resolution
+SHORTEST_MEASUREMENT = 10.0  # it reports nothing on a container that is younger
+ENDLESS = 1e18  # seconds; stands for an infinite duration
+
+
+@dataclass(frozen=True)
+class Latencies:
+    """A kubelet's mean delays. Each pod has its own, drawn evenly from mean · (1 ± spread) by its id."""
+
+    start: float = 1.0  # from the binding until the containers run
+    start_spread: float = 0.25
+    resize: float = 0.6  # from the write until the status shows it
+    resize_spread: float = 0.65
+
+    def start_of(self, pods: ArrayLike) -> Floats:
+        return self.start * (1 + self.start_spread * _draw(pods, salt=1))
+
+    def resize_of(self, pods: ArrayLike) -> Floats:
+        return self.resize * (1 + self.resize_spread * _draw(pods, salt=2))
+
+
+def _draw(pods: ArrayLike, salt: int) -> Floats:
+    """A number in [-1, 1) that depends on the id alone (SplitMix64)."""
+    bits = (np.atleast_1d(pods).astype(np.uint64) * np.uint64(4) + np.uint64(salt)) * 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return (bits >> 11) / 2.0**52 - 1
+
+
+class Admission(IntEnum):
+    """A kubelet's answer to a binding. The name of a refusal is the failed pod's status.reason."""
+
+    Admitted = k.ADMITTED
+    OutOfcpu = k.OUT_OF_CPU
+    OutOfmemory = k.OUT_OF_MEMORY
+    OutOfpods = k.OUT_OF_PODS
+
+
+class Reports(NamedTuple):
+    """Changes of status, each pod's in order of time. A pod's first report says that it has started."""
+
+    pod: Ints
+    node: Ints
+    time: Floats
+    ended: NDArray[np.bool_]
+    kubelet: Ints  # a scheduler.policy.facts.Kubelet
+    allocated: Ints
+    actual: Ints
+
+
+class NodeModel:
+    """All nodes of a cluster. Each method takes arrays, or scalars for one pod.
+
+    Pod ids are any integers below 2**53. Time must not run backwards, and `advance(now)` comes before
+    any other call at that time.
+    """
+
+    def __init__(self, nodes: Nodes, latencies: Latencies) -> None:
+        self.latencies = latencies
+        self._nodes = np.zeros((len(nodes.cpu), k.DEFERRALS + 1))
+        self._nodes[:, [k.CPU, k.RAM, k.SLOTS]] = np.stack([nodes.cpu, nodes.memory, nodes.pods], axis=1)
+        self._nodes[:, k.NEXT] = k.NEVER
+        self._counts = np.zeros(len(nodes.cpu), np.int64)
+        self._tables = np.zeros((len(nodes.cpu), k.ROWS, 0))
+        self._reports = np.empty((0, len(Reports._fields)))
+        self._measured_at = -np.inf
+
+    def next_event(self) -> float:
+        """When `advance` will next have something to do; infinite if never."""
+        soonest = float(self._nodes[:, k.NEXT].min())
+        return soonest if soonest < ENDLESS / 2 else np.inf
+
+    def bind(
+        self,
+        pod: ArrayLike,
+        node: ArrayLike,
+        now: float,
+        *,
+        share: ArrayLike,
+        memory: ArrayLike,
+        duration: ArrayLike,
+        demand: ArrayLike,
+        limit: ArrayLike = np.inf,
+        head_start: ArrayLike = 0.0,
+    ) -> Ints:
+        """Hand pods to their kubelets, and return an `Admission` for each.
+
+        `duration` is the run time when `demand` is met, and may be infinite. `head_start` is how long
+        before `now` the binding was really made.
+        """
+        where = np.atleast_1d(np.asarray(node, np.int64))
+        pods = np.zeros((k.ROWS, len(where)))
+        pods[k.ID], pods[k.MEMORY], pods[k.DEMAND] = pod, memory, demand
+        pods[k.SPEC : k.ACTUAL + 1] = share
+        pods[k.LIMIT] = np.minimum(limit, k.NEVER)
+        pods[k.WORK] = np.clip(duration, 1e-6, ENDLESS) * pods[k.DEMAND]
+        pods[k.START] = pods[k.TO_START] = now + np.maximum(self.latencies.start_of(pod) - head_start, 0)
+        pods[k.TO_ANSWER] = k.NEVER
+        self._make_room(int((self._counts + np.bincount(where, minlength=len(self._counts))).max()))
+        admissions = np.zeros(len(where), np.int64)
+        k.admit(self._tables, self._counts, self._nodes, where, pods, admissions)
+        return admissions
+
+    def resize(
+        self, pod: ArrayLike, node: ArrayLike, now: float, *, share: ArrayLike, limit: ArrayLike = np.inf
+    ) -> None:
+        """Tell kubelets of new specs. Each answers in a later report; a pod that has ended is ignored."""
+        where = np.atleast_1d(np.asarray(node, np.int64))
+        orders = np.empty((4, len(where)))
+        orders[0], orders[1], orders[2] = pod, share, np.minimum(limit, k.NEVER)
+        orders[3] = self.latencies.resize_of(pod)
+        k.resize(self._tables, self._counts, self._nodes, where, orders, float(now))
+
+    def kill(self, pod: int, node: int, now: float) -> None:
+        """End a pod at once. The next `advance` reports it."""
+        table = self._tables[node, :, : self._counts[node]]
+        table[k.WORK, table[k.ID] == pod] = 0
+        self._nodes[node, k.NEXT] = min(self._nodes[node, k.NEXT], now)
+
+    def advance(self, now: float) -> Reports:
+        """Run all nodes up to `now`."""
+        most = k.REPORTS_PER_POD * int(self._counts.sum())
+        if most > len(self._reports):
+            self._reports = np.empty((2 * most, len(Reports._fields)))
+        latency = float(self.latencies.resize)
+        rows = self._reports[
+            : k.advance(self._tables, self._counts, self._nodes, float(now), latency, self._reports)
+        ]
+        pod, node, _, ended, kubelet, allocated, actual = rows.T.astype(np.int64, order="C")
+        return Reports(pod, node, rows[:, 2].copy(), ended > 0, kubelet, allocated, actual)
+
+    def measure(self, now: float) -> tuple[Ints, Floats]:
+        """Pods and their mean use since the last call, as metrics-server gives them.
+
+        Call it every MEASURE_EVERY seconds. Pods that have only just started are left out.
+        """
+        node, slot = np.nonzero(np.arange(self._tables.shape[2]) < self._counts[:, None])
+
+        def row(field: int) -> Floats:
+            return self._tables[node, field, slot]
+
+        used = row(k.USED) + row(k.RATE) * (now - self._nodes[node, k.CLOCK])
+        window = now - np.maximum(row(k.START), self._measured_at)
+        seen = window >= SHORTEST_MEASUREMENT
+        use = (used - row(k.MEASURED))[seen] / window[seen]
+        self._tables[node, k.MEASURED, slot], self._measured_at = used, now
+        return row(k.ID)[seen].astype(np.int64), use
+
+    def _make_room(self, slots: int) -> None:
+        short = slots - self._tables.shape[2]
+        if short > 0:
+            self._tables = np.pad(self._tables, ((0, 0), (0, 0), (0, short + slots // 2)))

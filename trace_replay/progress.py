@@ -1,0 +1,65 @@
+"""Which pods exist by now: a task's are created when its job has arrived and its parents have ended."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trace_replay.workload import Floats, Ints, Workload
+
+
+def pod_tasks(workload: Workload) -> Ints:
+    """Each pod's task."""
+    return np.repeat(np.arange(len(workload.task_job)), np.diff(workload.task_pods))
+
+
+class Progress:
+    def __init__(self, workload: Workload) -> None:
+        tasks = len(workload.task_job)
+        self.pod_task = pod_tasks(workload)
+        self.created: Floats = np.full(len(self.pod_task), np.nan)  # exact, whenever `due` was asked
+        self.ended: Floats = np.full(len(self.pod_task), np.nan)
+        self.pods_left = len(self.pod_task)
+        self._task_pods = workload.task_pods
+        self._task_pods_left = np.diff(workload.task_pods)
+        self._task_end = np.zeros(tasks)
+        self._ready_at = workload.job_arrival[workload.task_job].astype(np.float64)
+        self._parents_left = np.bincount(workload.edge_child, minlength=tasks)
+        self._children: dict[int, list[int]] = {}
+        for parent, child in zip(workload.edge_parent.tolist(), workload.edge_child.tolist(), strict=True):
+            self._children.setdefault(parent, []).append(child)
+        self._roots = np.flatnonzero(self._parents_left == 0)
+        self._root_arrivals = self._ready_at[self._roots]
+        self._arrived = 0
+        self._unblocked: list[int] = []
+
+    def next_arrival(self) -> float:
+        """When the next job arrives; infinite if all have."""
+        return float(self._root_arrivals[self._arrived]) if self._arrived < len(self._roots) else np.inf
+
+    def due(self, now: float) -> Ints:
+        """The pods to create now, oldest first. Each is returned once."""
+        tasks, self._unblocked = self._unblocked, []
+        if self.next_arrival() <= now:
+            arrived = int(np.searchsorted(self._root_arrivals, now, side="right"))
+            tasks += self._roots[self._arrived : arrived].tolist()
+            self._arrived = arrived
+        if not tasks:
+            return np.empty(0, np.int64)
+        tasks.sort(key=lambda task: (self._ready_at[task], task))
+        pods = np.concatenate([np.arange(self._task_pods[task], self._task_pods[task + 1]) for task in tasks])
+        self.created[pods] = self._ready_at[self.pod_task[pods]]
+        return pods
+
+    def finish(self, pods: ArrayLike, times: ArrayLike) -> None:
+        """Record that pods have ended. Each is given once."""
+        pods = np.atleast_1d(np.asarray(pods, np.int64))
+        tasks = self.pod_task[pods]
+        self.ended[pods] = times
+        self.pods_left -= len(pods)
+        np.subtract.at(self._task_pods_left, tasks, 1)
+        np.maximum.at(self._task_end, tasks, self.ended[pods])
+        for task in set(tasks[self._task_pods_left[tasks] == 0].tolist()):
+            for child in self._children.get(task, ()):
+                self._ready_at[child] = max(self._ready_at[child], self._task_end[task])
+                self._parents_left[child] -= 1
+                if not self._parents_left[child]:
+                    self._unblocked.append(child)
