@@ -1,0 +1,246 @@
+"""The parts of Kubernetes objects that we read. Decoding skips every other field.
+
+Records hold no cycles, so the garbage collector is told not to walk them.
+"""
+
+from datetime import datetime
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import field
+
+T = TypeVar("T")
+
+
+class Record(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class Owner(Record, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Record, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = "0"
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Object(Record, frozen=True):
+    """Any object. Subclass it to watch a kind with fields of your own."""
+
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+class Amounts(Record, frozen=True):
+    cpu: str | None = None
+    memory: str | None = None
+
+
+class Resources(Record, frozen=True):
+    requests: Amounts = Amounts()
+    limits: Amounts = Amounts()
+
+
+class ResizeRule(Record, frozen=True):
+    resource_name: str = ""
+    restart_policy: str = ""
+
+
+class Container(Record, frozen=True):
+    name: str = ""
+    resources: Resources = Resources()
+    resize_policy: tuple[ResizeRule, ...] = ()
+    restart_policy: str = ""  # "Always" makes an init container a sidecar
+
+
+class Named(Record, frozen=True):
+    name: str = ""
+
+
+class Requirement(Record, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class NodeTerm(Record, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Record, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class NodeAffinity(Record, frozen=True):
+    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Record, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+
+
+class Toleration(Record, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class PodSpec(Record, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    overhead: Amounts = Amounts()
+    resources: Resources | None = None
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    scheduling_gates: tuple[Named, ...] = ()
+    priority: int = 0
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    os: Named = Named()
+
+
+class Condition(Record, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerStatus(Record, frozen=True):
+    name: str = ""
+    allocated_resources: Amounts = Amounts()
+    resources: Resources | None = None
+    restart_count: int = 0
+
+
+class PodStatus(Record, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    qos_class: str = ""
+    observed_generation: int = 0
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = PodStatus()
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def condition(self, kind: str) -> Condition | None:
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition
+        return None
+
+
+class Taint(Record, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Record, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Record, frozen=True):
+    allocatable: dict[str, str] = {}
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class Limit(Record, frozen=True):
+    type: str = ""
+    min: Amounts = Amounts()
+    max: Amounts = Amounts()
+    max_limit_request_ratio: Amounts = Amounts()
+
+
+class LimitRangeSpec(Record, frozen=True):
+    limits: tuple[Limit, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class Scope(Record, frozen=True):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Record, frozen=True):
+    match_expressions: tuple[Scope, ...] = ()
+
+
+class QuotaSpec(Record, frozen=True):
+    hard: dict[str, str] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class ResourceQuota(Object, frozen=True):
+    spec: QuotaSpec = field(default_factory=QuotaSpec)
+
+
+class AutoscalerSpec(Record, frozen=True):
+    scale_target_ref: Owner | None = None  # a HorizontalPodAutoscaler's
+    target_ref: Owner | None = None  # a VerticalPodAutoscaler's
+
+
+class Autoscaler(Object, frozen=True):
+    spec: AutoscalerSpec = AutoscalerSpec()
+
+
+class ContainerUse(Record, frozen=True):
+    usage: Amounts = Amounts()
+
+
+class PodUse(Object, frozen=True):
+    containers: tuple[ContainerUse, ...] = ()
+
+
+class LeaseSpec(Record, frozen=True):
+    holder_identity: str | None = None
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
+
+
+class Lease(Object, frozen=True):
+    spec: LeaseSpec = LeaseSpec()
+
+
+class ListMetadata(Record, frozen=True):
+    resource_version: str = ""
+    next_page: str = field(default="", name="continue")
+
+
+class Page(Record, Generic[T], frozen=True):
+    metadata: ListMetadata = ListMetadata()
+    items: list[T] | None = None

@@ -1,0 +1,197 @@
+"""List and watch one kind of object, in batches small enough not to hold up the event loop."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import aclosing
+from typing import Generic, NamedTuple, TypeVar
+
+import aiohttp
+import msgspec
+
+from scheduler.kube.client import ApiError, Client, Query, Status
+from scheduler.kube.records import Object, Page
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+PAGE = 250
+SLICE = 16  # objects decoded and handled between two turns of the event loop
+LONGEST_BACKOFF = 4.0
+ABSENT_RECHECK = 120.0
+
+
+class Changes(NamedTuple, Generic[T]):
+    """Apply `deleted` first: a name may have been used again."""
+
+    updated: list[T]  # in order; an object may be there twice
+    deleted: list[str]  # UIDs, also of objects that went while we were not watching
+    listed: bool = False  # this batch completes a LIST
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_page = msgspec.json.Decoder(Page[msgspec.Raw]).decode
+
+
+class Watch(Generic[T]):
+    """`async for changes in Watch(client, "/api/v1/pods", Pod)` goes on for ever, through any failure.
+
+    `patience` is how many seconds a connection may last; one that is silent for longer is dropped.
+    An `optional` kind counts as empty while the cluster lacks it.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        kind: type[T],
+        query: Query | None = None,
+        *,
+        patience: int = 30,
+        optional: bool = False,
+    ) -> None:
+        self._client, self._path, self._query = client, path, dict(query or {})
+        self._decoder = msgspec.json.Decoder(kind)
+        self._patience, self._optional = patience, optional
+        self._version = ""
+        self._known: set[str] = set()
+        self.heard = time.monotonic()  # when the API server last showed that we are up to date
+        self.lists = 0
+
+    async def __aiter__(self) -> AsyncIterator[Changes[T]]:
+        failures = 0
+        while True:
+            began = time.monotonic()
+            try:
+                async with aclosing(self._follow() if self._version else self._list()) as batches:
+                    async for changes in batches:
+                        yield changes
+                        await asyncio.sleep(0)
+                failures = 0
+            except ApiError as error:
+                if error.status == 404 and self._optional:
+                    gone, self._known, self._version = list(self._known), set(), ""
+                    yield Changes([], gone, listed=True)
+                    await asyncio.sleep(ABSENT_RECHECK)
+                    continue
+                # 410: our version is too old. 504: it is too new, as after etcd was restored.
+                if error.status in (410, 504):
+                    self._version = ""
+                failures = 1 if self.heard > began else failures + 1
+                level = logging.INFO if error.status == 410 else logging.WARNING
+                log.log(level, "watch interrupted", extra={"path": self._path, "error": str(error)})
+                backoff = min(LONGEST_BACKOFF, 0.1 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
+                await asyncio.sleep(max(backoff, error.retry_after))
+
+    async def _list(self) -> AsyncGenerator[Changes[T], None]:
+        seen: set[str] = set()
+        version = ""
+        async with aclosing(pages(self._client, self._path, self._query)) as listing:
+            async for page in listing:
+                version, items = page.metadata.resource_version, page.items or []
+                for start in range(0, len(items), SLICE):
+                    objects = decode_each(self._decoder, items[start : start + SLICE])
+                    uids = [found.metadata.uid for found in objects]
+                    seen.update(uids)
+                    self._known.update(uids)
+                    yield Changes(objects, [])
+        gone = list(self._known - seen)
+        self._known, self._version, self.heard = seen, version, time.monotonic()
+        self.lists += 1
+        yield Changes([], gone, listed=True)
+
+    async def _follow(self) -> AsyncGenerator[Changes[T], None]:
+        query = self._query | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": self._patience,
+        }
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=self._patience * 1.2 + 1)
+        began = time.monotonic()
+        async with self._client.open("GET", self._path, None, query, None, timeout) as reply:
+            rest = b""
+            async for chunk in reply.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for start in range(0, len(lines), SLICE):
+                    changes, error = self._read(lines[start : start + SLICE])
+                    if changes.updated or changes.deleted:
+                        yield changes
+                    if error:
+                        raise error
+                    self.heard = time.monotonic()
+        if time.monotonic() - began < 0.5:
+            raise ApiError(0, "the watch was closed at once")
+        self.heard = time.monotonic()
+
+    def _read(self, lines: list[bytes]) -> tuple[Changes[T], ApiError | None]:
+        updated: list[T] = []
+        deleted: list[str] = []
+        for line in lines:
+            try:
+                event = _decode_event(line)
+            except msgspec.DecodeError as error:
+                return Changes(updated, deleted), ApiError(0, f"unreadable watch event: {error}")
+            if event.type == "ERROR":
+                status = msgspec.json.decode(event.object, type=Status)
+                return Changes(updated, deleted), ApiError(status.code, status.message)
+            for found in decode_each(self._decoder, [event.object]):
+                uid, self._version = found.metadata.uid, found.metadata.resource_version
+                if event.type == "DELETED":
+                    self._known.discard(uid)
+                    updated = [other for other in updated if other.metadata.uid != uid]
+                    deleted.append(uid)
+                elif event.type != "BOOKMARK":
+                    self._known.add(uid)
+                    updated.append(found)
+        return Changes(updated, deleted), None
+
+
+def decode_each(decoder: msgspec.json.Decoder, items: Iterable[msgspec.Raw]) -> list:
+    """One object that cannot be read costs only itself."""
+    objects = []
+    for item in items:
+        try:
+            objects.append(decoder.decode(item))
+        except msgspec.ValidationError as error:
+            log.warning("skipped an object", extra={"error": str(error), "start": str(bytes(item)[:200])})
+    return objects
+
+
+async def pages(
+    client: Client, path: str, query: Query | None = None
+) -> AsyncGenerator[Page[msgspec.Raw], None]:
+    """A consistent LIST. The server prepares each page while the caller reads the one before."""
+
+    def fetch(token: str) -> asyncio.Task[bytes]:
+        paged = {**(query or {}), "limit": PAGE, "continue": token}
+        return asyncio.create_task(client.request("GET", path, query=paged, timeout=60))
+
+    coming = fetch("")
+    try:
+        while True:
+            try:
+                page = _decode_page(await coming)
+            except msgspec.DecodeError as error:
+                raise ApiError(0, f"unreadable list from {path}: {error}") from error
+            if not page.metadata.next_page:
+                yield page
+                return
+            coming = fetch(page.metadata.next_page)
+            yield page
+    finally:
+        coming.cancel()
+
+
+async def list_all(client: Client, path: str, kind: type[T], query: Query | None = None) -> list[T]:
+    decoder = msgspec.json.Decoder(kind)
+    return [
+        found async for page in pages(client, path, query) for found in decode_each(decoder, page.items or [])
+    ]

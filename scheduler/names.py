@@ -1,0 +1,18 @@
+"""The names by which cpushare is known in a cluster."""
+
+SCHEDULER = "cpushare"
+GATE = "cpushare.io/queue"
+
+ALPHA = "cpushare.io/alpha"
+BETA = "cpushare.io/beta"
+UTILITY = "cpushare.io/utility"
+SHAPE = "cpushare.io/shape"
+WEIGHT = "cpushare.io/weight"
+JOB = "cpushare.io/job"
+ORIGINAL = "cpushare.io/original-cpu"
+WOKEN = "cpushare.io/woken"  # changed to make kube-scheduler try a pod again
+
+WRITER_LEASE = "cpushare"
+SCHEDULER_LEASE = "cpushare-scheduler"
+SEAL_SECRET = "cpushare-seal"
+DEFAULT_NAMESPACE = "kube-system"
