@@ -28,7 +28,6 @@ PACKAGES = {
     "kubectl": f"kubernetes-client=={KUBERNETES_VERSION}",
     "kubelet": _SERVER,
     "prometheus": "prometheus>=2.34",
-    "promtool": "prometheus>=2.34",
 }
 
 

@@ -19,6 +19,7 @@ from trace_replay.clusters.processes import Process, Processes
 
 Manifest = dict[str, Any]
 
+SERVICES, API_SERVICE = "10.96.0.0/24", "10.96.0.1"  # pods on a real node find the API server here
 CLIENT_QPS = 5000  # the defaults, 20 to 50 a second, would be what a replay measures
 
 
@@ -41,9 +42,7 @@ class ControlPlane:
         controller_manager: bool = True,
         default_scheduler: bool = True,
         api_server_flags: Sequence[str] = (),
-        address: str = "127.0.0.1",
     ):
-        self._address = address  # the API server's; another one suits a private network namespace
         self._with_controller_manager = controller_manager
         self._with_default_scheduler = default_scheduler
         self._api_server_flags = api_server_flags
@@ -52,7 +51,7 @@ class ControlPlane:
         with ExitStack() as stack:
             self.processes = stack.enter_context(Processes())
             self.directory = self.processes.directory
-            self.tls = loopback_key_pair(self.directory, "server", self._address)
+            self.tls = loopback_key_pair(self.directory, "server", API_SERVICE)
             self._token = secrets.token_hex(16)
             self._http = stack.enter_context(
                 urllib3.PoolManager(ca_certs=str(self.tls.certificate), retries=False, timeout=60, maxsize=8)
@@ -179,15 +178,14 @@ class ControlPlane:
         self.etcd = self._start("etcd", etcd)
 
         port = self.processes.free_port()
-        self.url = f"https://{self._address}:{port}"
+        self.url = f"https://127.0.0.1:{port}"
         self.kubeconfig = self._write_kubeconfig("admin", self._token, "default")
         tokens = self.directory / "tokens.csv"
         tokens.write_text(f"{self._token},admin,admin,system:masters\n")
         signing_key = loopback_key_pair(self.directory, "service-accounts").key
         flags = {
             **self._serving(port),
-            "bind-address": self._address,
-            "advertise-address": self._address,
+            "advertise-address": "127.0.0.1",
             "endpoint-reconciler-type": "none",
             "etcd-servers": clients,
             "etcd-cafile": tls.certificate,
@@ -198,7 +196,7 @@ class ControlPlane:
             "service-account-key-file": signing_key,
             "service-account-signing-key-file": signing_key,
             "service-account-issuer": "https://kubernetes.default.svc",
-            "service-cluster-ip-range": "10.96.0.0/24",
+            "service-cluster-ip-range": SERVICES,
         }
         self.api_server = self._start("kube-apiserver", flags, *self._api_server_flags)
         self._wait_for_api_server()
