@@ -1,12 +1,35 @@
 """What is replayed: jobs, their tasks, the tasks' pods, and the nodes that they run on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def offsets(counts: Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+def earliest_starts(lengths: Floats, edge_parent: Ints, edge_child: Ints) -> Floats:
+    """When each task starts if it waits only for its parents; infinite on or below a cycle."""
+    waiting = np.bincount(edge_child, minlength=len(lengths))
+    ready = np.flatnonzero(waiting == 0).tolist()
+    children = edge_child[np.argsort(edge_parent, kind="stable")].tolist()
+    first = offsets(np.bincount(edge_parent, minlength=len(lengths))).tolist()
+    left, length, start = waiting.tolist(), lengths.tolist(), [0.0] * len(lengths)
+    for task in ready:  # grows as tasks become ready
+        end = start[task] + length[task]
+        for child in children[first[task] : first[task + 1]]:
+            start[child] = max(start[child], end)
+            left[child] -= 1
+            if not left[child]:
+                ready.append(child)
+    return np.where(np.array(left) == 0, start, np.inf)
 
 
 @dataclass(frozen=True)
@@ -29,12 +52,85 @@ class Workload:
     window: float  # seconds over which jobs arrive
     notes: list[str] = field(default_factory=list)  # the source, and what was left out, scaled or assumed
 
+    @cached_property
+    def task_width(self) -> Ints:
+        """How many pods each task has."""
+        return np.diff(self.task_pods)
+
+    @cached_property
+    def job_pods(self) -> Ints:
+        """How many pods each job has."""
+        return self._per_job(np.add, self.task_width)
+
+    @cached_property
+    def job_size(self) -> Floats:
+        """The cores that each job's pods request in all."""
+        return self._per_job(np.add, self.task_width * self.task_request) / 1000
+
+    @cached_property
+    def job_length(self) -> Floats:
+        """Each job's longest chain of run times: its completion time if nothing ever held it up."""
+        return self._per_job(np.maximum, self._task_start + self._task_length)
+
+    def largest_pods(self) -> tuple[Ints, Ints]:
+        """Each job's largest request for CPU, and for memory."""
+        return self._per_job(np.maximum, self.task_request), self._per_job(np.maximum, self.task_memory)
+
+    def offered_cpu(self) -> float:
+        """The mean millicores requested during the window on an unlimited cluster. Load is this over capacity."""
+        time_left = np.maximum(self.window - self.job_arrival[self.task_job] - self._task_start, 0)
+        inside = np.minimum(self.pod_duration, np.repeat(time_left, self.task_width))
+        return float((np.add.reduceat(inside, self.task_pods[:-1]) * self.task_request).sum() / self.window)
+
+    def select(self, jobs: Mask) -> "Workload":
+        """The same workload with only the given jobs."""
+        tasks = jobs[self.task_job]
+        pods = np.repeat(tasks, self.task_width)
+        edges = tasks[self.edge_child]
+        task_index = np.cumsum(tasks) - 1
+        return replace(
+            self,
+            job_name=[self.job_name[job] for job in np.flatnonzero(jobs)],
+            job_arrival=self.job_arrival[jobs],
+            task_job=(np.cumsum(jobs) - 1)[self.task_job[tasks]],
+            task_request=self.task_request[tasks],
+            task_memory=self.task_memory[tasks],
+            task_pods=offsets(self.task_width[tasks]),
+            edge_parent=task_index[self.edge_parent[edges]],
+            edge_child=task_index[self.edge_child[edges]],
+            pod_duration=self.pod_duration[pods],
+            pod_demand=self.pod_demand[pods],
+        )
+
+    def noting(self, *notes: str) -> "Workload":
+        return replace(self, notes=[*self.notes, *notes])
+
+    @cached_property
+    def _task_length(self) -> Floats:
+        return np.maximum.reduceat(self.pod_duration, self.task_pods[:-1])
+
+    @cached_property
+    def _task_start(self) -> Floats:
+        return earliest_starts(self._task_length, self.edge_parent, self.edge_child)
+
+    def _per_job(self, combine: np.ufunc, of_tasks: np.ndarray) -> np.ndarray:
+        return combine.reduceat(of_tasks, np.searchsorted(self.task_job, np.arange(len(self.job_name))))
+
 
 @dataclass(frozen=True)
 class Nodes:
     cpu: Ints  # millicores
     memory: Ints  # MiB
     pods: Ints  # the most pods that each holds
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A workload, and the machines from which a cluster for it is drawn."""
+
+    workload: Workload
+    machine_cpu: Ints  # millicores
+    machine_memory: Ints  # MiB
 
 
 @dataclass(frozen=True)

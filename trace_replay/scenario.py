@@ -1,0 +1,140 @@
+"""From a trace to something to replay: which jobs, and on how many nodes."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from allocator.errors import UserError
+from trace_replay import traces
+from trace_replay.traces import Selection, synthetic
+from trace_replay.workload import Ints, Mask, Nodes, Scenario, Trace, Workload
+
+PODS_PER_NODE = 512
+FEWEST_NODES = 8
+MOST_NODES = 50_000
+LOAD_TOLERANCE = 0.01  # machines stay whole if that misses the load by no more
+MUST_FIT = 0.95  # machines are never cut so small that fewer of the jobs fit
+LIVE_PODS_PER_SECOND = (
+    5  # of trace time: 20 a second at four times real speed, which a control plane keeps up with
+)
+
+
+def build(
+    trace: Trace | Path | str | None = None,
+    *,
+    sample: float = 1.0,
+    seed: int = 0,
+    load: float = 1.0,
+    max_pods: int | None = None,
+    pods_per_node: int = PODS_PER_NODE,
+    start: float | None = None,
+    duration: float | None = None,
+) -> Scenario:
+    """Choose jobs from a trace (a path, one already read, or None for the synthetic one) and size a cluster."""
+    selection = Selection(start, duration, sample, seed)
+    if not 0 < load < math.inf:
+        raise UserError(f"--load must be above 0, not {load:g}")
+    if pods_per_node < 1:
+        raise UserError(f"a node must hold at least one pod, not {pods_per_node}")
+    if max_pods is not None and not 1 <= max_pods <= 1_000_000:
+        raise UserError(f"--max-pods must be from 1 to 1,000,000, not {max_pods:,}")
+
+    if isinstance(trace, Path | str):
+        trace = traces.read(trace, selection)
+        workload = trace.workload
+    elif selection.windowed:
+        raise UserError("--start and --duration choose a window of a trace's files, so they need --trace")
+    else:
+        # Most pods belong to jobs too large for a live replay, so that needs many to choose from.
+        trace = trace or synthetic.generate(seed, max(synthetic.PODS, 15 * (max_pods or 0)))
+        workload = selection.take_sample(trace.workload)
+    if max_pods is not None:
+        workload = _for_live_replay(workload, max_pods, seed)
+    return _on_cluster(replace(trace, workload=workload), load, pods_per_node, seed)
+
+
+def _for_live_replay(workload: Workload, pods: int, seed: int) -> Workload:
+    """Jobs are chosen by size, length and lot alone, never by how any policy fares on them."""
+    most_pods = max(pods // 10, min(pods, 20))
+    longest = float(np.clip(pods / LIVE_PODS_PER_SECOND / 2, 30, 300))
+    too_large = workload.job_pods > most_pods
+    too_long = ~too_large & (workload.job_length > longest)
+    chosen, room = np.zeros(len(too_large), bool), pods
+    for job in np.random.default_rng(seed).permutation(np.flatnonzero(~too_large & ~too_long)):
+        if workload.job_pods[job] <= room:
+            chosen[job], room = True, room - int(workload.job_pods[job])
+    if not chosen.any():
+        raise UserError(
+            f"no job has at most {most_pods:,} pods and lasts at most {longest:.0f} s: raise --max-pods"
+        )
+
+    window = min(workload.window, max((pods - room) / LIVE_PODS_PER_SECOND, 10))
+    notes = [
+        f"For a real control plane, {chosen.sum():,} jobs with {pods - room:,} pods were drawn at random "
+        f"(seed {seed}). Left out: {too_large.sum():,} jobs of more than {most_pods:,} pods, {too_long.sum():,} "
+        f"that last more than {longest:.0f} s, and {(~too_large & ~too_long & ~chosen).sum():,} not drawn."
+    ]
+    if window < workload.window:
+        notes.append(
+            f"Arrivals are compressed from {workload.window:,.0f} s to {window:,.0f} s; run times are not."
+        )
+    small = workload.select(chosen).noting(*notes)
+    return replace(small, job_arrival=small.job_arrival * (window / workload.window), window=window)
+
+
+def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Scenario:
+    workload, left_out = trace.workload, 0
+    order = np.random.default_rng(seed).permutation(len(trace.machine_cpu))
+    machines = np.stack([trace.machine_cpu[order], trace.machine_memory[order]])
+    usual_pod = np.quantile(workload.largest_pods(), MUST_FIT, axis=1, method="higher")
+    while True:  # leaving a job out lowers the load, which can shrink the nodes again
+        offered = workload.offered_cpu()
+        cpu, memory, cut = _draw_nodes(machines, offered / load, usual_pod)
+        fits = _jobs_that_fit(workload, cpu, memory)
+        if fits.all():
+            break
+        if not fits.any():
+            raise UserError("every job has a pod that is larger than any of the trace's machines")
+        workload, left_out = workload.select(fits), left_out + int((~fits).sum())
+
+    achieved = offered / cpu.sum()
+    cores = "-".join(f"{size / 1000:g}" for size in sorted({cpu.min(), cpu.max()}))
+    notes = [f"Left out {left_out:,} jobs: a pod of theirs fits no node."] if left_out else []
+    notes.append(
+        f"{len(cpu):,} nodes of {cores} cores and at most {pods_per_node:,} pods give a load of {achieved:.2f}"
+        + (f"; each has {cut:.1%} of a machine's CPU and memory." if cut < 1 else ".")
+    )
+    if achieved < load * 0.95:
+        notes.append(
+            f"The load of {load:g} is not reached: there is too little work for {FEWEST_NODES} nodes "
+            "that are large enough for its pods."
+        )
+    notes.append("The trace has no utilities, weights or priorities: all pods get the same assumed ones.")
+    return Scenario(
+        workload.noting(*notes), Nodes(cpu, memory, np.full(len(cpu), pods_per_node)), float(achieved), seed
+    )
+
+
+def _draw_nodes(machines: Ints, wanted: float, usual_pod: Ints) -> tuple[Ints, Ints, float]:
+    """Nodes with `wanted` millicores in all, and the fraction of a machine that each one is."""
+    totals = np.cumsum(np.resize(machines[0], MOST_NODES))
+    if wanted > totals[-1]:
+        raise UserError(f"that load needs more than {MOST_NODES:,} nodes: raise --load or lower --sample")
+    count = max(int(np.abs(totals - wanted).argmin()) + 1, FEWEST_NODES)
+    cut = 1.0
+    if abs(wanted / totals[count - 1] - 1) > LOAD_TOLERANCE:
+        count = max(int(np.searchsorted(totals, wanted)) + 1, FEWEST_NODES)
+        cut = wanted / totals[count - 1]
+    drawn = machines[:, np.arange(count) % machines.shape[1]]
+    cut = min(max(cut, (usual_pod[:, None] / drawn).max(axis=0).min()), 1.0)
+    cpu = np.ceil(np.round(drawn[0] * cut / 10, 6)) * 10
+    return cpu.astype(np.int64), np.ceil(drawn[1] * cut).astype(np.int64), float(cut)
+
+
+def _jobs_that_fit(workload: Workload, cpu: Ints, memory: Ints) -> Mask:
+    fits = np.zeros(len(workload.task_job), bool)
+    for node_cpu, node_memory in set(zip(cpu.tolist(), memory.tolist(), strict=True)):
+        fits |= (workload.task_request <= node_cpu) & (workload.task_memory <= node_memory)
+    return np.bincount(workload.task_job, ~fits) == 0

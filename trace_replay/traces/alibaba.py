@@ -1,0 +1,90 @@
+"""Alibaba's cluster-trace-v2018 as a workload: a pod for each instance."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from allocator.errors import UserError
+from trace_replay.traces import dag, files, instances, tables
+from trace_replay.traces.formats import MACHINE_CPU, MACHINE_MEMORY, MACHINES, MILLICORES_PER_UNIT
+from trace_replay.traces.selection import Selection
+from trace_replay.traces.tasks import TOO_LARGE, replayable, select, without_jobs
+from trace_replay.workload import Ints, Trace, Workload, earliest_starts, offsets
+
+MOST_PODS = 50_000_000  # about 2 GB here
+
+
+def read(path: Path, selection: Selection) -> Trace:
+    notes: list[str] = []
+    tasks, start, end = select(path, selection, notes)
+    tasks, edges = _acyclic(replayable(tasks, notes), notes)
+    if tasks.empty:
+        raise UserError(f"{path}: no job can be replayed. {' '.join(notes[1:])}")
+    if (pods := tasks.instance_num.sum()) > MOST_PODS:
+        raise UserError(f"{path}: {pods:,.0f} pods are selected, and {MOST_PODS:,} is the most; {TOO_LARGE}")
+
+    # A task is registered before it can run, so its own span includes the wait for its parents.
+    began, ended = tasks.start_time.to_numpy(copy=True), tasks.end_time.to_numpy()
+    np.maximum.at(began, edges.child, ended[edges.parent])
+    request = np.maximum(np.rint(tasks.plan_cpu.to_numpy() * MILLICORES_PER_UNIT), 1).astype(np.int64)
+    duration, demand = instances.pods(
+        files.beside(path, "batch_instance"), tasks, request, ended - began, notes
+    )
+
+    machine_cpu, machine_memory = _machines(files.beside(path, "machine_meta"), notes)
+    jobs = tasks.drop_duplicates("job_name")
+    workload = Workload(
+        job_name=jobs.job_name.tolist(),
+        job_arrival=jobs.arrival.to_numpy() - start,
+        task_job=_job_numbers(tasks),
+        task_request=request,
+        task_memory=_mebibytes(tasks.plan_mem),
+        task_pods=offsets(tasks.instance_num.to_numpy(np.int64)),
+        edge_parent=edges.parent,
+        edge_child=edges.child,
+        pod_duration=duration,
+        pod_demand=demand,
+        window=float(end - start),
+        notes=notes,
+    )
+    return Trace(workload, machine_cpu, machine_memory)
+
+
+def _job_numbers(tasks: pd.DataFrame) -> Ints:
+    return pd.factorize(tasks.job_name)[0].astype(np.int64)
+
+
+def _mebibytes(percent: pd.Series) -> Ints:
+    return np.rint(percent.to_numpy() * MACHINE_MEMORY / 100).astype(np.int64)
+
+
+def _acyclic(tasks: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, dag.Edges]:
+    edges = dag.edges(_job_numbers(tasks), tasks.task_name.tolist())
+    stuck = np.isinf(earliest_starts(np.zeros(len(tasks)), edges.parent, edges.child))
+    if stuck.any():
+        return _acyclic(without_jobs(tasks, pd.Series(stuck, tasks.index), "waits for itself", notes), notes)
+    if count := edges.cut_short.sum():
+        notes.append(
+            f"{count:,} tasks have names cut at 50 characters, and wait only for the parents that remain."
+        )
+    if count := edges.orphaned.sum():
+        notes.append(f"{count:,} tasks name a parent that the table lacks, and do not wait for it.")
+    return tasks, edges
+
+
+def _machines(path: Path | None, notes: list[str]) -> tuple[Ints, Ints]:
+    notes.append(f"The trace gives memory as a percentage; 100% is taken to be {MACHINE_MEMORY:,} MiB.")
+    if path is None:
+        notes.append(
+            f"There is no machine_meta, so machines are assumed to have {MACHINE_CPU // 1000} cores."
+        )
+        return np.array([MACHINE_CPU]), np.array([MACHINE_MEMORY])
+    events = tables.read(path, MACHINES).to_pandas()
+    sound = events[(events.cpu_num > 0) & (events.mem_size > 0) & (events.mem_size <= 100)]
+    if sound.empty:
+        raise UserError(f"{path}: no machine has both a cpu_num and a mem_size from 1 to 100")
+    if len(sound) < len(events):
+        notes.append(f"Left out {len(events) - len(sound):,} machine rows: no valid cpu_num or mem_size.")
+    machines = sound.sort_values(["machine_id", "time_stamp"]).drop_duplicates("machine_id", keep="last")
+    return machines.cpu_num.to_numpy(np.int64) * 1000, _mebibytes(machines.mem_size)

@@ -1,0 +1,46 @@
+"""The tables of cluster-trace-v2018, and their units."""
+
+from trace_replay.traces.layout import Format
+
+MACHINE_CPU = 96_000
+MACHINE_MEMORY = 500_000  # MiB. The trace gives only percentages, and this makes each 0.01% a whole 50 MiB
+MILLICORES_PER_UNIT = 10  # 100 is one core
+TYPICAL_USE = 0.59  # instances use this much of the core-seconds that they request
+LEAST_DEMAND = 10.0  # millicores: the smallest use that the trace can record
+
+_STATUSES = {"terminated", "running", "failed", "waiting", "ready", "cancelled", "interrupted"}
+
+
+def _is_name(cell: str) -> bool:
+    return any(character.isalpha() for character in cell)
+
+
+TASKS = Format(
+    "batch_task",
+    "task_name instance_num job_name task_type status start_time end_time plan_cpu plan_mem",
+    texts=("job_name", "task_name", "status"),
+    wholes=("instance_num", "start_time", "end_time"),
+    decimals=("plan_cpu", "plan_mem"),
+    is_row=lambda cells: cells[4].lower() in _STATUSES and _is_name(cells[0]) and not _is_name(cells[1]),
+)
+
+INSTANCES = Format(
+    "batch_instance",
+    "instance_name task_name job_name task_type status start_time end_time machine_id "
+    "seq_no total_seq_no cpu_avg cpu_max mem_avg mem_max",
+    texts=("job_name", "task_name", "status", "instance_name"),
+    wholes=("start_time", "end_time", "seq_no"),
+    decimals=("cpu_avg",),
+    optional=("instance_name", "seq_no", "cpu_avg"),
+    is_row=lambda cells: cells[4].lower() in _STATUSES and _is_name(cells[1]),
+)
+
+MACHINES = Format(
+    "machine_meta",
+    "machine_id time_stamp failure_domain_1 failure_domain_2 cpu_num mem_size status",
+    texts=("machine_id",),
+    wholes=("time_stamp", "cpu_num"),
+    decimals=("mem_size",),
+    optional=("time_stamp",),
+    is_row=lambda cells: _is_name(cells[0]) and cells[1][:1].isdigit() and cells[4][:1].isdigit(),
+)

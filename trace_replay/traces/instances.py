@@ -1,0 +1,110 @@
+"""Pods' run times and demands: from batch_instance where it has them, else estimated from their task."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_replay.traces import tables
+from trace_replay.traces.formats import INSTANCES, LEAST_DEMAND, MILLICORES_PER_UNIT, TYPICAL_USE
+from trace_replay.workload import Floats, Ints, offsets
+
+_RUN = pa.schema(
+    [("task", pa.int32()), ("name", pa.string())]
+    + [(name, pa.float64()) for name in ("attempt", "duration", "use")]
+)
+
+
+def of_jobs(blocks: Iterable[pa.Table], jobs: pa.Array, left_out: Counter[str]) -> Iterator[pa.Table]:
+    for rows in blocks:
+        wanted = rows.filter(pc.is_in(rows["job_name"], jobs))
+        left_out["their jobs are not replayed"] += len(rows) - len(wanted)
+        yield wanted
+
+
+def pods(
+    path: Path | None, tasks: pd.DataFrame, request: Ints, estimate: Floats, notes: list[str]
+) -> tuple[Floats, Floats]:
+    """Each pod's run time and demand. A task has `instance_num` pods, whatever rows there are for it."""
+    width = tasks.instance_num.to_numpy(np.int64)
+    left_out: Counter[str] = Counter()
+    runs = _finished_runs(path, tasks, left_out) if path else _RUN.empty_table()
+    task = runs["task"].to_numpy()
+    found = np.bincount(task, minlength=len(tasks))
+    left_out["their task has more of them than its instance_num"] += int(np.maximum(found - width, 0).sum())
+
+    # Each task's own runs, or else its estimate, are dealt round its pods.
+    order = _shuffled_within_tasks(runs)
+    durations = np.concatenate([tables.numbers(runs, "duration")[order], estimate])
+    uses = np.concatenate([tables.numbers(runs, "use")[order], np.full(len(tasks), np.nan)])
+    first = np.where(found > 0, offsets(found)[:-1], len(runs) + np.arange(len(tasks)))
+    source = np.arange(width.sum()) - np.repeat(offsets(width)[:-1], width)
+    source %= np.repeat(np.maximum(found, 1), width)
+    source += np.repeat(first, width)
+    duration, demand = durations[source], uses[source] * MILLICORES_PER_UNIT
+    unmeasured = ~(demand >= 0)
+    demand[unmeasured] = np.repeat(request * TYPICAL_USE, width)[unmeasured]
+
+    if path:
+        notes.append(f"{path.name} gives the run times of {np.minimum(found, width).sum():,} pods.")
+    notes += [f"Left out {count:,} instance rows: {reason}." for reason, count in left_out.items() if count]
+    assumptions = {
+        "have no instance row, and repeat other pods of their task": np.maximum(width - found, 0)[
+            found > 0
+        ].sum(),
+        "have no instance row, and run from their task's start or its last parent's end to their task's end": (
+            width[found == 0].sum()
+        ),
+        f"have no cpu_avg, and are assumed to use {TYPICAL_USE:.0%} of their request": unmeasured.sum(),
+        "ran for less than the trace's one-second step, and get 1 s": (duration < 1).sum(),
+        f"used next to no CPU, and get a demand of {LEAST_DEMAND:.0f}m": (demand < LEAST_DEMAND).sum(),
+    }
+    notes += [f"{count:,} pods {assumption}." for assumption, count in assumptions.items() if count]
+    return np.maximum(duration, 1, out=duration), np.maximum(demand, LEAST_DEMAND, out=demand)
+
+
+def _shuffled_within_tasks(runs: pa.Table) -> Ints:
+    """An order that owes nothing to the file's: some copies list the quickest instances first."""
+    task = key = runs["task"].to_numpy().astype(np.int64)
+    for name in "duration", "use":  # one packed key sorts several times faster than three
+        key = key << 20 | np.nan_to_num(tables.numbers(runs, name)).clip(0, 2**20 - 1).astype(np.int64)
+    order = np.argsort(key, kind="stable")
+    return order[np.argsort(task[order] + np.random.default_rng(0).random(len(order)) / 2)]
+
+
+def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> pa.Table:
+    """The one successful attempt of each instance of these tasks."""
+    jobs, names = pa.array(tasks.job_name, pa.string()), pa.array(tasks.task_name, pa.string())
+    keys = pc.binary_join_element_wise(jobs, names, "\n")
+    parts = [_RUN.empty_table()]
+    for rows in of_jobs(tables.blocks(path, INSTANCES), pc.unique(jobs), left_out):
+        if not len(rows):
+            continue
+        task = pc.index_in(pc.binary_join_element_wise(rows["job_name"], rows["task_name"], "\n"), keys)
+        start, end = tables.numbers(rows, "start_time"), tables.numbers(rows, "end_time")
+        kept = np.ones(len(rows), bool)
+        for reason, sound in {
+            "batch_task lacks their task": task.is_valid().to_numpy(),
+            "the attempt did not end as Terminated": pc.equal(
+                pc.ascii_lower(rows["status"]), "terminated"
+            ).to_numpy(),
+            "they have no start_time or no end_time": (start > 0) & (end >= start),
+        }.items():
+            left_out[reason] += int((kept & ~sound).sum())
+            kept &= sound
+        columns = [task, rows["instance_name"], rows["seq_no"], end - start, rows["cpu_avg"]]
+        parts.append(pa.table(columns, schema=_RUN).filter(kept))
+    runs = pa.concat_tables(parts)
+
+    named = np.flatnonzero(pc.not_equal(runs["name"], "").fill_null(False).to_numpy())
+    attempts = runs.select(["task", "name", "attempt"]).take(named).to_pandas().set_index(named)
+    attempts = attempts.sort_values("attempt", kind="stable")
+    superseded = attempts.index[attempts.duplicated(["task", "name"], keep="last")]
+    left_out["a later attempt of the same instance is used"] += len(superseded)
+    kept = np.ones(len(runs), bool)
+    kept[superseded] = False
+    return runs.select(["task", "duration", "use"]).filter(kept)

@@ -1,0 +1,92 @@
+"""The openb lists of cluster-trace-gpu-v2023: a real Kubernetes cluster's pods and unequal nodes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from allocator.errors import UserError
+from trace_replay.traces import files, tables
+from trace_replay.traces.formats import TYPICAL_USE
+from trace_replay.traces.layout import Format, plain
+from trace_replay.traces.selection import Selection
+from trace_replay.workload import Ints, Trace, Workload
+
+PODS = Format(
+    "an openb pod list",
+    "name cpu_milli memory_mib creation_time deletion_time scheduled_time",
+    texts=("name",),
+    wholes=("cpu_milli", "memory_mib", "creation_time", "deletion_time", "scheduled_time"),
+)
+NODES = Format(
+    "an openb node list", "sn cpu_milli memory_mib", texts=("sn",), wholes=("cpu_milli", "memory_mib")
+)
+
+
+def is_pod_list(path: Path) -> bool:
+    return "pod_list" in files.stem(path) or any(
+        "cpumilli" in plain(line) for line in tables.first_lines(path)
+    )
+
+
+def read(path: Path, selection: Selection) -> Trace:
+    """Each pod is a job of its own."""
+    pods = tables.read(path, PODS).to_pandas().sort_values(["creation_time", "name"])
+    total, notes = len(pods), []
+    for reason, is_sound in {
+        "they repeat a name": lambda: ~pods.name.duplicated(),
+        "they have no creation_time": lambda: pods.creation_time >= 0,
+        "they were never scheduled, so their run time is unknown": lambda: pods.scheduled_time >= 0,
+        "they have no deletion_time, or one before they were scheduled": (
+            lambda: pods.deletion_time >= pods.scheduled_time
+        ),
+        "they request no CPU": lambda: pods.cpu_milli > 0,
+    }.items():
+        if not (sound := is_sound()).all():
+            notes.append(f"Left out {(~sound).sum():,} pods: {reason}.")
+        pods = pods[sound]
+    if pods.empty:
+        raise UserError(f"{path}: no pod can be replayed. {' '.join(notes)}")
+    start, end = selection.window(pods.creation_time.min(), pods.creation_time.max())
+    inside = pods.creation_time.between(start, end, inclusive="left")
+    if not inside.any():
+        raise UserError(f"{path}: no pod arrives between seconds {start:.0f} and {end:.0f}")
+    if not inside.all():
+        notes.append(f"Left out {(~inside).sum():,} pods: they arrive outside the window.")
+    pods = pods[inside]
+
+    request = pods.cpu_milli.to_numpy(np.int64)
+    workload = Workload(
+        job_name=pods.name.tolist(),
+        job_arrival=pods.creation_time.to_numpy() - start,
+        task_job=np.arange(len(pods)),
+        task_request=request,
+        task_memory=pods.memory_mib.fillna(0).clip(lower=0).to_numpy(np.int64),
+        task_pods=np.arange(len(pods) + 1),
+        edge_parent=np.empty(0, np.int64),
+        edge_child=np.empty(0, np.int64),
+        pod_duration=np.maximum((pods.deletion_time - pods.scheduled_time).to_numpy(), 1),
+        pod_demand=request * TYPICAL_USE,
+        window=float(end - start),
+        notes=[
+            f"Alibaba openb, {path.name}: {total:,} pods; arrivals in seconds {start:.0f}-{end:.0f}.",
+            *notes,
+            "Each pod is a job that runs from its scheduling to its deletion, and for at least 1 s. "
+            "GPUs and QoS classes are ignored.",
+            f"The list has no measured use, so pods are assumed to use {TYPICAL_USE:.0%} of their request.",
+        ],
+    )
+    return Trace(selection.take_sample(workload), *_nodes(path.parent))
+
+
+def _nodes(folder: Path) -> tuple[Ints, Ints]:
+    path = files.find(folder, "openb_node_list_all_node", "node_list")
+    if path is None:
+        raise UserError(f"{folder}: an openb pod list needs openb_node_list_all_node.csv beside it")
+    nodes = tables.read(path, NODES).to_pandas().sort_values("sn")
+    faulty = nodes.sn[~((nodes.cpu_milli > 0) & (nodes.memory_mib > 0))]
+    if nodes.empty or len(faulty):
+        cause = (
+            f"node {faulty.iloc[0]} has no cpu_milli or no memory_mib" if len(faulty) else "it has no rows"
+        )
+        raise UserError(f"{path}: {cause}")
+    return nodes.cpu_milli.to_numpy(np.int64), nodes.memory_mib.to_numpy(np.int64)

@@ -1,0 +1,163 @@
+"""Streaming a table block by block, in bounded memory, with faults reported by file and line."""
+
+import csv
+import math
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from allocator.errors import UserError
+from trace_replay.traces import files
+from trace_replay.traces.layout import HEAD_LINES, Format, Layout, detect, plain, split
+
+BLOCK_BYTES = 8 << 20
+LONGEST_LINE = 1 << 16
+LARGEST_NUMBER = 1e12  # keeps every later product inside 64 bits
+BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "None", r"\N"]
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")  # 1,234 could be either
+
+
+def read(path: Path, table: Format) -> pa.Table:
+    return gather(blocks(path, table), table)
+
+
+def gather(parts: Iterable[pa.Table], table: Format) -> pa.Table:
+    return pa.concat_tables([_schema(table).empty_table(), *parts]).combine_chunks()
+
+
+def blocks(path: Path, table: Format) -> Iterator[pa.Table]:
+    with path.open("rb") as raw:
+        yield from stream(str(path), raw, table)
+
+
+def stream(source: str, raw: IO[bytes], table: Format) -> Iterator[pa.Table]:
+    """The wanted columns: text trimmed, numbers as floats, blanks as nulls, and no empty rows."""
+    layout, line = None, 1
+    with files.unpacked(source, raw) as data:
+        for block in _whole_lines(source, data):
+            if layout is None:
+                head = _head(block)
+                layout = detect(source, [_text(source, 1 + n, text) for n, text in enumerate(head)], table)
+                block, line = block[sum(map(len, head[: layout.skip])) :], 1 + layout.skip
+            rows = _parse_quickly(block, layout, table)
+            yield _parse_by_line(source, line, block, layout, table) if rows is None else rows
+            line += block.count(b"\n") or block.count(b"\r")
+    if layout is None:
+        raise UserError(f"{source}: the file is empty")
+
+
+def first_lines(path: Path) -> list[str]:
+    with path.open("rb") as raw, files.unpacked(str(path), raw) as data:
+        return [line.decode(errors="replace") for line in _head(data.read(LONGEST_LINE))]
+
+
+def numbers(rows: pa.Table, name: str) -> np.ndarray:
+    """A column as floats, with NaN for blanks."""
+    return rows[name].to_numpy()
+
+
+def _schema(table: Format) -> pa.Schema:
+    return pa.schema((name, pa.string() if name in table.texts else pa.float64()) for name in table.wanted)
+
+
+def _whole_lines(source: str, data: IO[bytes]) -> Iterator[bytes]:
+    rest = b""
+    while block := data.read(BLOCK_BYTES):
+        end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+        if end and len(block) == BLOCK_BYTES:
+            yield b"".join([rest, memoryview(block)[:end]])
+            rest = block[end:]
+        elif len(rest := rest + block) > BLOCK_BYTES + LONGEST_LINE:
+            raise UserError(f"{source}: not a table, as a line is longer than {LONGEST_LINE:,} bytes")
+    if rest:
+        yield rest
+
+
+def _head(block: bytes) -> list[bytes]:
+    return [found[0] for found, _ in zip(_LINE.finditer(block), range(HEAD_LINES), strict=False)]
+
+
+def _text(source: str, line: int, raw: bytes) -> str:
+    if len(raw) > LONGEST_LINE:
+        raise UserError(f"{source}, line {line}: not a table, as it is longer than {LONGEST_LINE:,} bytes")
+    try:
+        return raw.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise UserError(f"{source}, line {line}: not UTF-8 text; save the table as CSV in UTF-8") from None
+
+
+def _parse_quickly(block: bytes, layout: Layout, table: Format) -> pa.Table | None:
+    """None unless the block is regular throughout."""
+    schema = _schema(table)
+    names = [f"unused {column}" for column in range(layout.width)]
+    for name, column in layout.position.items():
+        names[column] = name
+    try:
+        rows = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=schema,
+                include_columns=schema.names,
+                include_missing_columns=True,
+                null_values=BLANKS,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    for name in table.wholes + table.decimals:
+        values = numbers(rows, name)
+        if (np.abs(values) > LARGEST_NUMBER).any() or (
+            name in table.wholes and (values > np.floor(values)).any()
+        ):
+            return None
+    columns = {name: pc.ascii_trim(rows[name], ' \t"') for name in table.texts}
+    rows = pa.table({name: columns.get(name, rows[name]) for name in schema.names})
+    if pc.any(pc.equal(rows[table.texts[0]], "")).as_py():
+        return None
+    return rows
+
+
+def _parse_by_line(source: str, first: int, block: bytes, layout: Layout, table: Format) -> pa.Table:
+    """Many times slower, but it forgives what is harmless, and can name the line of what is not."""
+    columns: dict[str, list[str | float | None]] = {name: [] for name in table.wanted}
+    key = table.texts[0]
+    for line, raw in enumerate(block.splitlines(), first):
+        text = _text(source, line, raw)
+        try:
+            cells = split(text, layout.separator)
+            if not any(cells) or text.startswith("#"):
+                continue
+            if len(cells) <= max(layout.position.values()) or any(cells[layout.width :]):
+                raise ValueError(f"expected {layout.width} fields and found {len(cells)}")
+            if plain(cells[layout.position[key]]) == plain(key):
+                continue  # the header again, where files were joined
+            if not cells[layout.position[key]]:
+                raise ValueError(f"{key} is blank")
+            for name, values in columns.items():
+                cell = cells[layout.position[name]] if name in layout.position else None
+                values.append(cell if name in table.texts else _number(name, cell, name in table.wholes))
+        except (ValueError, csv.Error) as error:
+            raise UserError(f"{source}, line {line}: {error}") from None
+    return pa.table(columns, _schema(table))
+
+
+def _number(name: str, cell: str | None, whole: bool) -> float | None:
+    if cell is None or cell in BLANKS:
+        return None
+    try:
+        value = float(cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell)
+    except ValueError:
+        value = math.nan
+    if not abs(value) <= LARGEST_NUMBER or (whole and not value.is_integer()):
+        kind = "whole number" if whole else "number"
+        raise ValueError(f"{name} is {cell[:40]!r}; write a {kind} below 10^12, with no thousands separator")
+    return value

@@ -1,0 +1,112 @@
+"""Choosing the rows of batch_task that make up whole, replayable jobs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from allocator.errors import UserError
+from trace_replay.traces import tables
+from trace_replay.traces.formats import TASKS
+from trace_replay.traces.selection import Selection
+
+MOST_TASKS = 3_000_000  # a day and a half of the whole cluster, and about 2 GB here
+TOO_LARGE = "choose a window with --start and --duration, or a smaller --sample"
+_STARTS = replace(TASKS, texts=("job_name",), wholes=("start_time",), decimals=())
+
+
+def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataFrame, float, float]:
+    """All rows of the selected jobs, with each job's `arrival`; and the window's ends.
+
+    A job arrives with its first task. Its rows may lie anywhere, so a window takes two passes.
+    """
+    candidates = _jobs_near_window(path, selection) if selection.windowed else None
+    parts, total, kept, first, last = [], 0, 0, np.inf, -np.inf
+    for rows in tables.blocks(path, TASKS):
+        total += len(rows)
+        starts = tables.numbers(rows, "start_time")
+        first, last = starts.min(where=starts > 0, initial=first), starts.max(where=starts > 0, initial=last)
+        if candidates is not None:
+            rows = rows.filter(pc.is_in(rows["job_name"], candidates))
+        if selection.sample < 1:
+            names = pc.unique(rows["job_name"])
+            names = names.filter(selection.sampled(names.to_pylist()))
+            rows = rows.filter(pc.is_in(rows["job_name"], names))
+        parts.append(rows)
+        if (kept := kept + len(rows)) > MOST_TASKS:
+            raise UserError(f"{path}: more than {MOST_TASKS:,} tasks are selected; {TOO_LARGE}")
+    if first > last:
+        raise UserError(f"{path}: {'no task has a start_time' if total else 'the table has no rows'}")
+
+    tasks = tables.gather(parts, TASKS).to_pandas()
+    tasks["arrival"] = tasks.start_time.where(tasks.start_time > 0).groupby(tasks.job_name).transform("min")
+    if not selection.windowed and selection.sample == 1:
+        last = tasks.arrival.max()  # later times belong to the tasks of jobs that had arrived
+    start, end = selection.window(first, last)
+    tasks = tasks[~((tasks.arrival < start) | (tasks.arrival >= end))]
+    notes.append(
+        f"Alibaba cluster-trace-v2018, {path.name}: {total:,} rows; arrivals in seconds {start:.0f}-{end:.0f}."
+    )
+    if selection.sample < 1:
+        notes.append(selection.sample_note(tasks.job_name.nunique()))
+    if tasks.empty:
+        raise UserError(f"{path}: no job arrives between seconds {start:.0f} and {end:.0f}")
+    if len(tasks) < total:
+        notes.append(
+            f"Left out {total - len(tasks):,} task rows: their jobs are outside the window or sample."
+        )
+    return tasks, start, end
+
+
+def _jobs_near_window(path: Path, selection: Selection) -> pa.Array:
+    """Jobs with a task that starts in the window."""
+    parts, first, kept = [], np.inf, 0
+    if selection.start is None:
+        for rows in tables.blocks(path, _STARTS):
+            starts = tables.numbers(rows, "start_time")
+            first = starts.min(where=starts > 0, initial=first)
+    start = first if selection.start is None else selection.start
+    for rows in tables.blocks(path, _STARTS):
+        starts = tables.numbers(rows, "start_time")
+        inside = (starts >= start) & (starts < start + (selection.duration or np.inf))
+        names = pc.unique(rows["job_name"].filter(inside))
+        parts.append(names.filter(selection.sampled(names.to_pylist())) if selection.sample < 1 else names)
+        if (kept := kept + len(parts[-1])) > MOST_TASKS:
+            raise UserError(f"{path}: more than {MOST_TASKS:,} tasks are selected; {TOO_LARGE}")
+    return pc.unique(pa.chunked_array(parts, pa.string()))
+
+
+def replayable(tasks: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """The jobs whose every task ran to its end, in an order that does not depend on the file's."""
+    tasks = tasks.assign(status=tasks.status.str.capitalize())
+    tasks = tasks.sort_values(["arrival", "job_name", "task_name", "end_time", "status"], na_position="first")
+    repeated = tasks.duplicated(["job_name", "task_name"], keep="last")
+    if repeated.any():
+        notes.append(
+            f"Left out {repeated.sum():,} task rows that repeat a task; the one that ends last is used."
+        )
+    tasks = tasks[~repeated]
+    for status in sorted(set(tasks.status.unique()) - {"Terminated"}):
+        tasks = without_jobs(tasks, tasks.status == status, f"has the status {status[:20] or 'blank'}", notes)
+    for reason, is_sound in {
+        "has no instance_num": lambda: tasks.instance_num > 0,
+        "has no plan_cpu": lambda: tasks.plan_cpu > 0,
+        "has no valid plan_mem": lambda: tasks.plan_mem.between(0, 100),
+        "has no start_time": lambda: tasks.start_time > 0,
+        "has no end_time, or one before its start": lambda: tasks.end_time >= tasks.start_time,
+    }.items():
+        tasks = without_jobs(tasks, ~is_sound(), reason, notes)
+    return tasks
+
+
+def without_jobs(tasks: pd.DataFrame, faulty: pd.Series, reason: str, notes: list[str]) -> pd.DataFrame:
+    """A job goes whole: without one of its tasks, its completion time would mean nothing."""
+    if not faulty.any():
+        return tasks
+    jobs = tasks.job_name[faulty].unique()
+    gone = tasks.job_name.isin(jobs)
+    notes.append(f"Left out {len(jobs):,} jobs ({gone.sum():,} task rows): a task {reason}.")
+    return tasks[~gone]
