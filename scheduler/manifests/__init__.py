@@ -29,7 +29,7 @@ def scheduler_config(
 
 
 def webhook_configuration(url: str, authority: bytes) -> dict[str, Any]:
-    """For a webhook at `url`, such as https://127.0.0.1:9443, whose certificate the PEM `authority` signed."""
+    """`url` is like https://127.0.0.1:9443, and `authority` is the PEM that signed its certificate."""
     target = {"url": f"{url}/gate", "caBundle": base64.b64encode(authority).decode()}
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
