@@ -26,8 +26,9 @@ CAP = 11  # the most that it can use now; 0 until it starts
 RATE = 12
 TO_START = 13  # START until it has started, then NEVER
 TO_ANSWER = 14  # when the kubelet reports on a resize, or NEVER
-VERDICT = 15  # a Kubelet
-ROWS = 16
+READY = 15  # the soonest that it will report on another
+VERDICT = 16  # a Kubelet
+ROWS = 17
 
 # Columns of the nodes' own figures.
 CPU, RAM, SLOTS, CLOCK, NEXT, LEVEL, DEFERRALS = range(7)
@@ -127,15 +128,15 @@ def admit(tables: Floats, counts: Ints, nodes: Floats, where: Ints, pods: Floats
 
 @kernel
 def resize(tables: Floats, counts: Ints, nodes: Floats, where: Ints, orders: Floats, now: float) -> None:
-    """`orders` has the rows pod, spec, limit and latency."""
+    """`orders` has the rows pod, spec, limit, latency, and the pause before that pod's next answer."""
     for order in range(len(where)):
         table, count, node = tables[where[order]], counts[where[order]], nodes[where[order]]
         for slot in range(count):
             if table[ID, slot] == orders[0, order]:
                 table[SPEC, slot], table[LIMIT, slot] = orders[1, order], orders[2, order]
                 table[VERDICT, slot] = judge(table, count, node, slot)
-                busy_until = table[TO_ANSWER, slot] if table[TO_ANSWER, slot] < NEVER else now
-                table[TO_ANSWER, slot] = busy_until + orders[3, order]
+                table[TO_ANSWER, slot] = max(now + orders[3, order], table[READY, slot])
+                table[READY, slot] = table[TO_ANSWER, slot] + orders[4, order]
                 node[NEXT] = min(node[NEXT], table[TO_ANSWER, slot])
                 break
 

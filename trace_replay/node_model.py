@@ -17,17 +17,21 @@ from trace_replay.workload import Floats, Ints, Nodes
 
 MEASURE_EVERY = 15.0  # metrics-server's resolution
 SHORTEST_MEASUREMENT = 10.0  # it reports nothing on a container that is younger
+BACK_TO_BACK = 3.6  # mean resize latencies between a kubelet's answers on one pod: 2 s as measured
 ENDLESS = 1e18  # seconds; stands for an infinite duration
 
 
 @dataclass(frozen=True)
 class Latencies:
-    """A kubelet's mean delays. Each pod has its own, drawn evenly from mean · (1 ± spread) by its id."""
+    """A kubelet's mean delays. Each pod has its own, drawn evenly from mean · (1 ± spread) by its id.
 
-    start: float = 1.0  # from the binding until the containers run
-    start_spread: float = 0.25
-    resize: float = 0.6  # from the write until the status shows it
-    resize_spread: float = 0.65
+    The defaults were measured on kubelet 1.34 with containerd and the image present.
+    """
+
+    start: float = 0.76  # from the binding until the containers run
+    start_spread: float = 0.4
+    resize: float = 0.56  # from the write until the status shows it
+    resize_spread: float = 0.82
 
     def start_of(self, pods: ArrayLike) -> Floats:
         return self.start * (1 + self.start_spread * _draw(pods, salt=1))
@@ -123,9 +127,9 @@ class NodeModel:
     ) -> None:
         """Tell kubelets of new specs. Each answers in a later report; a pod that has ended is ignored."""
         where = np.atleast_1d(np.asarray(node, np.int64))
-        orders = np.empty((4, len(where)))
+        orders = np.empty((5, len(where)))
         orders[0], orders[1], orders[2] = pod, share, np.minimum(limit, k.NEVER)
-        orders[3] = self.latencies.resize_of(pod)
+        orders[3], orders[4] = self.latencies.resize_of(pod), BACK_TO_BACK * self.latencies.resize
         k.resize(self._tables, self._counts, self._nodes, where, orders, float(now))
 
     def kill(self, pod: int, node: int, now: float) -> None:

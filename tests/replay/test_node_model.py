@@ -141,3 +141,14 @@ def test_a_pods_latency_depends_on_its_id_alone_and_has_the_stated_mean():
     drawn = latencies.start_of(np.arange(10_000))
     assert drawn[77] == latencies.start_of(77)
     assert (drawn.min(), drawn.mean(), drawn.max()) == pytest.approx((1.5, 2, 2.5), abs=0.01)
+
+
+def test_a_second_resize_straight_after_the_first_takes_longer():
+    model = a_node()
+    bind(model, 1)
+    answered = []
+    for now, share in ((2, 900), (2.5, 800), (20, 700)):
+        model.advance(now)
+        model.resize(1, 0, now, share=share)
+        answered.append(model.next_event() - now)
+    assert answered == pytest.approx([0.5, 1.8, 0.5])
