@@ -1,0 +1,114 @@
+"""Branch and bound over price searches: the global optimum of one node, for any curves.
+
+After Udell and Boyd, "Maximizing a Sum of Sigmoids". Each branch splits the interval of the job that the
+price search left stranded.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from allocator.compiling import inner, kernel
+from allocator.jobs import is_concave, utility
+from allocator.price_search import dual_bound, search_price, spare_capacity, total_utility
+
+_MAX_DEPTH = 2048
+# A branch keeps `job` above or below `cut`. Its bound and price are its parent's.
+_BRANCH = np.dtype(
+    [("depth", "i8"), ("job", "i8"), ("cut", "f8"), ("above", "i8"), ("bound", "f8"), ("price", "f8")]
+)
+
+
+@inner
+def _narrow(jobs: np.ndarray, branch: Any, box: np.ndarray) -> None:
+    """Apply a branch, also to the jobs that differ only in weight.
+
+    Some optimum gives no less to the heavier, or the earlier, of two such jobs. Without that, a job's many
+    like pods would each be tried in each other's place.
+    """
+    split = jobs[branch.job]
+    for j in range(len(jobs)):
+        job = jobs[j]
+        if (
+            job.request == split.request
+            and job.shape == split.shape
+            and job.curve == split.curve
+            and job.floor == split.floor
+            and job.ceiling == split.ceiling
+        ):
+            rank = job.weight - split.weight if job.weight != split.weight else float(branch.job - j)
+            if branch.above and rank >= 0.0:
+                box[j].floor = max(box[j].floor, branch.cut)
+            elif not branch.above and rank <= 0.0:
+                box[j].ceiling = min(box[j].ceiling, branch.cut)
+
+
+@kernel
+def improve(
+    jobs: np.ndarray,
+    capacity: float,
+    table: np.ndarray,
+    shares: np.ndarray,
+    best: float,
+    guess: float,
+    tolerance: float,
+    max_branches: int,
+) -> tuple[float, float, float]:
+    """Replace `shares`, whose utility is `best`, with any better; return (utility, bound, price).
+
+    Stops once the bound is within `tolerance` of the gain over the floors, or after `max_branches`. The
+    floors must fit. With no shares yet, `best` is -inf; with no guess at the price, `guess` is 0.
+    """
+    count = len(jobs)
+    box = np.empty(count, jobs.dtype)
+    work = np.empty(3 * count)
+    trial, lean, rich = work[:count], work[count : 2 * count], work[2 * count :]
+    deepest = min(max_branches, _MAX_DEPTH)
+    branches = np.empty(2 * deepest + 4, _BRANCH)
+    path, waiting = branches[: deepest + 1], branches[deepest + 1 :]
+
+    at_floors, bound, price = np.nan, -np.inf, 0.0
+    depth = pending = made = 0
+    while True:
+        for j in range(count):
+            box[j] = jobs[j]
+        for level in range(depth):
+            _narrow(jobs, path[level], box)
+        spare = spare_capacity(box, capacity)
+        if spare >= 0.0:
+            for j in range(count):
+                if not is_concave(box[j], table):  # a shorter interval has a tighter envelope
+                    box[j].ceiling = min(box[j].ceiling, box[j].floor + spare)
+            guess, stranded = search_price(box, spare, guess, table, trial, lean, rich)
+            reached, reachable = total_utility(box, trial, table), dual_bound(box, capacity, guess, table)
+            if depth == 0:
+                price = guess
+                if stranded >= 0:
+                    at_floors = 0.0
+                    for j in range(count):
+                        at_floors += utility(jobs[j], jobs[j].floor, table)
+            if reached > best:
+                best = reached
+                for j in range(count):
+                    shares[j] = trial[j]
+            margin = tolerance * (best - at_floors) + 1e-13 * abs(best)
+            if stranded >= 0 and reachable > best + margin and made < max_branches and depth < deepest:
+                made += 1
+                step = rich[stranded] - lean[stranded]
+                part = min(max((trial[stranded] - lean[stranded]) / step, 0.1), 0.9)
+                for later in range(2):  # the nearer side goes on top
+                    branch = waiting[pending]
+                    branch.depth, branch.job, branch.cut = depth, stranded, lean[stranded] + part * step
+                    branch.above, branch.bound, branch.price = later == (part > 0.5), reachable, guess
+                    pending += 1
+            else:
+                bound = max(bound, reachable)
+        while pending and waiting[pending - 1].bound <= best + tolerance * (best - at_floors):
+            pending -= 1
+            bound = max(bound, waiting[pending].bound)
+        if not pending:
+            return best, max(bound, best), price
+        pending -= 1
+        branch = waiting[pending]
+        path[branch.depth] = branch
+        depth, guess = branch.depth + 1, branch.price

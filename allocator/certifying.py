@@ -1,0 +1,90 @@
+"""The one gate that every solver's answer passes: made feasible, given a bound, and backed up."""
+
+import numpy as np
+
+from allocator.branching import improve
+from allocator.compiling import inner, kernel
+from allocator.jobs import marginal, respond
+from allocator.price_search import spare_capacity, total_utility
+
+# What is known of a problem. It begins OPEN.
+OPEN, INFEASIBLE, UNCONTENDED, PROPOSED, CERTIFIED, BACKED_UP, REPLACED = range(7)
+ANSWER = np.dtype(
+    [("state", "i8"), ("iterations", "i8"), ("utility", "f8"), ("bound", "f8"), ("price", "f8")]
+)
+
+
+@kernel
+def triage(
+    jobs: np.ndarray,
+    offsets: np.ndarray,
+    capacity: np.ndarray,
+    table: np.ndarray,
+    shares: np.ndarray,
+    answers: np.ndarray,
+) -> None:
+    """Answer the problems that leave no choice: all that the jobs want fits, or no more than their floors."""
+    for b in range(len(capacity)):
+        node, own, answer = jobs[offsets[b] : offsets[b + 1]], shares[offsets[b] : offsets[b + 1]], answers[b]
+        wanted = 0.0
+        for j in range(len(node)):
+            own[j] = respond(node[j], 0.0, table)[0]
+            wanted += own[j]
+        if wanted > capacity[b]:
+            spare = spare_capacity(node, capacity[b])
+            if spare > 0.0:
+                continue
+            for j in range(len(node)):
+                if own[j] > node[j].floor:
+                    answer.price = max(answer.price, marginal(node[j], node[j].floor, table))
+                own[j] = node[j].floor
+            if spare < 0.0:
+                answer.state, answer.utility, answer.bound = INFEASIBLE, np.nan, np.nan
+                continue
+        answer.state = UNCONTENDED
+        answer.utility = answer.bound = total_utility(node, own, table)
+
+
+@inner
+def _make_feasible(jobs: np.ndarray, capacity: float, shares: np.ndarray) -> None:
+    """Clip to the bounds, then cut what is above the floors in proportion. NaN becomes the floor."""
+    taken = 0.0
+    for j in range(len(jobs)):
+        shares[j] = min(shares[j], jobs[j].ceiling) if shares[j] > jobs[j].floor else jobs[j].floor
+        taken += shares[j] - jobs[j].floor
+    spare = spare_capacity(jobs, capacity)
+    if taken > spare * (1.0 + 4e-16):
+        for j in range(len(jobs)):
+            shares[j] = min(jobs[j].floor + (shares[j] - jobs[j].floor) * (spare / taken), shares[j])
+
+
+@kernel
+def certify(
+    jobs: np.ndarray,
+    offsets: np.ndarray,
+    capacity: np.ndarray,
+    table: np.ndarray,
+    shares: np.ndarray,
+    answers: np.ndarray,
+    backstop: bool,
+    tolerance: float,
+    max_branches: int,
+) -> None:
+    """Finish every problem that `triage` left. Without `backstop`, the search gives only bound and price."""
+    for b in range(len(capacity)):
+        node, own, answer = jobs[offsets[b] : offsets[b + 1]], shares[offsets[b] : offsets[b + 1]], answers[b]
+        if answer.state == INFEASIBLE or answer.state == UNCONTENDED:
+            continue
+        proposed = -np.inf
+        if answer.state != OPEN:
+            _make_feasible(node, capacity[b], own)
+            answer.utility = proposed = total_utility(node, own, table)
+        if answer.state == CERTIFIED:
+            answer.bound = max(answer.bound, proposed)
+            continue
+        found = own if backstop else np.empty(len(own))
+        best, answer.bound, answer.price = improve(
+            node, capacity[b], table, found, proposed, answer.price, tolerance, max_branches
+        )
+        if backstop:
+            answer.utility, answer.state = best, REPLACED if best > proposed else BACKED_UP

@@ -1,0 +1,16 @@
+"""The sizes and constants on which the network's definition and its fused kernel must agree."""
+
+JOB_INPUTS, JOB_OUTPUTS = 16, 7
+PRICE_INPUTS, PRICE_OUTPUTS = 16, 6
+
+MARGIN = 0.1  # targets may lie this part of a job's range outside it, so that a mix can reach a bound exactly
+SPREAD_ROUNDS = 3
+OUTPUT_GAIN, OUTPUT_LIMIT = 3.0, 20.0  # a job's outputs are logarithms, scaled and then clipped
+PRICE_STEP_LIMIT = 12.0
+TINY = 1e-100
+
+# An iterate is certified when its gap to the bound is within TOLERANCE of its gain, and every concave job
+# is within SHARE_TOLERANCE of its range from what it would buy at the price. The gap alone would not
+# notice the jobs of least weight.
+TOLERANCE = 5e-4
+SHARE_TOLERANCE = 0.01

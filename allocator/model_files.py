@@ -1,0 +1,71 @@
+"""Model files: safetensors, with a header that says what the weights are and a checksum."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from allocator.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class ModelFile:
+    kind: str  # which network the weights belong to
+    tensors: dict[str, np.ndarray]
+    settings: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, Any] = field(default_factory=dict)
+
+
+def save(path: Path, model: ModelFile) -> None:
+    """Write the file whole or not at all."""
+    tensors = {name: np.array(tensor, order="C") for name, tensor in model.tensors.items()}
+    header = {
+        "format_version": FORMAT_VERSION,
+        "kind": model.kind,
+        "settings": model.settings,
+        "scores": model.scores,
+        "sha256": _checksum(tensors),
+    }
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(safetensors.numpy.save(tensors, {"cpushare": json.dumps(header)}))
+    partial.replace(path)
+
+
+def load(path: Path, kind: str) -> ModelFile:
+    """Read a model of this kind, or say what is wrong with the file."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such model file")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if "cpushare" not in metadata:
+                raise UserError(f"{path} is a safetensors file, but not a cpushare model")
+            header = json.loads(metadata["cpushare"])
+            if header["format_version"] != FORMAT_VERSION:
+                raise UserError(f"{path} has format version {header['format_version']}, not {FORMAT_VERSION}")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        model, checksum = (
+            ModelFile(header["kind"], tensors, header["settings"], header["scores"]),
+            header["sha256"],
+        )
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or is not a model file: {error}") from None
+    if model.kind != kind:
+        raise UserError(f"{path} holds a {model.kind} model, not a {kind} model")
+    if checksum != _checksum(tensors):
+        raise UserError(f"{path} is damaged: its weights do not match its checksum")
+    return model
+
+
+def _checksum(tensors: Mapping[str, np.ndarray]) -> str:
+    return hashlib.sha256(
+        b"".join(name.encode() + tensors[name].tobytes() for name in sorted(tensors))
+    ).hexdigest()
