@@ -1,0 +1,84 @@
+"""The alternation of dual and primal steps, which the coupled LSTMs and gradient descent share."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from allocator.errors import UserError
+from allocator.paper.projections import Projection
+
+Rule = Callable[[Tensor, Tensor], Tensor]  # a point and the gradient of J there, to the next point
+
+
+@dataclass(frozen=True)
+class Program:
+    """A batch of independent problems: minimise objective(x) subject to constraints(x) ≤ 0."""
+
+    objective: Callable[[Tensor], Tensor]  # [problems, variables] to [problems]
+    constraints: Callable[[Tensor], Tensor]  # [problems, variables] to [problems, constraints]
+    start: Tensor  # [problems, variables]
+
+    def check(self) -> None:
+        """Refuse the shapes that broadcasting would otherwise turn into another problem."""
+        if self.start.ndim != 2 or not self.start.is_floating_point():
+            raise UserError("start must be a floating-point tensor of shape [problems, variables]")
+        x = self.start.detach().requires_grad_()
+        with torch.enable_grad():
+            results = {"objective": (self.objective(x), 1), "constraints": (self.constraints(x), 2)}
+        for name, (result, axes) in results.items():
+            if result.ndim != axes or len(result) != len(x):
+                wanted = [len(x), "constraints"][:axes]
+                raise UserError(
+                    f"{name} gave shape {list(result.shape)}, not [{', '.join(map(str, wanted))}]"
+                )
+            if not result.requires_grad:
+                raise UserError(f"{name} must be computed from x with differentiable PyTorch operations")
+
+    def first_dual(self) -> Tensor:
+        """Not 0, where the power projections have no slope and λ would never move."""
+        return torch.full_like(self.constraints(self.start), 0.5)
+
+    def violation(self, x: Tensor) -> Tensor:
+        """By how much each problem's worst constraint is broken."""
+        return self.constraints(x).amax(-1).clamp(min=0)
+
+
+class Iterate(NamedTuple):
+    """The outcome of iteration k, and the two gradients that led to it."""
+
+    x: Tensor  # x[k + 1]
+    dual: Tensor  # λ[k + 1]
+    primal_gradient: Tensor  # of J(x[k], ψ(λ[k + 1])) in x
+    dual_gradient: Tensor  # of J(x[k], ψ(λ[k])) in λ
+
+
+def alternate(
+    program: Program, dual: Tensor, projection: Projection, primal_rule: Rule, dual_rule: Rule
+) -> Iterator[Iterate]:
+    """Equations 2 to 5, without end: λ moves first, and x answers the new multipliers."""
+    x = program.start
+    _, slope = projection(dual)
+    while True:
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            objective, constraints = program.objective(x), program.constraints(x)
+        with torch.no_grad():
+            dual_gradient = slope * constraints
+            dual = dual_rule(dual, dual_gradient)
+            multiplier, slope = projection(dual)
+            primal_gradient = gradient(x, objective, constraints, multiplier)
+            x = primal_rule(x, primal_gradient)
+        yield Iterate(x, dual, primal_gradient, dual_gradient)
+
+
+def gradient(x: Tensor, objective: Tensor, constraints: Tensor, multiplier: Tensor) -> Tensor:
+    """The gradient of J in x."""
+    return torch.autograd.grad((objective, constraints), x, (torch.ones_like(objective), multiplier))[0]
+
+
+def after(iterates: Iterator[Iterate], iterations: int) -> Iterate:
+    return next(islice(iterates, iterations - 1, None))

@@ -1,0 +1,113 @@
+"""The two coordinate-wise LSTMs."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from allocator import model_files
+from allocator.errors import UserError
+from allocator.paper.iteration import Iterate, Program, alternate
+from allocator.paper.projections import PROJECTIONS
+
+KIND = "clstm-paper"
+State = tuple[Tensor, Tensor]  # hidden and cell, each [units, coordinates]: each gate is then contiguous
+
+
+@dataclass(frozen=True)
+class Design:
+    """The paper fixes the units and the projection. It is silent on the scales."""
+
+    units: int = 20
+    projection: str = "power-2"
+    gradient_scale: float = 1.0  # an LSTM reads asinh(gradient / gradient_scale)
+    primal_scale: float = 0.1  # its output times this is the step of x
+    dual_scale: float = 0.1  # and times this, the step of λ
+
+    def __post_init__(self) -> None:
+        if self.projection not in PROJECTIONS:
+            raise UserError(f"unknown projection {self.projection!r}: choose from {', '.join(PROJECTIONS)}")
+
+
+class CoordinateLSTM(nn.Module):
+    """Turns one coordinate's gradients into its steps. All coordinates share the weights.
+
+    Only the gates have a bias, so at rest a zero gradient gives a zero step: a saddle point of J is a
+    fixed point of the iteration, however well or badly the network is trained.
+    """
+
+    def __init__(self, units: int, gradient_scale: float, step_scale: float) -> None:
+        super().__init__()
+        self.units, self.gradient_scale, self.step_scale = units, gradient_scale, step_scale
+        self.weight = nn.Parameter(torch.empty(4 * units, 1 + units).uniform_(-1, 1) * units**-0.5)
+        self.gate_bias = nn.Parameter(torch.zeros(3 * units, 1))
+        self.head = nn.Parameter(torch.zeros(units))
+
+    def forward(self, gradient: Tensor, state: State) -> tuple[Tensor, State]:
+        hidden, cell = state
+        reading = torch.asinh(gradient.reshape(1, -1) / self.gradient_scale)
+        gates, candidate = (self.weight @ torch.cat([reading, hidden])).split([3 * self.units, self.units])
+        admit, keep, show = (gates + self.gate_bias).sigmoid_().chunk(3)
+        cell = torch.addcmul(keep * cell, admit, candidate.tanh())
+        hidden = show * cell.tanh()
+        return (self.head @ hidden).view_as(gradient) * self.step_scale, (hidden, cell)
+
+
+class Stepper:
+    """One LSTM's run over one batch: a rule for `alternate` that remembers its state."""
+
+    def __init__(self, lstm: CoordinateLSTM, state: State) -> None:
+        self.lstm, self.state = lstm, state
+
+    def step(self, gradient: Tensor) -> Tensor:
+        step, self.state = self.lstm(gradient, self.state)
+        return step
+
+    def __call__(self, point: Tensor, gradient: Tensor) -> Tensor:
+        return point + self.step(gradient)
+
+
+class CoupledLSTM(nn.Module):
+    """The paper's m, which steps x, and m̂, which steps λ."""
+
+    def __init__(self, design: Design) -> None:
+        super().__init__()
+        self.design = design
+        self.projection = PROJECTIONS[design.projection]
+        self.primal = CoordinateLSTM(design.units, design.gradient_scale, design.primal_scale)
+        self.dual = CoordinateLSTM(design.units, design.gradient_scale, design.dual_scale)
+
+    def iterate(self, program: Program) -> Iterator[Iterate]:
+        """The iterates from the program's start, without end. The same program gives the same iterates."""
+        program.check()
+        self.to(program.start)
+        dual = program.first_dual()
+        primal_rest = program.start.new_zeros(self.design.units, program.start.numel())
+        dual_rest = dual.new_zeros(self.design.units, dual.numel())
+        return alternate(
+            program,
+            dual,
+            self.projection,
+            Stepper(self.primal, (primal_rest, primal_rest)),
+            Stepper(self.dual, (dual_rest, dual_rest)),
+        )
+
+    def save(self, path: Path, training: dict[str, Any], scores: dict[str, Any]) -> None:
+        tensors = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+        settings = {"design": asdict(self.design), "training": training}
+        model_files.save(path, model_files.ModelFile(KIND, tensors, settings, scores))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        model = model_files.load(path, KIND)
+        try:
+            with torch.device("meta"):  # settings that lie about the size cost no memory
+                network = cls(Design(**model.settings["design"]))
+            tensors = {name: torch.from_numpy(array) for name, array in model.tensors.items()}
+            network.load_state_dict(tensors, assign=True)
+        except (KeyError, TypeError, RuntimeError, ZeroDivisionError) as error:
+            raise UserError(f"{path}: its weights do not match its settings: {error}") from None
+        return network

@@ -1,0 +1,1 @@
+"""The experiments of the CLSTM paper, regenerated beside its published figures."""

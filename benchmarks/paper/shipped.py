@@ -1,0 +1,69 @@
+"""Remakes what the solvers `clstm-paper`, `gd` and `gdm` ship with: python -m benchmarks.paper.shipped"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from allocator.generating import generate
+from allocator.paper import solvers
+from allocator.paper.descent import GD_GRID, GDM_GRID, Rates, descend, grid_search
+from allocator.paper.iteration import Iterate
+from allocator.paper.network import CoupledLSTM, Design
+from allocator.paper.scaled import Scaled
+from allocator.paper.training import Schedule, train
+from allocator.problems import Problems
+from allocator.solvers import solve_batch
+
+SETS = ("paper-quadratic", "paper-sigmoid", "raw-quadratic", "node-sigmoid", "node-mixed", "cluster")
+DESIGN = Design(gradient_scale=0.3, primal_scale=0.03, dual_scale=0.1)
+SCHEDULE = Schedule().shortened(300, 200)
+
+
+class Validation:
+    """Problems of every set in turn, scored by the part of the possible gain that is reached."""
+
+    def __init__(self, rounds: int, random: np.random.Generator) -> None:
+        self.problems = Problems.join([mixture(random) for _ in range(rounds)])
+        floors = self.problems.total(Scaled(self.problems).at_floor)
+        self.possible = torch.from_numpy(solve_batch(self.problems, "price").utility - floors).clamp(
+            min=1e-300
+        )
+
+    def network(self, network: CoupledLSTM) -> float:
+        scaled = Scaled(self.problems)
+        return float(self._gain(scaled, network.iterate(scaled.program()), solvers.NETWORK_ITERATIONS))
+
+    def rates(self, grid: list[Rates], count: int) -> Tensor:
+        scaled = Scaled(self.problems.take(np.arange(count)))
+        return self._gain(scaled, descend(scaled.program(), grid), solvers.DESCENT_ITERATIONS)
+
+    def _gain(self, scaled: Scaled, iterates: Iterator[Iterate], iterations: int) -> Tensor:
+        gained = scaled.best(iterates, iterations)[1]
+        return (gained / self.possible[: gained.shape[-1]]).mean((-2, -1))
+
+
+def mixture(random: np.random.Generator) -> Problems:
+    return Problems.join([generate(name, 1, int(4 * 16 ** random.random()), random) for name in SETS])
+
+
+def train_network(validation: Validation, random: np.random.Generator) -> None:
+    network = train(lambda: Scaled(mixture(random)).program(), DESIGN, SCHEDULE, validation.network)
+    scores = {"validation_gain": validation.network(network)}
+    network.save(solvers.WEIGHTS, {**asdict(SCHEDULE), "sets": SETS}, scores)
+    print(f"Wrote {solvers.WEIGHTS}: {scores}", flush=True)
+
+
+def search_rates(validation: Validation) -> None:
+    for name, grid in (("GD_RATES", GD_GRID), ("GDM_RATES", GDM_GRID)):
+        print(name, "=", grid_search(grid, validation.rates, len(validation.problems), effort=1200))
+
+
+if __name__ == "__main__":
+    torch.set_flush_denormal(True)
+    generator = np.random.default_rng(0)
+    held_out = Validation(8, generator)
+    train_network(held_out, generator)
+    search_rates(held_out)
