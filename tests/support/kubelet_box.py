@@ -1,4 +1,4 @@
-"""Run as a script: containerd and a kubelet, in namespaces and cgroups of their own, until standard input closes.
+"""Run as a script: containerd and a kubelet, in their own namespaces and cgroups, until the input closes.
 
     python kubelet_box.py FOLDER KUBELET
 

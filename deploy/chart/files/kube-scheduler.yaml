@@ -1,0 +1,40 @@
+# Written by deploy/render.py from scheduler/manifests/kube-scheduler.yaml. Do not edit.
+# The kube-scheduler that runs beside cpushare. Set leaderElection.resourceNamespace to cpushare's namespace.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  resourceName: cpushare-scheduler
+  resourceNamespace: kube-system
+  leaseDuration: 10s
+  renewDeadline: 8s
+  retryPeriod: 1s
+clientConnection:
+  qps: 500
+  burst: 1000
+podInitialBackoffSeconds: 1
+podMaxBackoffSeconds: 1
+profiles:
+  - schedulerName: cpushare
+    plugins:
+      # These two rank nodes by requests, which on a crowded node are cpushare's own output.
+      score:
+        disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+      preScore:
+        disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+extenders:
+  - urlPrefix: http://127.0.0.1:8888
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    bindVerb: bind
+    preemptVerb: preempt
+    weight: 2
+    nodeCacheCapable: true
+    # Were it ignorable, a refused bind would go on to the default binder.
+    ignorable: false
+    # bind may wait for a neighbour's shrink.
+    httpTimeout: 30s

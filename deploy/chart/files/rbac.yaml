@@ -1,0 +1,48 @@
+# Written by deploy/render.py from scheduler/manifests/rbac.yaml. Do not edit.
+# What cpushare's ServiceAccount may do.
+
+# Cluster-wide. `serve --dry-run` needs only these.
+read:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes, limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.k8s.io]
+    resources: [verticalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
+
+# Cluster-wide.
+write:
+  - apiGroups: [""]
+    resources: [pods, pods/resize]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding, events]
+    verbs: [create]
+
+# In cpushare's own namespace. The Secret is installed empty, and the first replica puts a random key in it.
+namespaced:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cpushare, cpushare-scheduler]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [cpushare-seal]
+    verbs: [get, patch]
+
+# Kubernetes' own ClusterRoles, for the kube-scheduler in the same pod.
+kubeScheduler:
+  - system:kube-scheduler
+  - system:volume-scheduler

@@ -1,0 +1,128 @@
+{{- $live := not .Values.dryRun }}
+{{- $replicas := $live | ternary (int .Values.replicas) (min 1 .Values.replicas) -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "cpushare.metadata" (dict "root" . "name" "cpushare") }}
+spec:
+  replicas: {{ $replicas }}
+  strategy:
+    {{- /* With a standby, an upgrade needs no spare room or GPU. */}}
+    rollingUpdate: {{ gt $replicas 1 | ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" }}
+  selector:
+    matchLabels:
+      {{- include "cpushare.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "cpushare.selector" . | fromYaml) (include "cpushare.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "cpushare.config" . | sha256sum }}
+        kubectl.kubernetes.io/default-container: cpushare
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: cpushare
+      {{- with .Values.priorityClassName | default ($live | ternary "cpushare" "") }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- if and .Values.gpu.enabled .Values.gpu.runtimeClassName }}
+      runtimeClassName: {{ .Values.gpu.runtimeClassName | quote }}
+      {{- end }}
+      {{- include "cpushare.podFields" . | nindent 6 }}
+      affinity:
+        {{- with .Values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range $key, $weight := dict "kubernetes.io/hostname" 100 "topology.kubernetes.io/zone" 50 }}
+            - weight: {{ $weight }}
+              podAffinityTerm:
+                topologyKey: {{ $key }}
+                labelSelector:
+                  matchLabels:
+                    {{- include "cpushare.selector" $ | nindent 20 }}
+            {{- end }}
+        {{- end }}
+      containers:
+        - name: cpushare
+          {{- include "cpushare.image" . | nindent 10 }}
+          args:
+            - serve
+            - --config=/etc/cpushare/cpushare.yaml
+            - --metrics-address=0.0.0.0:9090
+            - --log-level={{ .Values.logLevel }}
+            - --log-format=json
+            {{- if $live }}
+            - --webhook-address=0.0.0.0:9443
+            - --webhook-cert=/etc/webhook/tls.crt
+            - --webhook-key=/etc/webhook/tls.key
+            {{- else }}
+            - --dry-run
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 9090}
+            {{- if $live }}
+            - {name: webhook, containerPort: 9443}
+            {{- end }}
+          startupProbe: &started
+            httpGet: {path: /healthz, port: 9090}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: 9090}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9090}
+            periodSeconds: 10
+            timeoutSeconds: 10
+          resources:
+            {{- $resources := deepCopy (.Values.resources | default dict) }}
+            {{- if .Values.gpu.enabled }}
+            {{- $resources = merge $resources (dict "limits" (dict .Values.gpu.resource 1)) }}
+            {{- end }}
+            {{- toYaml $resources | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/cpushare, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $live }}
+            - {name: webhook, mountPath: /etc/webhook, readOnly: true}
+        - name: kube-scheduler
+          {{- include "cpushare.imageFields" (list .Values.kubeScheduler.image (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version)) | nindent 10 }}
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/cpushare/kube-scheduler.yaml
+            - --secure-port=0
+            - --logging-format=json
+            {{- range .Values.kubeScheduler.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          # These probe cpushare: when it is down, this kube-scheduler stops, and the other pod's takes the Lease.
+          startupProbe: *started
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9090}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml (.Values.kubeScheduler.resources | default dict) | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/cpushare, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: config, configMap: {name: cpushare}}
+        - {name: tmp, emptyDir: {}}
+        {{- if $live }}
+        - {name: webhook, secret: {secretName: cpushare-webhook}}
+        {{- end }}

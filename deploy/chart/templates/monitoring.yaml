@@ -1,0 +1,30 @@
+{{- $here := dict "root" . "name" "cpushare" "labels" .Values.monitoring.labels }}
+{{- if .Values.monitoring.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "cpushare.metadata" $here }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: cpushare}
+  endpoints:
+    - port: metrics
+      interval: {{ .Values.monitoring.serviceMonitor.interval }}
+      # A series' `namespace` is the tenant's. Without this, cpushare's own would replace it.
+      honorLabels: true
+{{- end }}
+{{- if .Values.monitoring.alerts.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "cpushare.metadata" $here }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "cpushare.metadata" (dict "root" . "name" "cpushare-dashboard" "labels" (merge (dict) .Values.monitoring.labels (dict "grafana_dashboard" "1"))) }}
+data:
+  cpushare.json: {{ .Files.Get "files/dashboard.json" | fromJson | toJson | quote }}
+{{- end }}

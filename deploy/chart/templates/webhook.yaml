@@ -1,0 +1,50 @@
+{{- if not .Values.dryRun }}
+{{- $here := dict "root" . "name" "cpushare-webhook" }}
+{{- $host := printf "cpushare.%s.svc" .Release.Namespace }}
+{{- $target := dict "service" (dict "name" "cpushare" "namespace" .Release.Namespace "path" "/gate") }}
+{{- $annotations := dict }}
+
+{{- if eq .Values.webhook.certificate "selfSigned" }}
+{{- $data := dig "data" dict (lookup "v1" "Secret" .Release.Namespace "cpushare-webhook") }}
+{{- if not (hasKey $data "ca.crt") }}
+{{- $authority := genCA "cpushare" 3650 }}
+{{- $pair := genSignedCert "cpushare" nil (list $host) 3650 $authority }}
+{{- $data = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
+{{- end }}
+{{- $_ := set $target "caBundle" (get $data "ca.crt") -}}
+apiVersion: v1
+kind: Secret
+{{ include "cpushare.metadata" $here }}
+type: kubernetes.io/tls
+data:
+  {{- toYaml $data | nindent 2 }}
+
+{{- else if eq .Values.webhook.certificate "certManager" }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/cpushare-webhook") -}}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+{{ include "cpushare.metadata" $here }}
+spec:
+  secretName: cpushare-webhook
+  dnsNames: [{{ $host }}]
+  issuerRef:
+    {{- .Values.webhook.issuerRef | default (dict "kind" "Issuer" "name" "cpushare-webhook") | toYaml | nindent 4 }}
+{{- if not .Values.webhook.issuerRef }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+{{ include "cpushare.metadata" $here }}
+spec:
+  selfSigned: {}
+{{- end }}
+
+{{- else if .Values.webhook.caBundle }}
+{{- $_ := set $target "caBundle" (b64enc .Values.webhook.caBundle) }}
+{{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "cpushare.metadata" (dict "root" . "name" "cpushare" "clusterWide" true "annotations" $annotations) }}
+webhooks:
+  {{- list (set (.Files.Get "files/webhook.yaml" | fromYaml) "clientConfig" $target) | toYaml | nindent 2 }}
+{{- end }}

@@ -1,0 +1,85 @@
+# cpushare's own configuration file, less its `version` (docs/configuration.md).
+config: {}
+
+# Change nothing, with read access only, and report what cpushare would do to the cluster's pods.
+dryRun: false
+
+# One replica leads. The others serve the webhook and stand by.
+replicas: 2
+
+image:
+  repository: cpushare
+  # Empty means the chart's appVersion, with "-cuda" after it when gpu.enabled.
+  tag: ""
+  # "sha256:..." takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+logLevel: info
+extraArgs: []
+extraEnv: []
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+
+kubeScheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Empty means the cluster's own version.
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+# Solve on an NVIDIA GPU. Each replica takes one, and needs the image built with DEVICE=cuda.
+gpu:
+  enabled: false
+  resource: nvidia.com/gpu
+  runtimeClassName: ""
+
+# Keep the pods that opt in on a dedicated pool of nodes.
+nodePool:
+  # The labels of the pool's nodes. Empty means every node.
+  labels: {}
+  # Added to each pod that opts in, for the taints that keep other pods off the pool.
+  tolerations: []
+
+webhook:
+  # selfSigned: Helm makes a certificate and keeps it across upgrades.
+  # certManager: cert-manager issues and renews it. Use this where the chart is only rendered (Argo CD).
+  # external: you supply the TLS Secret cpushare-webhook and webhook.caBundle.
+  certificate: selfSigned
+  # For certManager. Empty means a self-signing Issuer of the chart's own.
+  issuerRef: {}
+  # For external: the authority's certificate, as PEM.
+  caBundle: ""
+
+monitoring:
+  # Labels for the three objects below, as your Prometheus and Grafana select them.
+  labels: {}
+  serviceMonitor: {enabled: false, interval: 30s}
+  alerts: {enabled: false}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: {enabled: false}
+
+# On uninstall, and on a change to dryRun, a Job removes the gates and gives pods their requests back.
+restore:
+  enabled: true
+
+# Where cpushare's own pods run.
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+# Empty means that the replicas prefer different nodes and zones.
+affinity: {}
+# Empty means a PriorityClass of the chart's own, above every workload's.
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}

@@ -1,0 +1,480 @@
+# Written by deploy/render.py from deploy/chart. Do not edit.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: cpushare
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+value: 1000000000
+description: For cpushare itself, which must find room on a cluster that it has filled.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: cpushare
+      app.kubernetes.io/component: scheduler
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+data:
+  cpushare.yaml: |
+    version: 1
+  kube-scheduler.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    clientConnection:
+      burst: 1000
+      qps: 500
+    extenders:
+    - bindVerb: bind
+      filterVerb: filter
+      httpTimeout: 30s
+      ignorable: false
+      nodeCacheCapable: true
+      preemptVerb: preempt
+      prioritizeVerb: prioritize
+      urlPrefix: http://127.0.0.1:8888
+      weight: 2
+    kind: KubeSchedulerConfiguration
+    leaderElection:
+      leaderElect: true
+      leaseDuration: 10s
+      renewDeadline: 8s
+      resourceName: cpushare-scheduler
+      resourceNamespace: cpushare-system
+      retryPeriod: 1s
+    podInitialBackoffSeconds: 1
+    podMaxBackoffSeconds: 1
+    profiles:
+    - plugins:
+        preScore:
+          disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+        score:
+          disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+      schedulerName: cpushare
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cpushare
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  - limitranges
+  - resourcequotas
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.k8s.io
+  resources:
+  - verticalpodautoscalers
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - pods
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  - pods/resize
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods/binding
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cpushare
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cpushare
+subjects:
+- kind: ServiceAccount
+  name: cpushare
+  namespace: cpushare-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cpushare:system:kube-scheduler
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:kube-scheduler
+subjects:
+- kind: ServiceAccount
+  name: cpushare
+  namespace: cpushare-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cpushare:system:volume-scheduler
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:volume-scheduler
+subjects:
+- kind: ServiceAccount
+  name: cpushare
+  namespace: cpushare-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - cpushare
+  - cpushare-scheduler
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - ''
+  resourceNames:
+  - cpushare-seal
+  resources:
+  - secrets
+  verbs:
+  - get
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cpushare
+subjects:
+- kind: ServiceAccount
+  name: cpushare
+  namespace: cpushare-system
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/component: scheduler
+  ports:
+  - name: metrics
+    port: 9090
+    targetPort: metrics
+  - name: webhook
+    port: 443
+    targetPort: webhook
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: cpushare
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: scheduler
+        app.kubernetes.io/instance: cpushare
+        app.kubernetes.io/name: cpushare
+        app.kubernetes.io/version: 0.1.0
+      annotations:
+        checksum/config: 9fbf60ec46bab38d88557b1edf855020f2c08096d05005dc130ee6f6c4a473a7
+        kubectl.kubernetes.io/default-container: cpushare
+    spec:
+      serviceAccountName: cpushare
+      priorityClassName: cpushare
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: cpushare
+                  app.kubernetes.io/component: scheduler
+          - weight: 50
+            podAffinityTerm:
+              topologyKey: topology.kubernetes.io/zone
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: cpushare
+                  app.kubernetes.io/component: scheduler
+      containers:
+      - name: cpushare
+        image: cpushare:0.1.0
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        terminationMessagePolicy: FallbackToLogsOnError
+        args:
+        - serve
+        - --config=/etc/cpushare/cpushare.yaml
+        - --metrics-address=0.0.0.0:9090
+        - --log-level=info
+        - --log-format=json
+        - --webhook-address=0.0.0.0:9443
+        - --webhook-cert=/etc/webhook/tls.crt
+        - --webhook-key=/etc/webhook/tls.key
+        env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
+        - name: POD_NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.namespace
+        ports:
+        - name: metrics
+          containerPort: 9090
+        - name: webhook
+          containerPort: 9443
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: 9090
+          periodSeconds: 1
+          timeoutSeconds: 5
+          failureThreshold: 120
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: 9090
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: 9090
+          periodSeconds: 10
+          timeoutSeconds: 10
+        resources:
+          requests:
+            cpu: 500m
+            memory: 512Mi
+        volumeMounts:
+        - name: config
+          mountPath: /etc/cpushare
+          readOnly: true
+        - name: tmp
+          mountPath: /tmp
+        - name: webhook
+          mountPath: /etc/webhook
+          readOnly: true
+      - name: kube-scheduler
+        image: registry.k8s.io/kube-scheduler:v1.34.3
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        terminationMessagePolicy: FallbackToLogsOnError
+        command:
+        - kube-scheduler
+        args:
+        - --config=/etc/cpushare/kube-scheduler.yaml
+        - --secure-port=0
+        - --logging-format=json
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: 9090
+          periodSeconds: 1
+          timeoutSeconds: 5
+          failureThreshold: 120
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: 9090
+          periodSeconds: 2
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 100m
+            memory: 128Mi
+        volumeMounts:
+        - name: config
+          mountPath: /etc/cpushare
+          readOnly: true
+      volumes:
+      - name: config
+        configMap:
+          name: cpushare
+      - name: tmp
+        emptyDir: {}
+      - name: webhook
+        secret:
+          secretName: cpushare-webhook
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: cpushare
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: cpushare
+      namespace: cpushare-system
+      path: /gate
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: has(object.spec.schedulerName) && object.spec.schedulerName == 'cpushare'
+    name: opted-in
+  name: gate.cpushare.io
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+    scope: Namespaced
+  sideEffects: None
+  timeoutSeconds: 3

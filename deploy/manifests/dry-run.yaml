@@ -1,0 +1,233 @@
+# Written by deploy/render.py from deploy/chart. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: cpushare-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+data:
+  cpushare.yaml: |
+    version: 1
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cpushare
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - nodes
+  - limitranges
+  - resourcequotas
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.k8s.io
+  resources:
+  - verticalpodautoscalers
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - pods
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cpushare
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cpushare
+subjects:
+- kind: ServiceAccount
+  name: cpushare
+  namespace: cpushare-system
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/component: scheduler
+  ports:
+  - name: metrics
+    port: 9090
+    targetPort: metrics
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cpushare
+  namespace: cpushare-system
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+spec:
+  replicas: 1
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: cpushare
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: scheduler
+        app.kubernetes.io/instance: cpushare
+        app.kubernetes.io/name: cpushare
+        app.kubernetes.io/version: 0.1.0
+      annotations:
+        checksum/config: a7539dbc36081193b257fb0363c057e10589149636c8830b58dfdfbbf86a16a3
+        kubectl.kubernetes.io/default-container: cpushare
+    spec:
+      serviceAccountName: cpushare
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: cpushare
+                  app.kubernetes.io/component: scheduler
+          - weight: 50
+            podAffinityTerm:
+              topologyKey: topology.kubernetes.io/zone
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: cpushare
+                  app.kubernetes.io/component: scheduler
+      containers:
+      - name: cpushare
+        image: cpushare:0.1.0
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        terminationMessagePolicy: FallbackToLogsOnError
+        args:
+        - serve
+        - --config=/etc/cpushare/cpushare.yaml
+        - --metrics-address=0.0.0.0:9090
+        - --log-level=info
+        - --log-format=json
+        - --dry-run
+        env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
+        - name: POD_NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.namespace
+        ports:
+        - name: metrics
+          containerPort: 9090
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: 9090
+          periodSeconds: 1
+          timeoutSeconds: 5
+          failureThreshold: 120
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: 9090
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: 9090
+          periodSeconds: 10
+          timeoutSeconds: 10
+        resources:
+          requests:
+            cpu: 500m
+            memory: 512Mi
+        volumeMounts:
+        - name: config
+          mountPath: /etc/cpushare
+          readOnly: true
+        - name: tmp
+          mountPath: /tmp
+      volumes:
+      - name: config
+        configMap:
+          name: cpushare
+      - name: tmp
+        emptyDir: {}
