@@ -16,11 +16,18 @@ from allocator.errors import UserError
 from trace_replay.clusters.binaries import program
 from trace_replay.clusters.certificates import loopback_key_pair
 from trace_replay.clusters.processes import Process, Processes
+from trace_replay.clusters.schedulers import (
+    CLIENT_QPS,
+    GO_ENVIRONMENT,
+    serving_flags,
+    start_scheduler,
+    stock_configuration,
+)
 
 Manifest = dict[str, Any]
 
+CLUSTER_NAME = "cpushare-local"
 SERVICES, API_SERVICE = "10.96.0.0/24", "10.96.0.1"  # pods on a real node find the API server here
-CLIENT_QPS = 5000  # the defaults, 20 to 50 a second, would be what a replay measures
 
 
 class ApiError(Exception):
@@ -51,7 +58,7 @@ class ControlPlane:
         with ExitStack() as stack:
             self.processes = stack.enter_context(Processes())
             self.directory = self.processes.directory
-            self.tls = loopback_key_pair(self.directory, "server", API_SERVICE)
+            self.tls = self.processes.tls = loopback_key_pair(self.directory, "server", API_SERVICE)
             self._token = secrets.token_hex(16)
             self._http = stack.enter_context(
                 urllib3.PoolManager(ca_certs=str(self.tls.certificate), retries=False, timeout=60, maxsize=8)
@@ -62,10 +69,10 @@ class ControlPlane:
             else:
                 self.create_namespace("default")
             if self._with_default_scheduler:
-                self.start_scheduler("default-scheduler", {"leaderElection": {"leaderElect": False}})
+                self.start_scheduler("default-scheduler", stock_configuration())
             if self._with_controller_manager:
-                account = f"{self.url}/api/v1/namespaces/default/serviceaccounts/default"
-                controllers.wait_until(lambda: self.answers(account))
+                account = "/api/v1/namespaces/default/serviceaccounts/default"
+                controllers.wait_until(lambda: self._has(account))
             self._stack = stack.pop_all()
         return self
 
@@ -117,23 +124,7 @@ class ControlPlane:
         return self._write_kubeconfig(f"{namespace}.{name}", issued["status"]["token"], namespace)
 
     def start_scheduler(self, name: str, configuration: Manifest, kubeconfig: Path | None = None) -> Process:
-        """Start a kube-scheduler from a KubeSchedulerConfiguration, and wait until it is ready."""
-        connection = {"qps": CLIENT_QPS, "burst": CLIENT_QPS, **configuration.get("clientConnection", {})}
-        file = self.directory / f"{name}.yaml"
-        file.write_text(
-            yaml.safe_dump(
-                {
-                    "apiVersion": "kubescheduler.config.k8s.io/v1",
-                    "kind": "KubeSchedulerConfiguration",
-                    **configuration,
-                    "clientConnection": connection | {"kubeconfig": str(kubeconfig or self.kubeconfig)},
-                }
-            )
-        )
-        port = self.processes.free_port()
-        scheduler = self._start("kube-scheduler", {"config": file, **self._serving(port)}, name=name)
-        scheduler.wait_until(lambda: self.answers(f"https://127.0.0.1:{port}/readyz"))
-        return scheduler
+        return start_scheduler(self.processes, name, configuration, kubeconfig or self.kubeconfig)
 
     def stop_api_server(self) -> None:
         """Kill the API server, as a crash would. etcd keeps every object."""
@@ -147,13 +138,12 @@ class ControlPlane:
         self.stop_api_server()
         self.start_api_server()
 
-    def answers(self, url: str) -> bool:
-        """Whether a GET of one of this control plane's servers succeeds."""
-        headers = {"Authorization": f"Bearer {self._token}"} if url.startswith(f"{self.url}/") else {}
+    def _has(self, path: str) -> bool:
         try:
-            return self._http.request("GET", url, headers=headers, timeout=10).status == 200
-        except urllib3.exceptions.HTTPError:
+            self.request("GET", path)
+        except (ApiError, urllib3.exceptions.HTTPError):
             return False
+        return True
 
     def _start_api_server(self) -> None:
         program("kube-apiserver")  # fetch before anything runs
@@ -184,7 +174,6 @@ class ControlPlane:
         tokens.write_text(f"{self._token},admin,admin,system:masters\n")
         signing_key = loopback_key_pair(self.directory, "service-accounts").key
         flags = {
-            **self._serving(port),
             "advertise-address": "127.0.0.1",
             "endpoint-reconciler-type": "none",
             "etcd-servers": clients,
@@ -198,13 +187,15 @@ class ControlPlane:
             "service-account-issuer": "https://kubernetes.default.svc",
             "service-cluster-ip-range": SERVICES,
         }
-        self.api_server = self._start("kube-apiserver", flags, *self._api_server_flags)
+        self.api_server = self._start(
+            "kube-apiserver", flags, *serving_flags(self.processes, port), *self._api_server_flags
+        )
         self._wait_for_api_server()
 
     def _wait_for_api_server(self) -> None:
         def ready() -> bool:
             self.etcd.check()
-            return self.answers(f"{self.url}/readyz")
+            return self._has("/readyz")
 
         self.api_server.wait_until(ready)
 
@@ -220,30 +211,21 @@ class ControlPlane:
         }
         return self._start("kube-controller-manager", flags)
 
-    def _serving(self, port: int) -> dict[str, object]:
-        return {
-            "bind-address": "127.0.0.1",
-            "secure-port": port,
-            "tls-cert-file": self.tls.certificate,
-            "tls-private-key-file": self.tls.key,
-        }
-
-    def _start(self, binary: str, flags: Mapping[str, object], *more: str, name: str = "") -> Process:
+    def _start(self, binary: str, flags: Mapping[str, object], *more: str) -> Process:
         command = [str(program(binary)), *(f"--{flag}={value}" for flag, value in flags.items()), *more]
-        # Collecting garbage less often trades memory for the CPU that limits the pod rate.
-        return self.processes.start(name or binary, command, {"GOGC": "200"})
+        return self.processes.start(binary, command, GO_ENVIRONMENT)
 
     def _write_kubeconfig(self, user: str, token: str, namespace: str) -> Path:
         authority = base64.b64encode(self.tls.certificate.read_bytes()).decode()
         cluster = {"server": self.url, "certificate-authority-data": authority}
-        context = {"cluster": "cpushare-local", "user": user, "namespace": namespace}
+        context = {"cluster": CLUSTER_NAME, "user": user, "namespace": namespace}
         kubeconfig = {
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "cpushare-local", "cluster": cluster}],
+            "clusters": [{"name": CLUSTER_NAME, "cluster": cluster}],
             "users": [{"name": user, "user": {"token": token}}],
-            "contexts": [{"name": "cpushare-local", "context": context}],
-            "current-context": "cpushare-local",
+            "contexts": [{"name": CLUSTER_NAME, "context": context}],
+            "current-context": CLUSTER_NAME,
         }
         path = self.directory / f"{user}.kubeconfig"
         path.write_text(yaml.safe_dump(kubeconfig))

@@ -10,12 +10,25 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import urllib3
+
 from allocator.errors import UserError
+from trace_replay.clusters.certificates import KeyPair, loopback_key_pair
 
 START_SECONDS = 300.0  # only a hung process takes this long, even on a crowded machine
+
+
+def answers(url: str, authority: Path | None = None) -> bool:
+    """Whether a GET succeeds."""
+    try:
+        with urllib3.PoolManager(ca_certs=authority and str(authority), retries=False, timeout=10) as http:
+            return http.request("GET", url).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False
 
 
 class Process:
@@ -92,6 +105,16 @@ class Processes:
             process.stop()
         self._ports.close()
         shutil.rmtree(self.directory, ignore_errors=True)
+
+    @cached_property
+    def tls(self) -> KeyPair:
+        """For the children's servers."""
+        return loopback_key_pair(self.directory, "server")
+
+    def check(self) -> None:
+        """Raise if any child has ended."""
+        for process in self.started:
+            process.check()
 
     def start(
         self, name: str, command: Sequence[str | Path], environment: Mapping[str, str] | None = None

@@ -1,0 +1,83 @@
+"""A whole cluster to play with: a local control plane, virtual nodes, and cpushare."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from allocator.errors import UserError
+from trace_replay.clusters.background import BackgroundKubelet
+from trace_replay.clusters.local import CLUSTER_NAME, ControlPlane
+from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.virtual_nodes import VirtualNodes
+from trace_replay.node_model import Latencies
+from trace_replay.workload import Nodes
+
+
+class Sandbox(NamedTuple):
+    plane: ControlPlane
+    kubelet: BackgroundKubelet
+    replica: Replica
+
+    def run_for_ever(self) -> NoReturn:
+        """Or until a part of it fails."""
+        while True:
+            time.sleep(0.5)
+            self.plane.processes.check()
+            self.kubelet.check()
+
+
+def equal_nodes(count: int, millicores: int, mebibytes: int, pods: int) -> Nodes:
+    return Nodes(*(np.full(count, figure, np.int64) for figure in (millicores, mebibytes, pods)))
+
+
+@contextmanager
+def sandbox(
+    nodes: Nodes, kubeconfig: Path, metrics_port: int | None, config: Path | None
+) -> Iterator[Sandbox]:
+    """`kubeconfig` exists from when all is ready until the end."""
+    _check_port(metrics_port)
+    _clear(kubeconfig)
+    with ExitStack() as stack:
+        plane = stack.enter_context(ControlPlane())
+        flags = [f"--config={config.absolute()}"] if config else []
+        replica = Replica(plane.processes, grant_access(plane), flags=flags, metrics_port=metrics_port)
+        kubelet = stack.enter_context(
+            BackgroundKubelet(plane, VirtualNodes(nodes), Latencies(), measured=True)
+        )
+        replica.wait_until_leading()
+        install_webhook(plane, replica)
+        stack.callback(kubeconfig.unlink, missing_ok=True)
+        _write_whole(kubeconfig, plane.kubeconfig.read_bytes())
+        yield Sandbox(plane, kubelet, replica)
+
+
+def _check_port(port: int | None) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port or 0)).close()
+    except OSError as error:
+        raise UserError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from error
+
+
+def _clear(kubeconfig: Path) -> None:
+    """Remove what an earlier sandbox left, but never anyone's real credentials."""
+    kubeconfig.parent.mkdir(parents=True, exist_ok=True)
+    old = kubeconfig.read_text(errors="replace") if kubeconfig.exists() else ""
+    if old.strip() and (f"current-context: {CLUSTER_NAME}\n" not in old or old.count("server:") > 1):
+        raise UserError(f"{kubeconfig} exists and is not a sandbox's; give --kubeconfig another path")
+    if kubeconfig.is_char_device():
+        raise UserError(f"{kubeconfig} is a device; give --kubeconfig the path of a file")
+    kubeconfig.unlink(missing_ok=True)
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    """Scripts wait for the file, so it must not appear half written."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.touch(mode=0o600)
+    partial.write_bytes(content)
+    partial.replace(path)

@@ -1,0 +1,100 @@
+"""Node objects with no machine behind them, and the heartbeats that keep them Ready."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from scheduler.kube.quantities import cpu_text
+from trace_replay.clusters.audit import Load
+from trace_replay.clusters.binaries import KUBERNETES_VERSION
+from trace_replay.clusters.writing import Writer
+from trace_replay.workload import Nodes
+
+HEARTBEAT_SECONDS = 10.0
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+@dataclass
+class VirtualNodes:
+    sizes: Nodes
+    prefix: str = "node"
+    labels: dict[str, str] = field(default_factory=lambda: {"kubernetes.io/os": "linux"})
+    annotations: dict[str, str] = field(default_factory=dict)
+    taints: Sequence[dict[str, str]] = ()
+    owners: Sequence[dict[str, Any]] = ()
+
+    def __post_init__(self) -> None:
+        figures = zip(
+            self.sizes.cpu.tolist(), self.sizes.memory.tolist(), self.sizes.pods.tolist(), strict=True
+        )
+        self.allocatable = {f"{self.prefix}-{index}": Load(*load) for index, load in enumerate(figures)}
+
+    async def register(self, writer: Writer) -> None:
+        await asyncio.gather(*(self._register(writer, name) for name in self.allocatable))
+
+    async def keep_ready(self, writer: Writer) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            began = loop.time()
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            renewal = {"spec": {"renewTime": timestamp()}}
+            await self._patch_each(writer, LEASES + "/{}", renewal)
+            if loop.time() - began > 3 * HEARTBEAT_SECONDS:  # long enough to have been marked unreachable
+                await self._patch_each(writer, "/api/v1/nodes/{}/status", {"status": _health()})
+
+    async def _patch_each(self, writer: Writer, path: str, body: Any) -> None:
+        writes = (writer.write("PATCH", path.format(name), body, fine=[404]) for name in self.allocatable)
+        await asyncio.gather(*writes)
+
+    async def _register(self, writer: Writer, name: str) -> None:
+        load = self.allocatable[name]
+        capacity = {
+            "cpu": cpu_text(load.cpu),
+            "memory": f"{load.memory}Mi",
+            "pods": str(load.pods),
+            "ephemeral-storage": "1Ti",
+        }
+        node = {
+            "metadata": {
+                "name": name,
+                "labels": {"kubernetes.io/hostname": name, **self.labels},
+                "annotations": self.annotations,
+                "ownerReferences": self.owners,
+            },
+            "spec": {"taints": self.taints},
+            "status": {
+                "capacity": capacity,
+                "allocatable": capacity,
+                "nodeInfo": {"kubeletVersion": f"v{KUBERNETES_VERSION}", "osImage": "virtual"},
+                **_health(),
+            },
+        }
+        await writer.create("/api/v1/nodes", node)
+        # Every node is created with the not-ready taint, and only a controller manager would remove it.
+        stored = await writer.write("PATCH", f"/api/v1/nodes/{name}", {"spec": {"taints": self.taints}})
+        owner = {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "name": name,
+            "uid": json.loads(stored)["metadata"]["uid"],
+        }
+        lease = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp()}
+        await writer.create(LEASES, {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": lease})
+
+
+def _health() -> dict[str, Any]:
+    states = {"Ready": "True", "MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "False"}
+    times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
+    return {
+        "conditions": [
+            {"type": kind, "status": state, "reason": "VirtualKubelet", **times}
+            for kind, state in states.items()
+        ]
+    }

@@ -1,0 +1,55 @@
+"""Writes that outlast an API server's restart."""
+
+import asyncio
+import time
+from collections.abc import Collection, Coroutine
+from typing import Any
+
+from allocator.errors import UserError
+from scheduler.kube import STRATEGIC_PATCH, ApiError, Client
+
+PATIENCE_SECONDS = 300.0
+CONCURRENT_WRITES = 16
+
+
+class Writer:
+    """Repeats a write until the API server answers it, so each must be safe to repeat."""
+
+    def __init__(self, client: Client):
+        self.client = client
+        self._turns = asyncio.Semaphore(CONCURRENT_WRITES)
+
+    async def create(self, path: str, body: Any) -> None:
+        await self.write("POST", path, body, fine=[409])
+
+    async def write(self, method: str, path: str, body: Any = None, *, fine: Collection[int] = ()) -> bytes:
+        """A refusal whose status is not `fine` is a UserError."""
+        headers = {"Content-Type": STRATEGIC_PATCH} if method == "PATCH" else None
+        async with self._turns:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while True:
+                try:
+                    return await self.client.request(method, path, body, headers=headers)
+                except ApiError as error:
+                    if error.status in fine:
+                        return b""
+                    starting = error.status == 403 and "not yet ready" in error.message
+                    passing = starting or error.status in (0, 429) or error.status >= 500
+                    if not passing or time.monotonic() > deadline:
+                        raise UserError(f"{method} {path} failed: {error}") from error
+                    await asyncio.sleep(max(0.25, error.retry_after))
+
+
+async def first_to_end(*works: Coroutine[Any, Any, Any]) -> None:
+    """Run all until one returns or fails, then cancel the rest. A failure is raised as it is, not in a group."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
