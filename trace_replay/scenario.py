@@ -32,7 +32,7 @@ def build(
     start: float | None = None,
     duration: float | None = None,
 ) -> Scenario:
-    """Choose jobs from a trace (a path, one already read, or None for the synthetic one) and size a cluster."""
+    """Choose jobs from a trace (a path, one already read, or None: the synthetic one); size a cluster."""
     selection = Selection(start, duration, sample, seed)
     if not 0 < load < math.inf:
         raise UserError(f"--load must be above 0, not {load:g}")
@@ -73,8 +73,9 @@ def _for_live_replay(workload: Workload, pods: int, seed: int) -> Workload:
     window = min(workload.window, max((pods - room) / LIVE_PODS_PER_SECOND, 10))
     notes = [
         f"For a real control plane, {chosen.sum():,} jobs with {pods - room:,} pods were drawn at random "
-        f"(seed {seed}). Left out: {too_large.sum():,} jobs of more than {most_pods:,} pods, {too_long.sum():,} "
-        f"that last more than {longest:.0f} s, and {(~too_large & ~too_long & ~chosen).sum():,} not drawn."
+        f"(seed {seed}). Left out: {too_large.sum():,} jobs of more than {most_pods:,} pods, "
+        f"{too_long.sum():,} that last more than {longest:.0f} s, "
+        f"and {(~too_large & ~too_long & ~chosen).sum():,} not drawn."
     ]
     if window < workload.window:
         notes.append(
@@ -103,7 +104,8 @@ def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Sce
     cores = "-".join(f"{size / 1000:g}" for size in sorted({cpu.min(), cpu.max()}))
     notes = [f"Left out {left_out:,} jobs: a pod of theirs fits no node."] if left_out else []
     notes.append(
-        f"{len(cpu):,} nodes of {cores} cores and at most {pods_per_node:,} pods give a load of {achieved:.2f}"
+        f"{len(cpu):,} nodes of {cores} cores and at most {pods_per_node:,} pods "
+        f"give a load of {achieved:.2f}"
         + (f"; each has {cut:.1%} of a machine's CPU and memory." if cut < 1 else ".")
     )
     if achieved < load * 0.95:
@@ -111,7 +113,7 @@ def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Sce
             f"The load of {load:g} is not reached: there is too little work for {FEWEST_NODES} nodes "
             "that are large enough for its pods."
         )
-    notes.append("The trace has no utilities, weights or priorities: all pods get the same assumed ones.")
+    notes.append("The workload has no utilities, weights or priorities: all pods get the same assumed ones.")
     return Scenario(
         workload.noting(*notes), Nodes(cpu, memory, np.full(len(cpu), pods_per_node)), float(achieved), seed
     )

@@ -77,7 +77,7 @@ class Workload:
         return self._per_job(np.maximum, self.task_request), self._per_job(np.maximum, self.task_memory)
 
     def offered_cpu(self) -> float:
-        """The mean millicores requested during the window on an unlimited cluster. Load is this over capacity."""
+        """Mean millicores requested in the window on an unlimited cluster. Load is this over capacity."""
         time_left = np.maximum(self.window - self.job_arrival[self.task_job] - self._task_start, 0)
         inside = np.minimum(self.pod_duration, np.repeat(time_left, self.task_width))
         return float((np.add.reduceat(inside, self.task_pods[:-1]) * self.task_request).sum() / self.window)

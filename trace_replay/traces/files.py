@@ -67,6 +67,8 @@ def unpacked(name: str, raw: IO[bytes]) -> Iterator[IO[bytes]]:
             # tarfile's own gzip stream is several times slower than GzipFile.
             with gzip.GzipFile(fileobj=raw) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
                 yield _first_table(name, archive)
+                while plain.read(1 << 20):  # gzip checks its CRC only at the very end
+                    pass
         elif name.lower().endswith(".gz"):
             with gzip.GzipFile(fileobj=raw) as plain:
                 yield cast(IO[bytes], plain)

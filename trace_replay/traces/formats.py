@@ -29,9 +29,9 @@ INSTANCES = Format(
     "instance_name task_name job_name task_type status start_time end_time machine_id "
     "seq_no total_seq_no cpu_avg cpu_max mem_avg mem_max",
     texts=("job_name", "task_name", "status", "instance_name"),
-    wholes=("start_time", "end_time", "seq_no"),
+    wholes=("start_time", "end_time", "seq_no", "total_seq_no"),
     decimals=("cpu_avg",),
-    optional=("instance_name", "seq_no", "cpu_avg"),
+    optional=("instance_name", "seq_no", "total_seq_no", "cpu_avg"),
     is_row=lambda cells: cells[4].lower() in _STATUSES and _is_name(cells[1]),
 )
 

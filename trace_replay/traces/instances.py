@@ -1,7 +1,6 @@
 """Pods' run times and demands: from batch_instance where it has them, else estimated from their task."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +16,6 @@ _RUN = pa.schema(
     [("task", pa.int32()), ("name", pa.string())]
     + [(name, pa.float64()) for name in ("attempt", "duration", "use")]
 )
-
-
-def of_jobs(blocks: Iterable[pa.Table], jobs: pa.Array, left_out: Counter[str]) -> Iterator[pa.Table]:
-    for rows in blocks:
-        wanted = rows.filter(pc.is_in(rows["job_name"], jobs))
-        left_out["their jobs are not replayed"] += len(rows) - len(wanted)
-        yield wanted
 
 
 def pods(
@@ -56,7 +48,7 @@ def pods(
         "have no instance row, and repeat other pods of their task": np.maximum(width - found, 0)[
             found > 0
         ].sum(),
-        "have no instance row, and run from their task's start or its last parent's end to their task's end": (
+        "have no instance row, and run as long as their task did once its parents had ended": (
             width[found == 0].sum()
         ),
         f"have no cpu_avg, and are assumed to use {TYPICAL_USE:.0%} of their request": unmeasured.sum(),
@@ -81,7 +73,10 @@ def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> p
     jobs, names = pa.array(tasks.job_name, pa.string()), pa.array(tasks.task_name, pa.string())
     keys = pc.binary_join_element_wise(jobs, names, "\n")
     parts = [_RUN.empty_table()]
-    for rows in of_jobs(tables.blocks(path, INSTANCES), pc.unique(jobs), left_out):
+    wanted = pc.unique(jobs)
+    for block in tables.blocks(path, INSTANCES):
+        rows = block.filter(pc.is_in(block["job_name"], wanted))
+        left_out["their jobs are not replayed"] += len(block) - len(rows)
         if not len(rows):
             continue
         task = pc.index_in(pc.binary_join_element_wise(rows["job_name"], rows["task_name"], "\n"), keys)
@@ -96,7 +91,10 @@ def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> p
         }.items():
             left_out[reason] += int((kept & ~sound).sum())
             kept &= sound
-        columns = [task, rows["instance_name"], rows["seq_no"], end - start, rows["cpu_avg"]]
+        name = pc.if_else(
+            tables.numbers(rows, "total_seq_no") == 1, "", rows["instance_name"]
+        )  # to save memory
+        columns = [task, name, rows["seq_no"], end - start, rows["cpu_avg"]]
         parts.append(pa.table(columns, schema=_RUN).filter(kept))
     runs = pa.concat_tables(parts)
 

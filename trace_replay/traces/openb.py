@@ -32,18 +32,17 @@ def read(path: Path, selection: Selection) -> Trace:
     """Each pod is a job of its own."""
     pods = tables.read(path, PODS).to_pandas().sort_values(["creation_time", "name"])
     total, notes = len(pods), []
-    for reason, is_sound in {
-        "they repeat a name": lambda: ~pods.name.duplicated(),
-        "they have no creation_time": lambda: pods.creation_time >= 0,
-        "they were never scheduled, so their run time is unknown": lambda: pods.scheduled_time >= 0,
-        "they have no deletion_time, or one before they were scheduled": (
-            lambda: pods.deletion_time >= pods.scheduled_time
-        ),
-        "they request no CPU": lambda: pods.cpu_milli > 0,
+    for reason, sound in {
+        "a spreadsheet's row of totals is no pod": pods.name.str.lower() != "total",
+        "they repeat a name": ~pods.name.duplicated(),
+        "they have no creation_time": pods.creation_time >= 0,
+        "they were never scheduled, so their run time is unknown": pods.scheduled_time >= 0,
+        "they have no deletion_time, or one before their start": pods.deletion_time >= pods.scheduled_time,
+        "they request no CPU": pods.cpu_milli > 0,
     }.items():
-        if not (sound := is_sound()).all():
-            notes.append(f"Left out {(~sound).sum():,} pods: {reason}.")
-        pods = pods[sound]
+        if faulty := (~sound[pods.index]).sum():
+            notes.append(f"Left out {faulty:,} pods: {reason}.")
+        pods = pods[sound[pods.index]]
     if pods.empty:
         raise UserError(f"{path}: no pod can be replayed. {' '.join(notes)}")
     start, end = selection.window(pods.creation_time.min(), pods.creation_time.max())

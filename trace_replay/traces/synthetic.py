@@ -1,6 +1,6 @@
 """A generated workload with the shape of Alibaba's batch trace.
 
-The constants are rounded fits to half an hour of cluster-trace-v2018; docs/traces.md sets the two side by side.
+The constants are rounded fits to half an hour of cluster-trace-v2018; docs/traces.md compares the two.
 """
 
 import numpy as np
@@ -54,7 +54,8 @@ def generate(seed: int = 0, pods: int = PODS) -> Trace:
         window=WINDOW,
         notes=[
             f"Synthetic workload (seed {seed}), not real data: drawn from distributions fitted to Alibaba's "
-            f"batch trace, with no job above a tenth of the pods and tasks of at most about {LONGEST_TASK:.0f} s."
+            "batch trace, with no job above a tenth of the pods "
+            f"and tasks of at most about {LONGEST_TASK:.0f} s."
         ],
     )
     return Trace(workload, np.array([MACHINE_CPU]), np.array([MACHINE_MEMORY]))

@@ -24,11 +24,13 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
     A job arrives with its first task. Its rows may lie anywhere, so a window takes two passes.
     """
     candidates = _jobs_near_window(path, selection) if selection.windowed else None
-    parts, total, kept, first, last = [], 0, 0, np.inf, -np.inf
+    parts, arrivals, total, kept, first, last = [], [], 0, 0, np.inf, -np.inf
     for rows in tables.blocks(path, TASKS):
         total += len(rows)
         starts = tables.numbers(rows, "start_time")
         first, last = starts.min(where=starts > 0, initial=first), starts.max(where=starts > 0, initial=last)
+        if selection.duration is None:
+            arrivals.append(_arrivals(rows.filter(starts > 0)))
         if candidates is not None:
             rows = rows.filter(pc.is_in(rows["job_name"], candidates))
         if selection.sample < 1:
@@ -43,12 +45,13 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
 
     tasks = tables.gather(parts, TASKS).to_pandas()
     tasks["arrival"] = tasks.start_time.where(tasks.start_time > 0).groupby(tasks.job_name).transform("min")
-    if not selection.windowed and selection.sample == 1:
-        last = tasks.arrival.max()  # later times belong to the tasks of jobs that had arrived
+    if arrivals:  # later times belong to the tasks of jobs that had arrived
+        last = pc.max(_arrivals(pa.concat_tables(arrivals))["start_time"]).as_py()
     start, end = selection.window(first, last)
     tasks = tasks[~((tasks.arrival < start) | (tasks.arrival >= end))]
     notes.append(
-        f"Alibaba cluster-trace-v2018, {path.name}: {total:,} rows; arrivals in seconds {start:.0f}-{end:.0f}."
+        f"Alibaba cluster-trace-v2018, {path.name}: {total:,} rows; "
+        f"arrivals in seconds {start:.0f}-{end:.0f}."
     )
     if selection.sample < 1:
         notes.append(selection.sample_note(tasks.job_name.nunique()))
@@ -59,6 +62,11 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
             f"Left out {total - len(tasks):,} task rows: their jobs are outside the window or sample."
         )
     return tasks, start, end
+
+
+def _arrivals(rows: pa.Table) -> pa.Table:
+    earliest = rows.group_by("job_name", use_threads=False).aggregate([("start_time", "min")])
+    return earliest.rename_columns({"start_time_min": "start_time"})
 
 
 def _jobs_near_window(path: Path, selection: Selection) -> pa.Array:
@@ -91,14 +99,15 @@ def replayable(tasks: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     tasks = tasks[~repeated]
     for status in sorted(set(tasks.status.unique()) - {"Terminated"}):
         tasks = without_jobs(tasks, tasks.status == status, f"has the status {status[:20] or 'blank'}", notes)
-    for reason, is_sound in {
-        "has no instance_num": lambda: tasks.instance_num > 0,
-        "has no plan_cpu": lambda: tasks.plan_cpu > 0,
-        "has no valid plan_mem": lambda: tasks.plan_mem.between(0, 100),
-        "has no start_time": lambda: tasks.start_time > 0,
-        "has no end_time, or one before its start": lambda: tasks.end_time >= tasks.start_time,
+    for reason, sound in {
+        "has no task_name": tasks.task_name != "",
+        "has no instance_num": tasks.instance_num > 0,
+        "has no plan_cpu": tasks.plan_cpu > 0,
+        "has no valid plan_mem": tasks.plan_mem.between(0, 100),
+        "has no start_time": tasks.start_time > 0,
+        "has no end_time, or one before its start": tasks.end_time >= tasks.start_time,
     }.items():
-        tasks = without_jobs(tasks, ~is_sound(), reason, notes)
+        tasks = without_jobs(tasks, ~sound[tasks.index], reason, notes)
     return tasks
 
 
