@@ -4,6 +4,7 @@ CPU is in whole millicores and memory in MiB. The caller chooses the ids. Ids of
 placements are small and dense; ids of pods and jobs are any integers, and a pod's is never used again.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple, get_type_hints
 
@@ -43,6 +44,7 @@ class Pod(NamedTuple):
     held_back: bool = False  # by someone else's gate, or by its deletion: not to be placed or resized
     unschedulable: bool = False  # its scheduler's last verdict
     kubelet: int = 0  # a Kubelet
+    lasting: bool = False  # it never ends by itself (restartPolicy Always), so no pod waits for it to
 
 
 POD = np.dtype(
@@ -51,6 +53,10 @@ POD = np.dtype(
         for name, kind in get_type_hints(Pod).items()
     ]
 )
+
+
+def as_facts(pods: Iterable[Pod]) -> np.ndarray:
+    return np.array(list(pods), dtype=POD)
 
 
 class Kubelet(IntEnum):

@@ -1,0 +1,280 @@
+"""Chooses which waiting pods go next, and on which nodes."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from allocator.compiling import inner, kernel
+from scheduler.policy.accounting import restate
+from scheduler.policy.facts import NO_NODE
+from scheduler.policy.ledger import Ledger
+from scheduler.policy.queue import Queue
+from scheduler.policy.settings import Settings
+from scheduler.policy.strategy import Strategy, Waiting
+from scheduler.policy.tables import Stage, Tables
+
+WORK_PER_TICK = 1_000_000  # lanes and nodes looked at; filter calls wait while a tick runs
+
+
+class Obstacle(IntEnum):
+    """Why a lane's pods still wait."""
+
+    NONE = 0
+    ROOM = 1
+    QUOTA = 2
+    BACKOFF = 3
+
+
+# A lane's terms for one tick. spare: the part of a node that it must leave free.
+TERMS = np.dtype(
+    [("lane", np.int64), ("share", np.int64), ("advised", np.int64), ("advice_end", np.int64)]
+    + [(name, np.float64) for name in ("key", "step", "load", "spare", "saturation")]
+)
+
+
+class Admission:
+    def __init__(self, ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy) -> None:
+        self._ledger, self._queue, self._settings, self._strategy = ledger, queue, settings, strategy
+        self.advice: dict[int, int] = {}  # a node for a row, until the next tick
+
+    def terms(self) -> np.ndarray:
+        t, settings, strategy = self._ledger.t, self._settings, self._strategy
+        active = self._queue.active()
+        lanes = self._queue.lanes[active]
+        jobs = t.jobs[lanes["job"]]
+        use_ratio = np.where(jobs["use_ratio"] < 0, t.header["use_ratio"], jobs["use_ratio"])
+        waiting = Waiting(
+            *(lanes[name] for name in ("pods", "request", "floor", "memory", "created")),
+            *(jobs[name] for name in ("weight", "running", "running_pods", "waiting", "attained")),
+            use_ratio,
+            int(t.nodes["cpu"].sum()),
+        )
+        terms = np.zeros(len(lanes), TERMS)
+        terms["lane"] = active
+        terms["key"], terms["step"] = strategy.order(waiting)
+        share = np.minimum(np.maximum(strategy.entry_share(waiting), 1), lanes["spec"])
+        terms["share"] = np.where(lanes["floor"] < lanes["request"], share, lanes["spec"])
+        terms["saturation"] = np.inf
+        if strategy.elastic:
+            terms["load"] = use_ratio * lanes["request"]
+            ordinary = lanes["priority"] <= self._ledger.lowest_priority
+            terms["spare"] = settings.express_room * (ordinary & ~strategy.is_small(waiting, settings))
+            if t.header["measured"][0]:
+                terms["saturation"][ordinary] = settings.saturation
+        else:
+            terms["load"] = terms["share"]
+        return terms
+
+    def admit(self, now: float) -> tuple[np.ndarray, float]:
+        """Plan pods onto nodes. Returns their rows, and when to look again."""
+        queue, t, strategy = self._queue, self._ledger.t, self._strategy
+        if not queue.members:
+            return np.zeros(0, np.int64), np.inf
+        terms = self.terms()
+        limit = min(len(queue.lane_of), max(64, WORK_PER_TICK // (len(terms) + len(t.nodes))))
+        chosen, nodes, ranks, wake = _choose(
+            t,
+            queue.lanes,
+            terms,
+            self._ledger.allowed,
+            self._take_advice(terms),
+            strategy.fair_to_namespaces,
+            self._settings.max_passed_over_seconds if strategy.bounds_waiting else np.inf,
+            limit,
+            now,
+        )
+        rows = np.array([queue.take(lane) for lane in terms["lane"][chosen].tolist()], np.int64)
+        if len(rows):
+            plan(t, rows, nodes, terms["share"][chosen], ranks, now)
+        return rows, now if len(rows) == limit and queue.members else wake
+
+    def _take_advice(self, terms: np.ndarray) -> np.ndarray:
+        """The advised nodes, lane after lane: the pods of a lane are interchangeable."""
+        by_lane: dict[int, list[int]] = {}
+        for row, node in self.advice.items():
+            if row in self._queue.lane_of:
+                by_lane.setdefault(self._queue.lane_of[row], []).append(node)
+        self.advice = {}
+        nodes: list[int] = []
+        for i, lane in enumerate(terms["lane"].tolist() if by_lane else ()):
+            terms[i]["advised"] = len(nodes)
+            nodes += by_lane.get(lane, ())
+            terms[i]["advice_end"] = len(nodes)
+        return np.array(nodes, np.int64)
+
+
+@kernel
+def plan(
+    t: Tables, rows: np.ndarray, nodes: np.ndarray, shares: np.ndarray, ranks: np.ndarray, now: float
+) -> None:
+    for i in range(len(rows)):
+        fact, pod = t.facts[rows[i]], t.pods[rows[i]]
+        pod.stage, pod.node, pod.since, pod.rank = Stage.PLANNED, nodes[i], now, ranks[i]
+        pod.target, pod.retry_at = fact.spec if t.header[0].elastic else shares[i], 0
+    restate(t, rows, now)
+
+
+@inner
+def holds(node: np.record, share: int, memory: int, spare: float) -> bool:
+    """Whether the pod fits once the node's other pods are at their floors."""
+    usable = 1.0 - spare if node.pods > node.lasting_pods else 1.0
+    return (
+        node.schedulable
+        and node.floors + share <= math.ceil(node.cpu * usable)
+        and node.used_memory + memory <= math.ceil(node.memory * usable)
+        and node.pods < math.ceil(node.slots * usable)
+    )
+
+
+@inner
+def _best_node(
+    nodes: np.ndarray, allowed: np.ndarray, closed: np.ndarray, lane: np.record, term: np.record, advised: int
+) -> int:
+    best, least = NO_NODE, np.inf
+    for i in range(len(nodes)):
+        node = nodes[i]
+        if closed[i] or not allowed[i] or not holds(node, term.share, lane.memory, term.spare):
+            continue
+        crowded = node.wanted + lane.request > node.cpu
+        if crowded and node.load + term.load > term.saturation * node.cpu:
+            continue
+        if node.coveted and node.committed + node.promised + term.share > node.cpu:
+            continue
+        if i == advised:
+            return i
+        pressure = (node.load + term.load) / max(node.cpu, 1) + (node.used_memory + lane.memory) / max(
+            node.memory, 1
+        )
+        if lane.bounces:
+            # kube-scheduler knows of a constraint that we do not, so try the nodes in a scattered order.
+            pressure = (i + 1) * (lane.bounces + lane.job) * 0.6180339887 % 1.0
+        if pressure < least:
+            best, least = i, pressure
+    return best
+
+
+@inner
+def _node_to_drain(nodes: np.ndarray, allowed: np.ndarray, lane: np.record, term: np.record) -> int:
+    """The node that is nearest to holding the pod, of those that will once their batch pods end."""
+    best, least = NO_NODE, np.inf
+    for i in range(len(nodes)):
+        node = nodes[i]
+        if (
+            allowed[i]
+            and node.schedulable
+            and node.lasting_cpu + term.share <= node.cpu
+            and node.lasting_memory + lane.memory <= node.memory
+            and node.lasting_pods < node.slots
+        ):
+            fill = max(
+                (node.floors + term.share) / max(node.cpu, 1),
+                (node.used_memory + lane.memory) / max(node.memory, 1),
+            )
+            if fill < least:
+                best, least = i, fill
+    return best
+
+
+@kernel
+def _choose(
+    t: Tables,
+    lanes: np.ndarray,
+    terms: np.ndarray,
+    allowed: np.ndarray,
+    advice: np.ndarray,
+    fair_to_namespaces: bool,
+    max_passed_over: float,
+    limit: int,
+    now: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Admit pods one by one, on scratch totals. Returns for each its index in `terms`, node and key."""
+    nodes, namespaces, jobs = t.nodes.copy(), t.namespaces.copy(), t.jobs
+    chosen, places, ranks = np.empty(limit, np.int64), np.empty(limit, np.int64), np.empty(limit)
+    closed = np.zeros(len(nodes), np.bool_)
+    stuck_at = np.full(len(terms), limit, np.int64)  # how many had been admitted when it found no room
+    pending = np.empty(len(terms), np.int64)
+    count, drains, wake = 0, max(1, len(nodes) // 10), np.inf
+    for i in range(len(terms)):
+        lane = lanes[terms[i].lane]
+        lane.obstacle, pending[i] = Obstacle.NONE, jobs[lane.job].pending
+        if now < lane.not_before:
+            lane.obstacle, wake = Obstacle.BACKOFF, min(wake, lane.not_before)
+
+    while count < limit:
+        first, best = -1, (0, 0.0, 0.0, 0.0, 0.0)
+        for i in range(len(terms)):
+            lane = lanes[terms[i].lane]
+            if lane.obstacle != Obstacle.NONE or lane.pods == 0:
+                continue
+            job, namespace = jobs[lane.job], namespaces[lane.namespace]
+            if namespace.running + lane.request > namespace.quota:
+                lane.obstacle = Obstacle.QUOTA
+            elif 0 < job.window <= pending[i]:
+                lane.obstacle = Obstacle.BACKOFF
+            else:
+                since = min(job.served_at, lane.passed_at)
+                order = (
+                    -lane.priority,
+                    namespace.running / namespace.weight if fair_to_namespaces else 0.0,
+                    since if now - since >= max_passed_over else np.inf,
+                    terms[i].key,
+                    lane.created,
+                )
+                if first < 0 or order < best:
+                    first, best = i, order
+        if first < 0:
+            break
+        term = terms[first]
+        lane = lanes[term.lane]
+        waited = (now - lane.passed_at) / max_passed_over if lane.passed_at < now else 0.0
+        if waited >= 1:
+            term.spare, term.saturation = 0.0, np.inf
+        advised = advice[term.advised] if term.advised < term.advice_end else NO_NODE
+        place = _best_node(nodes, allowed[lane.placement], closed, lane, term, advised)
+        if place == NO_NODE:
+            # Drains double in length, with pauses between, as the pods in the way may run for days.
+            if drains and waited >= 1 and int(math.log2(waited)) % 2 == 0:
+                drained = _node_to_drain(nodes, allowed[lane.placement], lane, term)
+                if drained != NO_NODE and not closed[drained]:
+                    closed[drained], drains = True, drains - 1
+            for i in range(len(terms)):
+                other, its = lanes[terms[i].lane], terms[i]
+                if i == first or (
+                    other.obstacle == Obstacle.NONE
+                    and other.placement == lane.placement
+                    and other.memory >= lane.memory
+                    and other.request >= lane.request
+                    and its.share >= term.share
+                    and its.load >= term.load
+                    and its.spare >= term.spare
+                    and its.saturation <= term.saturation
+                    and now - other.passed_at < max_passed_over
+                ):
+                    other.obstacle = Obstacle.ROOM
+            stuck_at[first] = count
+            continue
+        node = nodes[place]
+        node.floors += term.share
+        node.promised += term.share
+        node.wanted += lane.request if t.header[0].elastic else term.share
+        node.used_memory += lane.memory
+        node.load += term.load
+        node.pods += 1
+        namespaces[lane.namespace].running += lane.request
+        chosen[count], places[count], ranks[count] = first, place, term.key
+        count += 1
+        lane.pods, lane.passed_at, jobs[lane.job].served_at = lane.pods - 1, np.inf, now
+        term.advised += 1
+        for i in range(len(terms)):
+            if lanes[terms[i].lane].job == lane.job:
+                terms[i].key += term.step
+                pending[i] += 1
+
+    for i in range(len(terms)):
+        lane = lanes[terms[i].lane]
+        if stuck_at[i] < count:
+            lane.passed_at = min(lane.passed_at, now)
+        if lane.pods and lane.passed_at < np.inf:
+            wake = min(wake, now + max_passed_over / 4)
+    return chosen[:count], places[:count], ranks[:count], wake

@@ -1,0 +1,306 @@
+"""Turns changed nodes into a batch of problems, and the solutions into the resizes that are worth making."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from allocator.compiling import inner, kernel
+from allocator.curves import best_response
+from allocator.problems import Problems
+from allocator.rounding import whole_shares
+from allocator.solvers import Solutions
+from scheduler.policy.accounting import restate, restate_one
+from scheduler.policy.facts import Cause
+from scheduler.policy.ledger import NO_QUOTA, Ledger
+from scheduler.policy.settings import Settings
+from scheduler.policy.tables import NO_ROW, Resize, Stage, Tables
+
+PODS_PER_BATCH = 8192  # filter calls wait while a batch is built
+REFRESH_SECONDS = 15.0  # a pod's weight also moves with its job's pods on other nodes
+USE_MARGIN = 1.5  # on a crowded node, a pod's ceiling over its measured use
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One problem for each node, over its elastic pods, in millicores and without their rigid parts."""
+
+    problems: Problems
+    start: np.ndarray
+    nodes: np.ndarray
+    rows: np.ndarray
+    pod_ids: np.ndarray
+
+
+class Division:
+    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+        self._ledger, self._settings = ledger, settings
+        self._solving = False
+        self._refreshed_at, self._refreshed_changes = -np.inf, 0
+
+    def weights(self, rows: np.ndarray) -> np.ndarray:
+        return _weights(self._ledger.t, rows)
+
+    def price_newcomers(self, rows: np.ndarray, now: float) -> None:
+        """Give pods just planned on crowded nodes the share that they would buy at the last price."""
+        t = self._ledger.t
+        rows = _priced(t, rows)
+        if len(rows):
+            share = self.best_shares(rows, t.nodes["price"][t.pods["node"][rows]])
+            t.pods["target"][rows] = np.minimum(share, t.facts["spec"][rows])
+            restate(t, rows, now)
+
+    def best_shares(self, rows: np.ndarray, prices: np.ndarray) -> np.ndarray:
+        facts = self._ledger.t.facts[rows]
+        rigid = facts["rigid"]
+        bounds = ((facts[name] - rigid).astype(np.float64) for name in ("request", "floor", "ceiling"))
+        share = best_response(facts["curve"], facts["shape"], self.weights(rows), *bounds, prices)
+        return share.astype(np.int64) + rigid
+
+    def next_batch(self, now: float) -> tuple[Batch | None, float]:
+        """The problems of the nodes that are due, and when the next are."""
+        if self._solving:
+            return None, np.inf
+        t, settings = self._ledger.t, self._settings
+        refresh_at = np.inf
+        if t.header["changes"][0] != self._refreshed_changes:
+            refresh_at = self._refreshed_at + REFRESH_SECONDS
+            if now >= refresh_at:
+                t.nodes["due"][t.nodes["priced"]] = now
+                self._refreshed_at, self._refreshed_changes, refresh_at = now, t.header["changes"][0], np.inf
+        nodes, wake = _due(t, settings.solve_interval_seconds, now)
+        if not len(nodes):
+            return None, min(wake, refresh_at)
+        nodes, offsets, capacity, rows, columns, settled = _gather(t, nodes, settings.headroom)
+        if settled:
+            wake = now
+        if not len(nodes):
+            return None, min(wake, refresh_at)
+        request, floor, ceiling, shape, start = columns
+        problems = Problems(
+            capacity=capacity,
+            offsets=offsets,
+            request=request,
+            floor=floor,
+            ceiling=ceiling,
+            weight=self.weights(rows),
+            shape=shape,
+            curve=t.facts["curve"][rows],
+        )
+        self._solving = True
+        return Batch(problems, start, nodes, rows, t.facts["id"][rows]), min(wake, refresh_at)
+
+    def accept(self, batch: Batch, solutions: Solutions | None, now: float) -> None:
+        t, problems, settings = self._ledger.t, batch.problems, self._settings
+        self._solving = False
+        if solutions is None or not np.isfinite(solutions.shares).all():
+            t.nodes["due"][batch.nodes] = now
+            return
+        t.nodes["price"][batch.nodes] = solutions.price
+        t.nodes["utility"][batch.nodes] = solutions.utility
+        _choose_resizes(
+            t,
+            batch.nodes,
+            problems.offsets,
+            problems.capacity,
+            batch.rows,
+            batch.pod_ids,
+            whole_shares(problems, solutions.shares),
+            settings.headroom,
+            settings.min_step,
+            now,
+        )
+
+
+@kernel
+def _weights(t: Tables, rows: np.ndarray) -> np.ndarray:
+    """Weight is divided among namespaces, then among their jobs, then among a job's pods by request."""
+    facts, pods, jobs, namespaces = t.facts, t.pods, t.jobs, t.namespaces
+    total = np.zeros(len(namespaces))
+    for job in jobs:
+        if job.elastic_pods:
+            total[job.namespace] += job.weight
+    weights = np.empty(len(rows))
+    for i in range(len(rows)):
+        job = jobs[pods[rows[i]].job]
+        of_job = namespaces[job.namespace].weight * job.weight / max(total[job.namespace], job.weight)
+        weights[i] = of_job * facts[rows[i]].request / max(job.running + job.waiting, 1)
+    return weights
+
+
+@kernel
+def _priced(t: Tables, rows: np.ndarray) -> np.ndarray:
+    found = np.empty(len(rows), np.int64)
+    count = 0
+    for row in rows:
+        node = t.nodes[t.pods[row].node]
+        if t.counted[row].elastic and node.priced and node.wanted > node.cpu:
+            found[count], count = row, count + 1
+    return found[:count]
+
+
+@kernel
+def _due(t: Tables, interval: float, now: float) -> tuple[np.ndarray, float]:
+    """Nodes where a pod waits, or that are over capacity, come first; then the longest due."""
+    nodes = t.nodes
+    due = np.empty(len(nodes), np.int64)
+    count, pods, wake, oldest = 0, 0, np.inf, np.inf
+    for node in nodes:
+        if node.known and node.due <= now:
+            oldest = min(oldest, node.solved_at)
+    for patience in (np.inf, (now - oldest) / 2, -np.inf):
+        for i in range(len(nodes)):
+            node = nodes[i]
+            if not node.known or node.due == np.inf:
+                continue
+            urgent = node.committed > node.cpu and node.due > node.solved_at
+            at = node.due if urgent else max(node.due, node.solved_at + interval)
+            if at > now or pods > PODS_PER_BATCH:
+                wake = min(wake, max(at, now))
+            elif urgent or now - node.solved_at >= patience:
+                node.due, node.solved_at = np.inf, now
+                due[count], count, pods = i, count + 1, pods + node.pods
+    return due[:count], wake
+
+
+@inner
+def _expected_share(fact: np.record, pod: np.record) -> int:
+    """What the pod will hold if nothing more is sent."""
+    if pod.stage < Stage.BINDING:
+        return pod.target
+    return pod.sent if pod.resize == Resize.SENT else fact.spec
+
+
+@kernel
+def _gather(
+    t: Tables, due: np.ndarray, headroom: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+    """Build the problems. A node that leaves nothing to choose is settled here, without a solve."""
+    facts, pods, counts = t.facts, t.pods, t.counted
+    size = 0
+    for i in due:
+        size += t.nodes[i].pods
+    nodes, offsets, capacity = (
+        np.empty(len(due), np.int64),
+        np.zeros(len(due) + 1, np.int64),
+        np.empty(len(due)),
+    )
+    rows, columns = np.empty(size, np.int64), np.empty((5, size))
+    count, settled = 0, False
+    for i in due:
+        node = t.nodes[i]
+        crowded = node.wanted > node.cpu
+        start = end = offsets[count]
+        room, floors, open_choice = node.cpu, 0, False
+        row = node.first
+        while row != NO_ROW:
+            fact, pod, counted = facts[row], pods[row], counts[row]
+            if counted.elastic:
+                floor, ceiling = counted.floor if crowded else counted.wanted, fact.ceiling
+                if node.reclaim or t.namespaces[fact.namespace].quota != NO_QUOTA:
+                    ceiling = min(ceiling, fact.request)
+                if crowded and pod.use >= 0:
+                    ceiling = min(ceiling, int(USE_MARGIN * pod.use))
+                ceiling = max(ceiling, floor)
+                rows[end] = row
+                columns[0, end] = fact.request - fact.rigid
+                columns[1, end] = floor - fact.rigid
+                columns[2, end] = ceiling - fact.rigid
+                columns[3, end] = fact.shape
+                columns[4, end] = min(max(_expected_share(fact, pod), floor), ceiling) - fact.rigid
+                room, floors, end = room - fact.rigid, floors + floor - fact.rigid, end + 1
+                open_choice |= floor < ceiling
+            else:
+                room -= counted.floor
+            row = pod.after
+        if not crowded:
+            node.priced, node.price = False, 0.0
+        if end > start and (open_choice or crowded):
+            nodes[count], offsets[count + 1] = i, end
+            capacity[count] = max(floors, room - _headroom(node, headroom))
+            count += 1
+            continue
+        node.utility = np.nan
+        for at in range(start, end):
+            fact, pod = facts[rows[at]], pods[rows[at]]
+            share = int(columns[1, at]) + fact.rigid
+            if pod.stage == Stage.BOUND and (pod.target > 0 or share != _expected_share(fact, pod)):
+                _want(t, rows[at], share, Cause.ROOM if share > fact.spec else Cause.RECLAIM, node.solved_at)
+                settled = True
+    end = offsets[count]
+    return nodes[:count], offsets[: count + 1], capacity[:count], rows[:end], columns[:, :end], settled
+
+
+@inner
+def _headroom(node: np.record, fraction: float) -> int:
+    # Another scheduler took the last headroom here, and would take the next.
+    return 0 if node.fed else int(fraction * node.cpu)
+
+
+@inner
+def _want(t: Tables, row: int, share: int, cause: Cause, now: float) -> None:
+    pod = t.pods[row]
+    if pod.target == 0 or pod.cause != Cause.REVERT:
+        pod.target, pod.cause = share, cause
+        restate_one(t, row, now)
+
+
+@kernel
+def _choose_resizes(
+    t: Tables,
+    nodes: np.ndarray,
+    offsets: np.ndarray,
+    capacity: np.ndarray,
+    rows: np.ndarray,
+    ids: np.ndarray,
+    shares: np.ndarray,
+    headroom: float,
+    min_step: float,
+    now: float,
+) -> None:
+    """The hysteresis: grow a pod only by a real step, and shrink as few pods as will pay for it."""
+    facts, pods = t.facts, t.pods
+    surplus = np.zeros(len(rows), np.int64)
+    for n in range(len(nodes)):
+        node = t.nodes[nodes[n]]
+        crowded = node.priced = node.wanted > node.cpu
+        shortfall = -int(capacity[n])
+        for at in range(offsets[n], offsets[n + 1]):
+            fact, pod = facts[rows[at]], pods[rows[at]]
+            if pod.stage <= Stage.QUEUED or fact.id != ids[at] or pod.node != nodes[n]:
+                continue
+            share = shares[at] = shares[at] + fact.rigid
+            if pod.stage == Stage.PLANNED:
+                pod.target = min(share, fact.spec)
+                restate_one(t, rows[at], now)
+            holding = _expected_share(fact, pod)
+            if pod.stage == Stage.BOUND:
+                if pod.cause != Cause.REVERT and pod.claim == 0:
+                    pod.target = 0
+                quota = t.namespaces[fact.namespace].quota != NO_QUOTA
+                most = fact.request if node.reclaim or quota else fact.ceiling
+                owed = holding < (fact.floor if crowded else fact.request)
+                worth = share - holding >= max(1, min_step * (fact.request - fact.rigid))
+                if holding > most:
+                    _want(t, rows[at], share, Cause.RECLAIM, now)
+                    holding = share
+                elif share > holding and (owed or (worth and now >= pod.grow_at)):
+                    _want(t, rows[at], share, Cause.ROOM, now)
+                    holding = share
+                elif worth:
+                    node.due = min(node.due, pod.grow_at)
+                surplus[at] = holding - share
+            shortfall += holding - fact.rigid
+        excess = node.committed > node.cpu
+        # Headroom may run half empty before it is topped up. Its size is what the problem left out.
+        kept = min(_headroom(node, headroom), max(0, node.cpu - (node.floors if crowded else node.wanted)))
+        if shortfall <= kept // 2:
+            continue
+        while shortfall > 0:
+            largest = offsets[n]
+            for at in range(offsets[n], offsets[n + 1]):
+                if surplus[at] > surplus[largest]:
+                    largest = at
+            if surplus[largest] <= 0:
+                break
+            _want(t, rows[largest], shares[largest], Cause.EXCESS if excess else Cause.CONTENTION, now)
+            shortfall, surplus[largest] = shortfall - surplus[largest], 0

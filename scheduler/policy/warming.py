@@ -1,0 +1,35 @@
+"""Runs every compiled loop once, so that none compiles or loads while a pod waits."""
+
+import numpy as np
+
+from allocator.solvers import solve_batch
+from scheduler.policy.facts import Outcome, Pod, as_facts
+from scheduler.policy.policy import Policy
+from scheduler.policy.settings import Settings
+from scheduler.policy.strategy import Strategy
+
+
+def warm_up() -> None:
+    policy = Policy(Settings(), Strategy())
+    nodes = np.arange(2)
+    for node in range(2):
+        policy.observe_node(node, 1000, 1000, 10)
+    pods = [
+        Pod(pod, 1, 1000, 250, 1000, 1000, 1000, 1000, node=node) for pod, node in enumerate([0, 1, -1, -1])
+    ]
+    policy.observe_pods(as_facts([*pods, Pod(4, 1, 1, 1, 1, 1, 1, 1, managed=False)]), 0)
+    policy.observe_use([0], [1000], 0)
+    policy.observe_use([], [], 0)
+    policy.placement_problem(2)
+    policy.advise([2], [0], 0)
+    for now in range(3):
+        if batch := policy.tick(now).batch:
+            policy.accept(batch, solve_batch(batch.problems, "price"), now)
+    policy.filter(2, nodes)
+    policy.score(2, nodes)
+    policy.reserve(2, 0, 3)
+    policy.bound(2, Outcome.REFUSED, 3)
+    policy.released([2], Outcome.CONFLICT, 3)
+    policy.resized([0], Outcome.DONE, [2], 3)
+    policy.describe_namespaces()
+    policy.forget_pods([0], 3)
