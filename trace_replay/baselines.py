@@ -1,0 +1,49 @@
+"""What cpushare is compared with. They run through the same policy code, with another order and entry share.
+
+All of them backfill, and place a pod on the least allocated node that holds it, as kube-scheduler does.
+"""
+
+import numpy as np
+
+from scheduler.policy.strategy import Order, Strategy, Waiting
+
+
+class Stock(Strategy):
+    """Kubernetes as it comes: first come, first served, at the full request."""
+
+    elastic = False
+    fair_to_namespaces = False
+    bounds_waiting = False
+
+    def __init__(self, ratio: float = 1.0) -> None:
+        self.ratio = ratio
+
+    def order(self, waiting: Waiting) -> Order:
+        return Order(key=0.0)
+
+    def entry_share(self, waiting: Waiting) -> np.ndarray:
+        """With a ratio below 1 this is overcommit: every request is cut by the same factor."""
+        return np.ceil(self.ratio * waiting.request)
+
+
+class Fair(Stock):
+    """The job with the fewest running pods goes first."""
+
+    def order(self, waiting: Waiting) -> Order:
+        return Order(key=waiting.job_running_pods, step=1.0)
+
+
+class RightSized(Fair):
+    """Fair admission, with each new pod's request set from measured use, as the Vertical Pod Autoscaler does.
+
+    The ratio is the margin over the job's measured use. A job without measurements is sized like the
+    cluster's other pods, where the autoscaler would leave it at its full request.
+    """
+
+    SMALLEST = 25  # millicores, the autoscaler's default
+
+    def __init__(self, ratio: float = 1.15) -> None:
+        super().__init__(ratio)
+
+    def entry_share(self, waiting: Waiting) -> np.ndarray:
+        return np.maximum(np.ceil(self.ratio * waiting.job_use_ratio * waiting.request), self.SMALLEST)

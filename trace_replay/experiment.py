@@ -1,0 +1,171 @@
+"""`cpushare replay` from its options to its results: every policy, on every load and seed."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from allocator.errors import UserError
+from scheduler.policy import Settings
+from trace_replay import scenario as scenarios
+from trace_replay import traces
+from trace_replay.contenders import UNLIMITED, Contender, choose
+from trace_replay.node_model import Latencies
+from trace_replay.results.measure import Measures, measure
+from trace_replay.results.summary import Case, Results
+from trace_replay.run import Run
+from trace_replay.simulator import ALPHA, BETA, simulate
+from trace_replay.sweep import OnProgress, default_workers, sweep
+from trace_replay.unlimited import run_unlimited
+from trace_replay.workload import Scenario
+
+LIVE_PODS = 2000  # what a live replay takes when --max-pods is not given
+WORKER_BYTES, BYTES_PER_POD = 600e6, 1200
+LONGEST_LATENCY, LARGEST_BETA = 3600, 100
+
+
+@dataclass(frozen=True)
+class Experiment:
+    trace: Path | None = None
+    policies: Sequence[str] = ()  # none means all
+    loads: Sequence[float] = (1.0,)
+    seeds: Sequence[int] = (0,)
+    sample: float = 1.0
+    start: float | None = None
+    duration: float | None = None
+    max_pods: int | None = None
+    pods_per_node: int = scenarios.PODS_PER_NODE
+    alpha: float = ALPHA
+    beta: float = BETA
+    settings: Settings = field(default_factory=Settings)
+    latencies: Latencies = field(default_factory=Latencies)
+    cluster: str = "sim"
+    kubeconfig: Path | None = None
+    burn: bool = False
+    speed: float | None = None
+    workers: int | None = None
+    dask: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.alpha <= 1:
+            raise UserError(f"--alpha must be above 0 and at most 1, not {self.alpha:g}")
+        if not 1 <= self.beta <= LARGEST_BETA:
+            raise UserError(f"--beta must be from 1 to {LARGEST_BETA}, not {self.beta:g}")
+        for name, seconds in (("start", self.latencies.start), ("resize", self.latencies.resize)):
+            if not 0 <= seconds <= LONGEST_LATENCY:
+                raise UserError(
+                    f"--{name}-latency must be from 0 to {LONGEST_LATENCY} seconds, not {seconds:g}"
+                )
+        if self.speed is not None and not 0 < self.speed < math.inf:
+            raise UserError(f"--speed must be above 0, not {self.speed:g}")
+        if not self.live and (self.kubeconfig or self.burn or self.speed):
+            raise UserError("--kubeconfig, --burn and --speed are for a real cluster, not the simulator")
+        if self.live and (self.dask or self.workers):
+            raise UserError("--dask and --workers are for the simulator: live replays run one at a time")
+
+    @property
+    def live(self) -> bool:
+        return self.cluster != "sim"
+
+    def prepare(self) -> Results:
+        """Read the trace and size the clusters. The results hold only the unlimited cluster's runs so far."""
+        policies = choose(self.policies)
+        cases: dict[float, list[Case]] = {load: [] for load in self.loads}
+        max_pods = LIVE_PODS if self.live and self.max_pods is None else self.max_pods
+        for seed in dict.fromkeys(self.seeds):
+            build = partial(scenarios.build, seed=seed, max_pods=max_pods, pods_per_node=self.pods_per_node)
+            if self.trace:
+                selection = traces.Selection(self.start, self.duration, self.sample, seed)
+                build = partial(build, traces.read(self.trace, selection))
+            else:
+                build = partial(build, sample=self.sample, start=self.start, duration=self.duration)
+            for load, found in cases.items():
+                scenario = build(load=load)
+                unlimited = measure(scenario, run_unlimited(scenario.workload, self.latencies))
+                found.append(Case(scenario, unlimited, {UNLIMITED: unlimited}))
+        setup = {
+            "cpushare": version("cpushare"),
+            "trace": str(self.trace or "synthetic"),
+            "cluster": self.cluster,
+            **{
+                name: getattr(self, name)
+                for name in ("sample", "start", "duration", "alpha", "beta", "speed")
+            },
+            "max_pods": max_pods,
+            "burn": self.burn,
+            "latencies": asdict(self.latencies),
+            # Through JSON, which has no infinity.
+            "settings": msgspec.json.decode(msgspec.json.encode(self.settings)),
+        }
+        return Results(policies, cases, setup)
+
+    def run(self, results: Results, on_progress: Callable[[int, int, float], None]) -> None:
+        """Fill in `results` as runs finish, so that an interruption loses none.
+
+        `on_progress` is told the runs finished, the runs in all, and the fraction of all pods that have ended.
+        """
+        runs = [
+            (load, case, contender)
+            for load, cases in results.cases.items()
+            for case in cases
+            for contender in results.contenders()
+            if contender not in case.runs
+        ]
+        pods = [len(case.scenario.workload.pod_duration) for _, case, _ in runs]
+        ended, finished = [0] * len(runs), 0
+
+        def progressed(index: int, count: int) -> None:
+            ended[index] = count
+            on_progress(finished, len(runs), sum(ended) / sum(pods))
+
+        def finish(index: int, result: Measures | Exception) -> None:
+            nonlocal finished
+            load, case, contender = runs[index]
+            if isinstance(result, Exception):
+                where = f"{contender.spec} failed at load {load:g}, seed {case.scenario.seed}"
+                results.errors.append(f"{where}: {result}")
+            else:
+                case.runs[contender] = result
+            finished += 1
+            progressed(index, pods[index])
+
+        work = [partial(self._replay, case.scenario, contender) for _, case, contender in runs]
+        workers = self.workers or default_workers(WORKER_BYTES + BYTES_PER_POD * max(pods, default=0))
+        sweep(work, progressed, finish, 1 if self.live else workers, self.dask)
+
+    def _replay(self, scenario: Scenario, contender: Contender, on_progress: OnProgress) -> Measures:
+        try:
+            return measure(scenario, self._record(scenario, contender, on_progress))
+        except Exception as error:  # explained here, as a traceback does not travel between processes
+            raise UserError(contender.explain(error)) from error
+
+    def _record(self, scenario: Scenario, contender: Contender, on_progress: OnProgress) -> Run:
+        return simulate(
+            scenario,
+            contender.strategy(),
+            self.settings,
+            solver=contender.solver,
+            latencies=self.latencies,
+            alpha=self.alpha,
+            beta=self.beta,
+            on_progress=on_progress,
+        )
+
+
+def settings_from(assignments: Sequence[str]) -> Settings:
+    """The policy's settings, with each NAME=VALUE applied."""
+    names = {known.encode_name for known in msgspec.structs.fields(Settings)}
+    values = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or name not in names:
+            raise UserError(f"--set {assignment}: write NAME=VALUE, with one of {', '.join(sorted(names))}")
+        values[name] = value
+    try:
+        return msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise UserError(f"--set: {error}") from None

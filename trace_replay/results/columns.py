@@ -1,0 +1,116 @@
+"""How figures are named, explained and written, in the terminal and in the report alike."""
+
+from typing import NamedTuple
+
+from trace_replay.results.summary import Document
+
+
+class Column(NamedTuple):
+    key: str
+    title: str
+    form: str
+    meaning: str
+
+    def text(self, figures: Document) -> str:
+        value = figures[self.key]
+        return "-" if value is None else format(value, self.form)
+
+    def spread(self, figures: Document) -> str:
+        spread = figures["spread"].get(self.key)
+        return f"±{spread['std']:{self.form}}" if spread else ""
+
+
+TIMES = (
+    Column(
+        "mean_jct_s", "Mean JCT", ",.1f", "Job completion time: seconds from arrival to the last pod's end."
+    ),
+    Column("delay_s", "Delay", "z,.1f", "Mean JCT minus that of an unlimited cluster."),
+    Column("median_jct_s", "Median JCT", ",.1f", "Half of the jobs finish sooner."),
+    Column("p99_jct_s", "p99 JCT", ",.0f", "99% of the jobs finish sooner."),
+    Column("mean_slowdown", "Mean slowdown", ",.2f", "A job's JCT over its JCT on an unlimited cluster."),
+    Column("worst_slowdown", "Worst slowdown", ",.1f", "The largest slowdown of any job."),
+    Column(
+        "mean_wait_s",
+        "Wait",
+        "z,.1f",
+        "Seconds from a pod's creation to its binding, each job counting once.",
+    ),
+    Column("makespan_s", "Makespan", ",.0f", "Seconds from the first arrival to the last end."),
+)
+SHARES = (
+    Column("utilisation", "CPU used", ".0%", "Of the cluster's cores, while jobs arrive."),
+    Column(
+        "committed", "CPU handed out", ".0%", "The shares of bound pods over the cores, while jobs arrive."
+    ),
+    Column(
+        "utility",
+        "Utility",
+        ".3f",
+        "The log utility of a job's shares, averaged from each pod's creation to its end: 0 while waiting, 1 at "
+        "the full request. It is assumed, not traced, and no baseline aims at it.",
+    ),
+    Column("fairness", "Fairness", ".3f", "Jain's index of 1 / slowdown: 1 when all jobs are slowed alike."),
+    Column("resizes_per_pod", "Resizes a pod", ".2f", "Calls of pods/resize, before binding and after."),
+    Column("running_resizes", "Resizes when bound", ",d", "The calls that a kubelet had to carry out."),
+    Column("mean_solve_gap", "Mean solve gap", ".2%", "How far a solve's utility is below its dual bound."),
+    Column("worst_solve_gap", "Worst solve gap", ".2%", "The largest gap of any solve."),
+    Column("capacity_violations", "Over capacity", ",d", "Writes that took a node over its capacity."),
+)
+COLUMNS = {column.key: column for column in TIMES + SHARES}
+
+
+def label(name: str, figures: Document) -> str:
+    return f"{name}:{figures['ratio']:g}" if figures["ratio"] and ":" not in name else name
+
+
+def heading(load: Document) -> str:
+    """The load and the size of what was replayed, with ranges where the seeds differ."""
+
+    def span(key: str) -> str:
+        values = [scenario[key] for scenario in load["scenarios"]]
+        return "-".join(dict.fromkeys(f"{value:,.0f}" for value in (min(values), max(values))))
+
+    seeds = [str(scenario["seed"]) for scenario in load["scenarios"]]
+    return (
+        f"Load {load['load_achieved']:.2f} (asked: {load['load']:g}). {span('jobs')} jobs of {span('pods')} pods "
+        f"on {span('nodes')} nodes of {span('cores')} cores in all; seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}."
+    )
+
+
+def notes(document: Document) -> list[str]:
+    """What was left out, scaled or assumed, and what went wrong. A note that holds everywhere stands once."""
+    where: dict[str, list[tuple[float, int]]] = {}
+    cases = [(load["load"], scenario) for load in document["loads"] for scenario in load["scenarios"]]
+    for load, scenario in cases:
+        for note in scenario["notes"]:
+            where.setdefault(note, []).append((load, scenario["seed"]))
+    lines = []
+    for note, places in where.items():
+        loads, seeds = (", ".join(f"{x:g}" for x in dict.fromkeys(xs)) for xs in zip(*places, strict=True))
+        lines.append(note if len(places) == len(cases) else f"Load {loads}, seed {seeds}: {note}")
+    for load in document["loads"]:
+        for name, figures in load["policies"].items():
+            prefix = f"{name} at load {load['load']:g}"
+            lines += [f"{prefix}: {note}" for note in figures["notes"]]
+            if len(figures["mean_jct_s_by_ratio"]) > 1:
+                tried = figures["mean_jct_s_by_ratio"].items()
+                means = ", ".join(f"{ratio}: {mean:.1f} s" for ratio, mean in tried if mean is not None)
+                lines.append(f"{prefix} is shown at its best ratio ({means}).")
+            if len(figures["seeds"]) < len(load["scenarios"]):
+                lines.append(f"{prefix} has only {len(figures['seeds'])} of {len(load['scenarios'])} seeds.")
+    return lines
+
+
+def warnings(document: Document) -> list[str]:
+    """Why the figures may not compare."""
+    lines = list(document["errors"])
+    if not document["complete"]:
+        lines.append("Incomplete: only the runs that finished are shown.")
+    for load in document["loads"]:
+        for name, figures in load["policies"].items():
+            if unfinished := figures["jobs"] - figures["jobs_finished"]:
+                lines.append(
+                    f"{name} at load {load['load']:g} left {unfinished:,} of {figures['jobs']:,} jobs unfinished "
+                    f"({figures['pods_failed']:,} pods failed). Its times count only the others."
+                )
+    return lines

@@ -1,0 +1,77 @@
+"""Write results.json, jobs.csv and report.html."""
+
+import json
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from trace_replay.results import columns
+from trace_replay.results.summary import JOB_SIZES, Document, Results
+
+JOB_COLUMNS = ("arrival_s", "jct_s", "unlimited_jct_s", "slowdown", "mean_wait_s", "utility")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_results(results: Results, document: Document, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    _replace(folder / "results.json", json.dumps(document, indent=1, allow_nan=False) + "\n")
+    _replace(folder / "jobs.csv", jobs_csv(results))
+    _replace(folder / "report.html", report_html(results, document))
+
+
+def jobs_csv(results: Results) -> str:
+    tables = []
+    for load in results.cases:
+        for name, contender in results.best(load).items():
+            for case, run in results.finished(load, contender):
+                workload, ideal = case.scenario.workload, case.unlimited.completion
+                figures = (
+                    workload.job_arrival,
+                    run.completion,
+                    ideal,
+                    run.completion / ideal,
+                    run.wait,
+                    run.utility,
+                )
+                table = {"load": load, "seed": case.scenario.seed, "policy": _as_text(name)}
+                table |= {"job": [_as_text(job) for job in workload.job_name], "pods": run.pods}
+                table |= dict(zip(JOB_COLUMNS, np.round(figures, 4), strict=True))
+                tables.append(pd.DataFrame(table))
+    return pd.concat(tables).to_csv(index=False, lineterminator="\r\n")
+
+
+def report_html(results: Results, document: Document) -> str:
+    from trace_replay.results import plots  # matplotlib takes half a second to load
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        document=document,
+        columns=columns,
+        sizes=JOB_SIZES,
+        colours=plots.colours(results),
+        by_load=plots.delay_by_load(results, document) if len(document["loads"]) > 1 else None,
+        sections=[(load, list(plots.plots_of_load(results, load))) for load in document["loads"]],
+    )
+    return page.lstrip()
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
+
+
+def _replace(path: Path, text: str) -> None:
+    """A reader sees the old file or the new one, never half of either."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,173 @@
+"""The report's plots, as SVG."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+
+from trace_replay.results.measure import Measures
+from trace_replay.results.summary import JOB_SIZES, Case, Document, Results, job_columns
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart, and then Tol's.
+COLOURS = ("#0072b2", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#332288", "#999933", "#882255")
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "cpushare",
+    "text.parse_math": False,  # a policy's name may hold a dollar sign
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+}
+PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
+
+
+class Series(NamedTuple):
+    name: str
+    colour: str
+    figures: Document
+    runs: list[tuple[Case, Measures]]
+
+
+class Plot(NamedTuple):
+    caption: str
+    svg: str
+
+
+def colours(results: Results) -> dict[str, str]:
+    names = [name for name in results.policies if name != "unlimited"]
+    return {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(names)}
+
+
+def plots_of_load(results: Results, load: Document) -> Iterator[Plot]:
+    best = results.best(load["load"])
+    series = [
+        Series(name, colour, load["policies"][name], results.finished(load["load"], best[name]))
+        for name, colour in colours(results).items()
+        if name in best and load["policies"][name]["jobs_finished"]
+    ]
+    if not series:
+        return
+    seed = load["scenarios"][0]["seed"]
+    first = [one for one in series if one.runs[0][0].scenario.seed == seed]
+    yield _plot("Delay against an unlimited cluster; a dot for each seed.", lambda axes: _delay(axes, series))
+    yield _plot("The fraction of jobs that are slowed more than this.", lambda axes: _slowdowns(axes, series))
+    yield _plot("Mean slowdown by the size of the job.", lambda axes: _by_size(axes, series))
+    if first:
+        yield _plot(f"Pods waiting to be bound, seed {seed}.", lambda axes: _waiting(axes, first))
+        yield _plot(f"CPU in use, seed {seed}.", lambda axes: _used(axes, first))
+    if solving := [one for one in series if one.figures["solves"]]:
+        yield _plot("The fraction of solves with a wider gap than this.", lambda axes: _gaps(axes, solving))
+
+
+def delay_by_load(results: Results, document: Document) -> Plot:
+    def draw(axes: Axes) -> None:
+        for name, colour in colours(results).items():
+            points = sorted(
+                (load["load_achieved"], load["policies"][name]["delay_s"])
+                for load in document["loads"]
+                if load["policies"].get(name, {}).get("jobs_finished")
+            )
+            axes.plot(*np.reshape(points, (-1, 2)).T, "o-", color=colour)
+        axes.set(xlabel="load", ylabel="delay, seconds")
+        _from_zero_in_decades(axes)
+
+    return _plot("Delay against an unlimited cluster as the load grows.", draw)
+
+
+def _plot(caption: str, draw: Callable[[Axes], None]) -> Plot:
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(5.2, 3.1))
+        figure.subplots_adjust(left=0.14, right=0.96, bottom=0.16, top=0.96)
+        draw(figure.subplots())
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    text = svg.getvalue()
+    return Plot(caption, text[text.index("<svg") :])
+
+
+def _from_zero_in_decades(axes: Axes) -> None:
+    axes.set_yscale("symlog", linthresh=1, linscale=0.5)
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(PLAIN)
+
+
+def _delay(axes: Axes, series: list[Series]) -> None:
+    for row, one in enumerate(series):
+        delays = [seed["delay_s"] for seed in one.figures["seeds"] if seed["jobs_finished"]]
+        axes.barh(row, one.figures["delay_s"], color=one.colour, height=0.65)
+        if len(delays) > 1:
+            axes.plot(delays, [row] * len(delays), "o", color="black", markersize=2.5)
+        text = f"{one.figures['delay_s']:z,.1f}"
+        axes.annotate(text, (max(delays), row), (5, 0), textcoords="offset points", va="center")
+    axes.figure.subplots_adjust(left=0.27)
+    axes.set_yticks(range(len(series)), [one.name[-20:] for one in series])
+    axes.set(xlabel="seconds", xmargin=0.14)
+    axes.invert_yaxis()
+    axes.grid(visible=False, axis="y")
+
+
+def _tail(axes: Axes, values: np.ndarray, colour: str) -> None:
+    fractions = np.geomspace(1, max(1 / len(values), 1e-4), 200)
+    axes.plot(np.quantile(values, 1 - fractions), fractions, color=colour)
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _plain_log(axes: Axes, which: str) -> None:
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter(PLAIN)
+    axis.set_minor_formatter(PLAIN if axis.get_data_interval()[1] < 10 else NullFormatter())
+
+
+def _slowdowns(axes: Axes, series: list[Series]) -> None:
+    for one in series:
+        completion, ideal, _ = job_columns(one.runs)
+        _tail(axes, (completion / ideal)[np.isfinite(completion)], one.colour)
+    axes.set(xlabel="slowdown", ylabel="jobs")
+    _plain_log(axes, "x")
+
+
+def _gaps(axes: Axes, series: list[Series]) -> None:
+    for one in series:
+        _tail(axes, np.concatenate([run.solve_gaps for _, run in one.runs]), one.colour)
+    axes.set(xlabel="gap to the dual bound", ylabel="solves")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.3g}%"))
+
+
+def _by_size(axes: Axes, series: list[Series]) -> None:
+    sizes = [size for size in JOB_SIZES if any(size in one.figures["by_job_size"] for one in series)]
+    for one in series:
+        slowdowns = [one.figures["by_job_size"].get(size, {}).get("mean_slowdown", np.nan) for size in sizes]
+        axes.plot(sizes, slowdowns, "o-", color=one.colour, markersize=4)
+    axes.set(xlabel="pods in the job", ylabel="mean slowdown")
+    _plain_log(axes, "y")
+
+
+def _timeline(axes: Axes, series: list[Series], level: str) -> None:
+    for one in series:
+        timeline = one.runs[0][1].timeline
+        axes.plot(timeline.time, getattr(timeline, level), color=one.colour, linewidth=1.1)
+    axes.axvline(series[0].runs[0][0].scenario.workload.window, color="grey", linestyle=":")
+    axes.set(xlabel="seconds; arrivals end at the dotted line", xmargin=0)
+
+
+def _waiting(axes: Axes, series: list[Series]) -> None:
+    _timeline(axes, series, "waiting")
+    axes.set(ylabel="pods")
+    _from_zero_in_decades(axes)
+
+
+def _used(axes: Axes, series: list[Series]) -> None:
+    _timeline(axes, series, "used")
+    axes.set(ylabel="of all cores", ylim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

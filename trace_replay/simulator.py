@@ -1,0 +1,280 @@
+"""Replay a scenario through the scheduler's own policy, on modelled nodes.
+
+The simulator stands in for the API server and kube-scheduler. Pods start and end at exact times; the policy
+is told what happened once a step, and steps in which nothing happens are skipped.
+"""
+
+import math
+import time
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from allocator import curves
+from allocator.problems import Problems, Solutions
+from allocator.solvers import solve_batch
+from scheduler.policy import Policy, Settings
+from scheduler.policy.facts import NO_NODE, POD, Kubelet, Outcome, Pod, Releases, Reservation, Resizes
+from scheduler.policy.strategy import Strategy
+from trace_replay.node_model import MEASURE_EVERY, Admission, Latencies, NodeModel, Reports
+from trace_replay.progress import Progress
+from trace_replay.run import Run, Shares
+from trace_replay.workload import Floats, Ints, Scenario
+
+ALPHA, BETA = 0.25, 1.0  # the defaults of a pod that only names the scheduler
+LONGEST_STEP, SHORTEST_STEP = 0.5, 0.02
+MOST_TICKS = 1000  # in one step
+PATIENCE = 3600.0  # seconds for which a policy may leave every node empty while pods wait
+
+
+def simulate(
+    scenario: Scenario,
+    strategy: Strategy | None = None,
+    settings: Settings | None = None,
+    *,
+    solver: str = "clstm",
+    latencies: Latencies | None = None,
+    alpha: float = ALPHA,
+    beta: float = BETA,
+    step: float | None = None,
+    on_progress: Callable[[int], None] = lambda pods_ended: None,
+) -> Run:
+    """Run until every job has ended, or nothing more can happen. The same arguments give the same record."""
+    latencies = latencies or Latencies()
+    # Binding takes no time here, so no pod stays in kube-scheduler's queue to hold back the next.
+    settings = msgspec.structs.replace(settings or Settings(), max_released=2**31)
+    policy = Policy(settings, strategy or Strategy())
+    # A step shorter than a start-up lets the wait for the step be taken out of the start-up.
+    step = step or min(max(latencies.start * 2 / 3, SHORTEST_STEP), LONGEST_STEP)
+    return _Simulation(scenario, policy, solver, latencies, alpha, beta, step).run(on_progress)
+
+
+class _Simulation:
+    def __init__(
+        self,
+        scenario: Scenario,
+        policy: Policy,
+        solver: str,
+        latencies: Latencies,
+        alpha: float,
+        beta: float,
+        step: float,
+    ) -> None:
+        self.workload, self.policy, self.solver, self.step = scenario.workload, policy, solver, step
+        self.progress = Progress(self.workload)
+        self.model = NodeModel(scenario.nodes, latencies)
+        self.audit = CapacityAudit(scenario)
+        self.facts = _pods(scenario, self.progress.pod_task, alpha, beta)
+        self.now = self.next_measurement = self.last_activity = 0.0
+        self.version = 0
+        self.reserving: dict[int, int] = {}  # pods and the nodes where room is being made for them
+        self.share_log = [Shares(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
+        self.gaps = [np.empty(0)]
+        never = np.full(len(self.facts), np.nan)
+        self.record = Run(self.progress.created, never, never.copy(), self.progress.ended, self.share_log[0])
+        nodes = scenario.nodes
+        for node, capacity in enumerate(np.stack([nodes.cpu, nodes.memory, nodes.pods], axis=1).tolist()):
+            policy.observe_node(node, *capacity, True)
+        policy.observe_namespace(0, 1.0, None)
+
+    def run(self, on_progress: Callable[[int], None]) -> Run:
+        began, steps, upcoming = time.perf_counter(), -1, self.progress.next_arrival()
+        while self.progress.pods_left and upcoming < math.inf:
+            steps = max(steps + 1, math.ceil(upcoming / self.step))
+            self.now = steps * self.step
+            self.observe()
+            wake = self.decide()
+            upcoming = min(self.model.next_event(), self.progress.next_arrival())
+            if self.audit.pods():
+                upcoming = min(upcoming, self.next_measurement)
+                self.last_activity = self.now
+            if upcoming < math.inf or wake < self.last_activity + PATIENCE:
+                upcoming = min(upcoming, wake)
+            on_progress(len(self.facts) - self.progress.pods_left)
+
+        record = self.record
+        if waiting := int((np.isfinite(record.created) & np.isnan(record.bound)).sum()):
+            record.notes.append(f"The policy never placed {waiting:,} pods, though every node was empty.")
+        record.shares = Shares(*(np.concatenate(column) for column in zip(*self.share_log, strict=True)))
+        record.solve_gaps = np.concatenate(self.gaps)
+        record.capacity_violations = self.audit.violations
+        record.wall_seconds = time.perf_counter() - began
+        return record
+
+    def observe(self) -> None:
+        reports = self.model.advance(self.now)
+        if len(reports.pod):
+            self.take_reports(reports)
+        if len(new := self.progress.due(self.now)):
+            self.facts["created"][new] = self.progress.created[new]
+            self.last_activity = self.now
+            self.publish(new)
+        if self.now >= self.next_measurement:
+            self.next_measurement = (self.now // MEASURE_EVERY + 1) * MEASURE_EVERY
+            pods, use = self.model.measure(self.now)
+            if len(pods):
+                self.policy.observe_use(pods, use, self.now)
+
+    def take_reports(self, reports: Reports) -> None:
+        facts, pod = self.facts, reports.pod
+        np.fmin.at(self.record.started, pod, reports.time)
+        resized = reports.actual != facts["actual"][pod]
+        if resized.any():
+            self.share_log.append(Shares(pod[resized], reports.time[resized], reports.actual[resized]))
+
+        spec = np.where(reports.kubelet == Kubelet.INFEASIBLE.value, 0, facts["spec"][pod])
+        held = np.maximum(spec, np.maximum(reports.allocated, reports.actual))
+        facts["held"][pod], facts["actual"][pod], facts["kubelet"][pod] = (
+            held,
+            reports.actual,
+            reports.kubelet,
+        )
+        self.audit.hold(pod, held)  # where a pod has several reports, the last one stays
+        if len(ended := pod[reports.ended]):
+            self.audit.remove(ended)
+            self.progress.finish(ended, reports.time[reports.ended])
+            self.policy.forget_pods(ended, self.now)
+        if len(changed := pod[np.isnan(self.progress.ended[pod])]):
+            self.publish(np.unique(changed))
+
+    def decide(self) -> float:
+        """Carry out the policy's plans until it has no more for now. Return when to wake it."""
+        for _ in range(MOST_TICKS):
+            plan = self.policy.tick(self.now)
+            if len(plan.resizes.pod):
+                self.resize(plan.resizes)
+            if len(plan.releases.pod):
+                self.release(plan.releases)
+            if self.reserving:
+                self.reserve()
+            if plan.batch is not None:
+                solutions = solve_batch(plan.batch.problems, self.solver, plan.batch.start)
+                self.gaps.append(solve_gaps(plan.batch.problems, solutions))
+                self.policy.accept(plan.batch, solutions, self.now)
+            elif plan.wake > self.now:
+                return plan.wake
+        return self.now
+
+    def resize(self, resizes: Resizes) -> None:
+        facts, pod, share = self.facts, resizes.pod, resizes.share
+        facts["spec"][pod], facts["kubelet"][pod] = share, Kubelet.WORKING
+        facts["held"][pod] = held = np.maximum(facts["held"][pod], share)
+        self.audit.hold(pod, held, check=True)
+        self.model.resize(pod, facts["node"][pod], self.now, share=share)
+        self.record.resizes += len(pod)
+        self.record.running_resizes += len(pod)
+        self.policy.resized(pod, Outcome.DONE, np.full(len(pod), self.version + 1), self.now)
+        self.publish(pod)
+
+    def release(self, releases: Releases) -> None:
+        facts, pod, placed = self.facts, releases.pod, releases.node != NO_NODE
+        self.record.resizes += int((facts["spec"][pod] != releases.share).sum())
+        facts["spec"][pod] = facts["held"][pod] = facts["actual"][pod] = releases.share
+        facts["gated"][pod], facts["unschedulable"][pod] = False, ~placed
+        self.policy.released(pod, Outcome.DONE, self.now)
+        self.publish(pod)
+        self.reserving.update(zip(pod[placed].tolist(), releases.node[placed].tolist(), strict=True))
+
+    def reserve(self) -> None:
+        pod, node = np.array(list(self.reserving)), np.array(list(self.reserving.values()))
+        answers = self.policy.reserve_all(pod, node, self.now)
+        wait, granted = answers == Reservation.WAIT.value, answers == Reservation.GRANTED.value
+        self.reserving = dict(zip(pod[wait].tolist(), node[wait].tolist(), strict=True))
+        if granted.any():
+            self.bind(pod[granted], node[granted])
+        if len(denied := pod[~(wait | granted)]):
+            self.facts["unschedulable"][denied] = True
+            self.publish(denied)
+
+    def bind(self, pod: Ints, node: Ints) -> None:
+        facts, share, memory = self.facts, self.facts["spec"][pod], self.facts["memory"][pod]
+        # A scheduler without steps would have bound a new pod on its creation, and one that waited when
+        # the room came free: half a step ago, on average.
+        age = self.now - self.progress.created[pod]
+        head_start = np.where(age < self.step, age, self.step / 2)
+        self.record.bound[pod] = bound = self.now - head_start
+        self.share_log.append(Shares(pod, bound, share))
+        self.audit.add(pod, node, share, memory)
+        admissions = self.model.bind(
+            pod,
+            node,
+            self.now,
+            share=share,
+            memory=memory,
+            duration=self.workload.pod_duration[pod],
+            demand=self.workload.pod_demand[pod],
+            head_start=head_start,
+        )
+        facts["node"][pod], facts["kubelet"][pod], facts["unschedulable"][pod] = node, Kubelet.WORKING, False
+        self.policy.bound(pod, Outcome.DONE, self.now)
+        self.publish(pod)
+        if len(failed := pod[admissions != Admission.Admitted.value]):
+            self.record.pods_failed += len(failed)
+            self.audit.remove(failed)
+            self.policy.forget_pods(failed, self.now)
+
+    def publish(self, pods: Ints) -> None:
+        """Show the policy these pods as they now are, as a watch would."""
+        self.version += 1
+        self.facts["version"][pods] = self.version
+        self.policy.observe_pods(self.facts.take(pods), self.now)
+
+
+class CapacityAudit:
+    """Counts the writes that leave a node over its CPU, memory or pod limit. It trusts nothing of the policy."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        nodes, pods = scenario.nodes, len(scenario.workload.pod_duration)
+        self.violations = 0
+        self._free = np.stack([nodes.cpu, nodes.memory, nodes.pods]).astype(np.int64)
+        self._node, self._cpu, self._memory = np.zeros((3, pods), np.int64)
+        self._pods = 0
+
+    def pods(self) -> int:
+        return self._pods
+
+    def add(self, pod: Ints, node: Ints, cpu: Ints, memory: Ints) -> None:
+        self._node[pod], self._cpu[pod], self._memory[pod] = node, cpu, memory
+        self._count(pod, 1)
+        self.violations += int((self._free[:, node] < 0).any(axis=0).sum())
+
+    def remove(self, pod: Ints) -> None:
+        self._count(pod, -1)
+
+    def hold(self, pod: Ints, cpu: Ints, check: bool = False) -> None:
+        distinct = np.unique(pod)
+        before = self._cpu[distinct]
+        self._cpu[pod] = cpu
+        node, growth = self._node[distinct], self._cpu[distinct] - before
+        np.subtract.at(self._free[0], node, growth)
+        if check:
+            self.violations += int((self._free[0, node[growth > 0]] < 0).sum())
+
+    def _count(self, pod: Ints, sign: int) -> None:
+        self._pods += sign * len(pod)
+        for free, amount in zip(self._free, (self._cpu[pod], self._memory[pod], 1), strict=True):
+            np.subtract.at(free, self._node[pod], sign * amount)
+
+
+def solve_gaps(problems: Problems, solutions: Solutions) -> Floats:
+    """For each contended problem, the part of the possible gain over the floors that the answer may miss."""
+    contended = (solutions.price > 0) & np.isfinite(solutions.bound)
+    gaps = np.where(contended, solutions.bound - solutions.utility, 0.0)
+    if len(wide := np.flatnonzero(gaps > 1e-12 * np.abs(solutions.bound))):
+        some = problems.take(wide)
+        at_floors = some.total(some.weight * curves.value(some.curve, some.shape, some.floor / some.request))
+        gaps[wide] /= np.maximum(solutions.bound[wide] - at_floors, gaps[wide])
+    return np.maximum(gaps[contended], 0)
+
+
+def _pods(scenario: Scenario, task: Ints, alpha: float, beta: float) -> np.ndarray:
+    """Every pod as it will be when created. Neither its duration nor its demand is among the facts."""
+    workload = scenario.workload
+    facts = np.full(len(task), np.array(Pod(*[0] * 8, gated=True), POD))
+    request = workload.task_request[task]
+    facts["id"] = np.arange(len(task))
+    facts["job"], facts["memory"] = workload.task_job[task], workload.task_memory[task]
+    facts["request"] = facts["spec"] = facts["held"] = facts["actual"] = request
+    facts["floor"], facts["ceiling"] = np.ceil(alpha * request), np.floor(beta * request)
+    return facts

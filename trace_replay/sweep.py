@@ -1,0 +1,130 @@
+"""Run many simulations side by side: on this machine's cores, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+
+from allocator.errors import UserError
+
+OnProgress = Callable[[int], None]
+Work = Callable[[OnProgress], Any]  # picklable; it tells its argument how far it has come
+Submit = Callable[[int, Work], Future]
+
+_counters: Any = None  # in a worker: shared memory, with a place for each piece of work
+
+
+def default_workers(bytes_each: float) -> int:
+    """One for each core that we may use, as far as memory allows."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, int(psutil.virtual_memory().available / bytes_each)))
+
+
+def sweep(
+    work: Sequence[Work],
+    on_progress: Callable[[int, int], None],
+    on_result: Callable[[int, Any], None],
+    workers: int = 1,
+    dask: str | None = None,
+) -> None:
+    """Do all the work. `on_result` gets each piece's index, with its result or the exception that it raised.
+
+    When interrupted it first hands over all that has finished, and leaves nothing running.
+    """
+    if dask is None and min(workers, len(work)) <= 1:
+        for index, piece in enumerate(work):
+            try:
+                result = piece(lambda done, index=index: on_progress(index, done))  # type: ignore[misc]
+            except Exception as error:
+                result = error
+            on_result(index, result)
+        return
+
+    counters = multiprocessing.RawArray("q", len(work))
+    with _dask(dask) if dask else _processes(min(workers, len(work)), counters) as submit:
+        running = {submit(index, piece): index for index, piece in enumerate(work)}
+
+        def hand_over() -> None:
+            for future in [future for future in running if future.done()]:
+                on_result(running[future], future.exception() or future.result())
+                del running[future]
+
+        try:
+            while running:
+                wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
+                hand_over()
+                for index in running.values():
+                    on_progress(index, counters[index])
+        except KeyboardInterrupt:
+            hand_over()
+            for future in running if dask else ():
+                future.cancel()
+            raise
+
+
+@contextmanager
+def _processes(workers: int, counters: Any) -> Iterator[Submit]:
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (counters,))
+
+    def submit(index: int, piece: Work) -> Future:
+        # Workers inherit the blocked signal, so Ctrl-C reaches only us, even while they are starting.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            return pool.submit(_do, index, piece)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    try:
+        yield submit
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+        raise
+    finally:
+        pool.shutdown()
+
+
+def _start_worker(counters: Any) -> None:
+    global _counters
+    _counters = counters
+    os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch has not loaded yet, and each worker has one core
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _do(index: int, piece: Work) -> Any:
+    def count(done: int) -> None:
+        if _counters is not None:
+            _counters[index] = done
+
+    return piece(count)
+
+
+@contextmanager
+def _dask(address: str) -> Iterator[Submit]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise UserError("--dask needs Dask: pip install 'cpushare[dask]'") from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            raise UserError(f"the Dask scheduler at {address} has no workers")
+        executor = client.get_executor(pure=False)
+        yield lambda index, piece: executor.submit(_do, index, piece)

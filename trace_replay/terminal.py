@@ -1,0 +1,75 @@
+"""Run an experiment for someone at a terminal: a progress bar, the table, the files and an exit status."""
+
+import signal
+import tempfile
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from allocator.errors import UserError
+from trace_replay.experiment import Experiment
+from trace_replay.results.files import write_results
+from trace_replay.results.summary import Results, faults
+from trace_replay.results.table import print_results
+
+FAILED, INTERRUPTED = 1, 130
+
+
+def replay(experiment: Experiment, out: Path, check: bool) -> int:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+    _check_writable(out)
+    errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    results, interrupted = None, False
+    try:
+        with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+            task = bar.add_task("Reading the trace", total=None)
+            results = experiment.prepare()
+            told = 0
+
+            def show(finished: int, runs: int, fraction: float) -> None:
+                nonlocal told
+                bar.update(task, description=f"{finished} of {runs} runs done", total=1, completed=fraction)
+                if not errors.is_terminal and int(fraction * 10) > told:
+                    told = int(fraction * 10)
+                    errors.print(f"{fraction:.0%}: {finished} of {runs} runs done")
+
+            experiment.run(results, show)
+    except KeyboardInterrupt:
+        interrupted = True
+
+    if results is None or ((interrupted or results.errors) and not _anything_ran(results)):
+        # What an earlier replay left in `out` is worth more than an empty table.
+        for error in results.errors if results else ():
+            errors.print(f"cpushare: {error}")
+        return INTERRUPTED if interrupted else FAILED
+
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not lose the runs either
+    document = results.document()
+    console = Console(markup=False, highlight=False, emoji=False)
+    try:
+        write_results(results, document, out)
+    finally:
+        signal.signal(signal.SIGINT, before)
+        print_results(document, console)
+    console.print(f"Wrote {out / 'report.html'}, with results.json and jobs.csv beside it.", soft_wrap=True)
+    found = faults(document) if check else []
+    for fault in found:
+        errors.print(f"Check failed: {fault}")
+    return INTERRUPTED if interrupted else FAILED if found or results.errors else 0
+
+
+def _anything_ran(results: Results) -> bool:
+    return any(len(case.runs) > 1 for cases in results.cases.values() for case in cases)
+
+
+def _check_writable(out: Path) -> None:
+    """Fail now, not after the runs."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UserError(f"--out {out}: cannot write in {nearest}: {error.strerror}") from None
