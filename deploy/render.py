@@ -1,5 +1,6 @@
-"""Run as a script: write the files under deploy/ that derive from others. A test fails when they are stale."""
+"""Run as a script: write the files under deploy/ that derive from others. A test fails when one is stale."""
 
+import json
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,53 @@ def chart_files() -> dict[Path, str]:
         CHART / "files" / source.name: _header(f"scheduler/manifests/{source.name}") + source.read_text()
         for source in Path(manifests.__file__).parent.glob("*.yaml")
     }
+
+
+def dashboard() -> dict[Path, str]:
+    source = {"type": "prometheus", "uid": "${source}"}
+    panels: list[Manifest] = []
+    top = 0
+    for title, row in yaml.safe_load((DEPLOY / "dashboard.yaml").read_text()).items():
+        panels.append({"type": "row", "title": title, "gridPos": {"x": 0, "y": top, "w": 24, "h": 1}})
+        width, height = 24 // len(row), 4 if row[0].get("type") == "stat" else 8
+        for column, panel in enumerate(row):
+            place = {"x": column * width, "y": top + 1, "w": width, "h": height}
+            panels.append(_panel(**panel) | {"datasource": source, "gridPos": place})
+        top += 1 + height
+    namespaces = {
+        "type": "query",
+        "name": "namespace",
+        "datasource": source,
+        "query": "label_values(cpushare_namespace_lent_cpu_cores, namespace)",
+        "refresh": 2,  # whenever the time range changes
+        "multi": True,
+        "includeAll": True,
+        "allValue": ".*",
+    }
+    whole = {
+        "uid": "cpushare",
+        "title": "cpushare",
+        "schemaVersion": 39,
+        "graphTooltip": 1,  # one crosshair for all panels
+        "refresh": "30s",
+        "time": {"from": "now-1h", "to": "now"},
+        "templating": {"list": [{"type": "datasource", "name": "source", "query": "prometheus"}, namespaces]},
+        "panels": [{"id": number, **panel} for number, panel in enumerate(panels, 1)],
+    }
+    return {CHART / "files/dashboard.json": json.dumps(whole, indent=1) + "\n"}
+
+
+def _panel(queries: dict[str, str], unit: str = "short", **fields: Any) -> Manifest:
+    defaults: Manifest = {"unit": unit}
+    if fields.get("type") == "stat":  # else any value above 80 is red
+        defaults["color"] = {"mode": "fixed", "fixedColor": "text"}
+    # A stat is an instant query, lest it show the last value of a series that has gone.
+    kind = {"instant": fields.get("type") == "stat"}
+    targets = [
+        {"refId": letter, "legendFormat": legend, "expr": query.replace("RATE", "$__rate_interval"), **kind}
+        for letter, (legend, query) in zip("ABCDEFGH", queries.items(), strict=False)
+    ]
+    return {"type": "timeseries", **fields, "fieldConfig": {"defaults": defaults}, "targets": targets}
 
 
 def plain_manifests() -> dict[Path, str]:
@@ -65,6 +113,6 @@ class _Dumper(yaml.SafeDumper):
 
 
 if __name__ == "__main__":
-    for derive in (chart_files, plain_manifests):
+    for derive in (chart_files, dashboard, plain_manifests):
         for path, text in derive().items():
             path.write_text(text)

@@ -11,7 +11,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -19,6 +18,7 @@ import pytest
 import yaml
 
 from tests.support import kubelet_box
+from tests.support.cluster import wait_for
 from tests.support.kubelet_images import BUSYBOX, write_busybox
 from trace_replay.clusters.binaries import program
 from trace_replay.clusters.local import ApiError
@@ -72,15 +72,6 @@ def private_network():
             check(libc.setns(host.fileno(), CLONE_NEWNET))
 
 
-def wait_for(find, what, seconds=120, every=0.05):
-    """The first true result of `find`."""
-    deadline = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(every)
-    return found
-
-
 def busybox_pod(name, cpu, script="exec sleep 2147483647", annotations=None, **spec):
     container = {
         "name": "main",
@@ -122,6 +113,7 @@ class RealNode:
             self._box = stack.enter_context(  # leaving closes its input and waits
                 subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0)
             )
+            self.pid = self._box.pid
             wait_for(self._ready, "the node to be ready", seconds=400)
             self._stack = stack.pop_all()
         return self
