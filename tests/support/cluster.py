@@ -72,7 +72,7 @@ def virtual_nodes(
     measured=False,
     **looks,
 ):
-    """A context manager. `looks`: prefix (nodes are PREFIX-0, ...), labels, taints. Use one for each kind of node."""
+    """A context manager. `looks`: prefix (nodes are PREFIX-0, ...), labels, taints."""
     nodes = VirtualNodes(equal_nodes(count, millicores, memory, pods), **looks)
     return BackgroundKubelet(plane, nodes, latencies, speed=speed, measured=measured, kind=FaultyKubelet)
 

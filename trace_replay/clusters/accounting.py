@@ -1,4 +1,4 @@
-"""What a pod takes of its node. This shares no code with the scheduler's ledger, which it is used to check."""
+"""What a pod takes of its node. It checks the scheduler's ledger, so it shares no code with it."""
 
 from collections.abc import Callable
 

@@ -24,6 +24,10 @@ def allocatable(node: Node) -> Load:
     return Load(millicores(figures["cpu"]), mebibytes(figures["memory"]), int(figures["pods"]))
 
 
+def load_of(pod: Pod) -> Load:
+    return Load(accounting.cpu_committed(pod), accounting.memory_requested(pod), 1)
+
+
 class Auditor:
     """Give it every batch of a pod watch. A violation is a change that takes a node over, or further over.
 
@@ -46,10 +50,7 @@ class Auditor:
             if pod.status.reason.startswith("OutOf"):
                 self.refused[name] = pod.status.reason
             node = "" if pod.ended else pod.spec.node_name
-            load = (
-                Load(accounting.cpu_committed(pod), accounting.memory_requested(pod), 1) if node else NOTHING
-            )
-            self._set(pod.metadata.uid, node, load)
+            self._set(pod.metadata.uid, node, load_of(pod) if node else NOTHING)
             if not listing:
                 self._judge(node, f"{name} at resourceVersion {pod.metadata.resource_version}")
         if changes.listed:

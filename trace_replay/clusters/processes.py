@@ -22,6 +22,14 @@ from trace_replay.clusters.certificates import KeyPair, loopback_key_pair
 START_SECONDS = 300.0  # only a hung process takes this long, even on a crowded machine
 
 
+def wait_for(ready: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not ready():
+        if time.monotonic() > deadline:
+            raise UserError(f"waited {START_SECONDS:.0f} s for {what}")
+        time.sleep(0.05)
+
+
 def answers(url: str, authority: Path | None = None) -> bool:
     """Whether a GET succeeds."""
     try:
@@ -71,12 +79,11 @@ class Process:
             raise UserError(f"{self.name} ended with status {self._child.returncode}:\n{self.last_lines()}")
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + START_SECONDS
-        while not ready():
-            self.check()
-            if time.monotonic() > deadline:
-                raise UserError(f"{self.name} is not ready after {START_SECONDS:.0f} s:\n{self.last_lines()}")
-            time.sleep(0.05)
+        try:
+            wait_for(lambda: not self.running or ready(), f"{self.name} to be ready")
+        except UserError as error:
+            raise UserError(f"{error}:\n{self.last_lines()}") from None
+        self.check()
 
     def last_lines(self, count: int = 20) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-count:])

@@ -1,4 +1,4 @@
-"""cpushare and its kube-scheduler as child processes, with the rights and configuration that the chart gives them."""
+"""cpushare and its kube-scheduler as child processes, with the chart's rights and configuration."""
 
 import signal
 import sys
@@ -26,6 +26,7 @@ class Replica:
         scheduler_name: str = names.SCHEDULER,
         config: Mapping[str, Any] | None = None,
         flags: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
         metrics_port: int | None = None,
         hostname: str | None = None,
     ):
@@ -50,7 +51,7 @@ class Replica:
             *([f"--scheduler-name={scheduler_name}"] if scheduler_name != names.SCHEDULER else []),
             *flags,
         ]
-        self.serve = processes.start(name, command)
+        self.serve = processes.start(name, command, environment)
         configuration = manifests.scheduler_config(
             self.extender_url, str(kubeconfig), elect=hostname is not None, namespace=namespace
         )

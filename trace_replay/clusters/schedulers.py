@@ -8,11 +8,12 @@ import yaml
 from trace_replay.clusters.binaries import program
 from trace_replay.clusters.processes import Process, Processes, answers
 
+DEFAULT_SCHEDULER = "default-scheduler"
 CLIENT_QPS = 5000  # the defaults, 20 to 50 a second, would be what a replay measures
 GO_ENVIRONMENT = {"GOGC": "200"}  # trades memory for the CPU that limits the pod rate
 
 
-def stock_configuration(scheduler_name: str = "default-scheduler") -> dict[str, Any]:
+def stock_configuration(scheduler_name: str = DEFAULT_SCHEDULER) -> dict[str, Any]:
     """The default plugins, with the short backoff that cpushare's own kube-scheduler has."""
     return {
         "leaderElection": {"leaderElect": False},

@@ -40,13 +40,12 @@ class Writer:
                     await asyncio.sleep(max(0.25, error.retry_after))
 
 
-async def first_to_end(*works: Coroutine[Any, Any, Any]) -> None:
-    """Run all until one returns or fails, then cancel the rest. A failure is raised as it is, not in a group."""
+async def first_to_end(*works: Coroutine[Any, Any, Any]) -> Any:
+    """Run all until one returns or fails, and cancel the rest. A failure is raised alone, not in a group."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
+        return done.pop().result()
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
     finally:

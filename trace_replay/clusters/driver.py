@@ -1,0 +1,155 @@
+"""Submits a workload's pods in DAG order, and records what the API server then shows of them."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from scheduler.kube import Changes, Watch
+from scheduler.kube.records import Pod
+from trace_replay.clusters import accounting
+from trace_replay.clusters.audit import Auditor
+from trace_replay.clusters.pods import PodMaker, pod_id
+from trace_replay.clusters.writing import Writer, first_to_end
+from trace_replay.progress import Progress
+from trace_replay.run import Run, Shares
+
+STALL_SECONDS = 120.0  # real seconds for which pods may wait while none runs
+CREATED_TOGETHER = 4  # of one task; so a wide task does not hold up the next job in our own client
+LATE = 0.05  # of a pod's mean run time; a longer lag in creating pods distorts the results
+
+
+class Driver:
+    """Times are those at which the watch delivered an event, in trace seconds."""
+
+    def __init__(self, writer: Writer, maker: PodMaker, auditor: Auditor, speed: float):
+        self._writer, self._maker, self._auditor, self._speed = writer, maker, auditor, speed
+        self._progress = Progress(maker.workload)
+        self._pods = self._progress.pods_left
+        self._seen, self._bound, self._started = np.full((3, self._pods), np.nan)
+        self._spec, self._shown = np.zeros((2, self._pods), np.int64)
+        self._shares: list[tuple[int, float, int]] = []
+        self._ids: dict[str, int] = {}
+        self._unfinished: set[int] = set()
+        self._failures: list[str] = []
+        self._resizes = self._running_resizes = 0
+        self._notes: list[str] = []
+        self._listed, self._changed = asyncio.Event(), asyncio.Event()
+        self._origin = self._last_running = time.monotonic()
+
+    async def run(self, on_progress: Callable[[int], None], check: Callable[[], None]) -> Run:
+        """`check` is called now and then, to raise if a part of the cluster has died."""
+        await first_to_end(self._watch(), self._submit(), self._supervise(on_progress, check))
+        on_progress(self._pods - self._progress.pods_left)
+        pod, at, share = np.array(self._shares, np.float64).reshape(-1, 3).T
+        return Run(
+            self._progress.created,
+            self._bound,
+            self._started,
+            self._progress.ended,
+            Shares(pod.astype(np.int64), at, share.astype(np.int64)),
+            resizes=self._resizes,
+            running_resizes=self._running_resizes,
+            capacity_violations=len(self._auditor.violations),
+            pods_failed=len(self._failures),
+            wall_seconds=time.monotonic() - self._origin,
+            notes=[*self._notes, *self._lag_notes(), *self._auditor.violations[:3], *self._failures[:3]],
+        )
+
+    def _now(self) -> float:
+        return (time.monotonic() - self._origin) * self._speed
+
+    async def _submit(self) -> None:
+        await self._listed.wait()
+        self._origin = self._last_running = time.monotonic()
+        async with asyncio.TaskGroup() as creating:
+            while True:
+                self._changed.clear()
+                due = self._progress.due(self._now()).tolist()
+                self._unfinished.update(due)
+                for _, pods in itertools.groupby(due, self._progress.pod_task.__getitem__):
+                    creating.create_task(self._create(list(pods)))
+                wait = (self._progress.next_arrival() - self._now()) / self._speed
+                if wait == math.inf and not self._unfinished:
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if wait == math.inf else wait):
+                        await self._changed.wait()
+
+    async def _create(self, pods: list[int]) -> None:
+        for first in range(0, len(pods), CREATED_TOGETHER):
+            manifests = map(self._maker.manifest, pods[first : first + CREATED_TOGETHER])
+            await asyncio.gather(*(self._writer.create(self._maker.path, pod) for pod in manifests))
+
+    async def _supervise(self, on_progress: Callable[[int], None], check: Callable[[], None]) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            check()
+            on_progress(self._pods - self._progress.pods_left)
+            if not self._unfinished or np.isfinite(self._started[list(self._unfinished)]).any():
+                self._last_running = time.monotonic()
+            elif time.monotonic() - self._last_running > STALL_SECONDS:
+                example = await self._writer.client.get(self._maker.path_of(min(self._unfinished)), Pod)
+                reasons = [condition.message for condition in example.status.conditions if condition.message]
+                self._notes.append(
+                    f"Gave up on {len(self._unfinished):,} pods, as none ran for {STALL_SECONDS:.0f} s. "
+                    f"The first is {example.status.phase}: {'; '.join(reasons) or 'no reason is given'}"
+                )
+                return
+
+    async def _watch(self) -> None:
+        # Real nodes hold other people's pods too, which the auditor must count.
+        path = "/api/v1/pods" if self._maker.image else self._maker.path
+        async for changes in Watch(self._writer.client, path, Pod):
+            self._auditor.observe(changes)
+            self._record(changes, self._now())
+            if changes.listed:
+                self._listed.set()
+
+    def _record(self, changes: Changes[Pod], now: float) -> None:
+        for uid in changes.deleted:
+            if uid in self._ids:
+                self._end(self._ids.pop(uid), now, "was deleted")
+        for found in changes.updated:
+            if found.metadata.namespace != self._maker.namespace:
+                continue
+            pod = self._ids[found.metadata.uid] = pod_id(found)
+            if math.isnan(self._seen[pod]):
+                self._seen[pod], self._spec[pod] = now, self._maker.request(pod)
+            if (spec := accounting.cpu_requested(found)) != self._spec[pod]:
+                self._spec[pod] = spec
+                self._resizes += 1
+                self._running_resizes += not math.isnan(self._bound[pod])
+            if found.spec.node_name and not found.ended:
+                if (shown := accounting.cpu_shown(found)) != self._shown[pod]:
+                    self._shown[pod] = shown
+                    self._shares.append((pod, now, shown))
+            if found.spec.node_name:
+                self._bound[pod] = np.fmin(self._bound[pod], now)
+            if found.status.phase in ("Running", "Succeeded"):
+                self._started[pod] = np.fmin(self._started[pod], now)
+            if found.ended:
+                failed = found.status.phase == "Failed"
+                self._end(pod, now, f"failed: {found.status.reason or 'a container erred'}" if failed else "")
+
+    def _end(self, pod: int, now: float, failure: str) -> None:
+        if pod in self._unfinished:
+            self._unfinished.remove(pod)
+            self._changed.set()
+            if failure:
+                self._failures.append(f"Pod {pod} {failure}.")
+            else:
+                self._progress.finish(pod, now)
+
+    def _lag_notes(self) -> list[str]:
+        lags = (self._seen - self._progress.created)[np.isfinite(self._seen)]
+        if not len(lags) or lags.mean() <= LATE * self._maker.workload.pod_duration.mean():
+            return []
+        return [
+            f"At {self._speed:g} times real speed, pods were created {lags.mean():.1f} trace seconds late on "
+            "average, which their completion times include. A lower --speed shortens that."
+        ]

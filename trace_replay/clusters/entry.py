@@ -1,0 +1,54 @@
+"""How a replay tells `cpushare serve`, in another process, which policy to run."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from scheduler.policy import Settings
+from scheduler.policy.strategy import Strategy
+from trace_replay.contenders import Contender
+from trace_replay.node_model import Latencies
+from trace_replay.simulator import ALPHA, BETA
+
+VARIABLE = "CPUSHARE_REPLAY_POLICY"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A policy, and the terms on which it runs."""
+
+    contender: Contender
+    speed: float
+    settings: Settings = field(default_factory=Settings)
+    latencies: Latencies = field(default_factory=Latencies)
+    alpha: float = ALPHA
+    beta: float = BETA
+
+    def flags(self) -> list[str]:
+        strategy = f"{__name__}:{Chosen.__name__}"
+        return [f"--strategy={strategy}", f"--solver={self.contender.solver}", f"--time-scale={self.speed}"]
+
+    def environment(self) -> dict[str, str]:
+        return {VARIABLE: self.contender.spec}
+
+    def config(self) -> dict[str, Any]:
+        """Every pod is elastic from alpha to beta, as in the simulator."""
+        usual = msgspec.to_builtins(Settings())
+        pods = {
+            "defaults": {"alpha": self.alpha, "beta": self.beta},
+            "caps": {"alpha": {"min": self.alpha}, "beta": {"max": self.beta}},
+            "tiny_millicores": 1,
+        }
+        policy = {
+            key: value for key, value in msgspec.to_builtins(self.settings).items() if value != usual[key]
+        }
+        return {"pods": pods, "policy": policy, "events_per_second": 0}
+
+
+class Chosen(Strategy):
+    """`serve --strategy` takes a class with no arguments; this one turns into the contender's strategy."""
+
+    def __new__(cls) -> Any:
+        return Contender(os.environ[VARIABLE]).strategy()
