@@ -8,6 +8,10 @@ import numpy as np
 from scheduler.policy.strategy import Order, Strategy, Waiting
 
 
+def scaled(request: np.ndarray, ratio: np.ndarray | float) -> np.ndarray:
+    return np.ceil(np.round(ratio * request, 6)).astype(np.int64)
+
+
 class Stock(Strategy):
     """Kubernetes as it comes: first come, first served, at the full request."""
 
@@ -23,7 +27,7 @@ class Stock(Strategy):
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:
         """With a ratio below 1 this is overcommit: every request is cut by the same factor."""
-        return np.ceil(self.ratio * waiting.request)
+        return scaled(waiting.request, self.ratio)
 
 
 class Fair(Stock):
@@ -46,4 +50,4 @@ class RightSized(Fair):
         super().__init__(ratio)
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:
-        return np.maximum(np.ceil(self.ratio * waiting.job_use_ratio * waiting.request), self.SMALLEST)
+        return np.maximum(scaled(waiting.request, self.ratio * waiting.job_use_ratio), self.SMALLEST)

@@ -10,7 +10,8 @@ from pathlib import Path
 from allocator.errors import UserError
 from allocator.solvers import SOLVERS
 from scheduler.policy.strategy import Strategy, load_strategy
-from trace_replay.baselines import Fair, RightSized, Stock
+from trace_replay.baselines import Fair, RightSized, Stock, scaled
+from trace_replay.workload import Ints
 
 RATIOS = (0.25, 0.5, 0.75)
 # Each baseline's class, and the ratios that it tries.
@@ -56,6 +57,14 @@ class Contender:
     def uses_kube_scheduler(self) -> bool:
         """Whether the default scheduler alone can run it, given requests scaled by the ratio."""
         return self.family in ("stock", "overcommit")
+
+    @property
+    def from_file(self) -> bool:
+        return self.family not in POLICIES
+
+    def requests(self, requests: Ints) -> Ints:
+        """What pods ask for when the default scheduler runs this baseline."""
+        return scaled(requests, self.ratio or 1.0)
 
     def strategy(self) -> Strategy:
         if self.family == "cpushare":

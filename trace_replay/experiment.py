@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Protocol
 
 import msgspec
 
@@ -23,9 +25,32 @@ from trace_replay.sweep import OnProgress, default_workers, sweep
 from trace_replay.unlimited import run_unlimited
 from trace_replay.workload import Scenario
 
-LIVE_PODS = 2000  # what a live replay takes when --max-pods is not given
+LIVE_PODS, BURNING_PODS = 2000, 50  # what a live replay takes when --max-pods is not given
 WORKER_BYTES, BYTES_PER_POD = 600e6, 1200
 LONGEST_LATENCY, LARGEST_BETA = 3600, 100
+
+
+class Cluster(Protocol):
+    """Where a workload runs: the simulator, or a real control plane."""
+
+    @property
+    def usual_speed(self) -> float | None: ...
+
+    def fit(self, scenario: Scenario) -> Scenario: ...
+
+    def replay(
+        self, scenario: Scenario, contender: Contender, *, speed: float | None, **terms: Any
+    ) -> Run: ...
+
+
+class Simulator:
+    usual_speed = None
+
+    def fit(self, scenario: Scenario) -> Scenario:
+        return scenario
+
+    def replay(self, scenario: Scenario, contender: Contender, *, speed: float | None, **terms: Any) -> Run:
+        return simulate(scenario, contender.strategy(), solver=contender.solver, **terms)
 
 
 @dataclass(frozen=True)
@@ -46,6 +71,7 @@ class Experiment:
     cluster: str = "sim"
     kubeconfig: Path | None = None
     burn: bool = False
+    image: str | None = None
     speed: float | None = None
     workers: int | None = None
     dask: str | None = None
@@ -64,6 +90,8 @@ class Experiment:
             raise UserError(f"--speed must be above 0, not {self.speed:g}")
         if not self.live and (self.kubeconfig or self.burn or self.speed):
             raise UserError("--kubeconfig, --burn and --speed are for a real cluster, not the simulator")
+        if self.image and not self.burn:
+            raise UserError("--image is for the pods of --burn")
         if self.live and (self.dask or self.workers):
             raise UserError("--dask and --workers are for the simulator: live replays run one at a time")
 
@@ -71,11 +99,20 @@ class Experiment:
     def live(self) -> bool:
         return self.cluster != "sim"
 
-    def prepare(self) -> Results:
+    def open_cluster(self) -> AbstractContextManager[Cluster]:
+        if not self.live:
+            return nullcontext(Simulator())
+        from trace_replay.clusters.live import open_cluster  # loads aiohttp and the Kubernetes client
+
+        return open_cluster(self.cluster, self.kubeconfig, burn=self.burn, image=self.image)
+
+    def prepare(self, cluster: Cluster) -> Results:
         """Read the trace and size the clusters. The results hold only the unlimited cluster's runs so far."""
         policies = choose(self.policies)
         cases: dict[float, list[Case]] = {load: [] for load in self.loads}
-        max_pods = LIVE_PODS if self.live and self.max_pods is None else self.max_pods
+        max_pods = self.max_pods
+        if self.live and max_pods is None:
+            max_pods = BURNING_PODS if self.burn else LIVE_PODS
         for seed in dict.fromkeys(self.seeds):
             build = partial(scenarios.build, seed=seed, max_pods=max_pods, pods_per_node=self.pods_per_node)
             if self.trace:
@@ -84,18 +121,16 @@ class Experiment:
             else:
                 build = partial(build, sample=self.sample, start=self.start, duration=self.duration)
             for load, found in cases.items():
-                scenario = build(load=load)
+                scenario = cluster.fit(build(load=load))
                 unlimited = measure(scenario, run_unlimited(scenario.workload, self.latencies))
                 found.append(Case(scenario, unlimited, {UNLIMITED: unlimited}))
         setup = {
             "cpushare": version("cpushare"),
             "trace": str(self.trace or "synthetic"),
             "cluster": self.cluster,
-            **{
-                name: getattr(self, name)
-                for name in ("sample", "start", "duration", "alpha", "beta", "speed")
-            },
+            **{name: getattr(self, name) for name in ("sample", "start", "duration", "alpha", "beta")},
             "max_pods": max_pods,
+            "speed": self.speed or cluster.usual_speed,
             "burn": self.burn,
             "latencies": asdict(self.latencies),
             # Through JSON, which has no infinity.
@@ -103,10 +138,10 @@ class Experiment:
         }
         return Results(policies, cases, setup)
 
-    def run(self, results: Results, on_progress: Callable[[int, int, float], None]) -> None:
+    def run(self, cluster: Cluster, results: Results, on_progress: Callable[[int, int, float], None]) -> None:
         """Fill in `results` as runs finish, so that an interruption loses none.
 
-        `on_progress` is told the runs finished, the runs in all, and the fraction of all pods that have ended.
+        `on_progress` is told the runs finished, the runs in all, and the fraction of pods that have ended.
         """
         runs = [
             (load, case, contender)
@@ -133,27 +168,18 @@ class Experiment:
             finished += 1
             progressed(index, pods[index])
 
-        work = [partial(self._replay, case.scenario, contender) for _, case, contender in runs]
+        work = [partial(self._replay, cluster, case.scenario, contender) for _, case, contender in runs]
         workers = self.workers or default_workers(WORKER_BYTES + BYTES_PER_POD * max(pods, default=0))
         sweep(work, progressed, finish, 1 if self.live else workers, self.dask)
 
-    def _replay(self, scenario: Scenario, contender: Contender, on_progress: OnProgress) -> Measures:
+    def _replay(
+        self, cluster: Cluster, scenario: Scenario, contender: Contender, count: OnProgress
+    ) -> Measures:
+        terms = {name: getattr(self, name) for name in ("speed", "settings", "latencies", "alpha", "beta")}
         try:
-            return measure(scenario, self._record(scenario, contender, on_progress))
+            return measure(scenario, cluster.replay(scenario, contender, on_progress=count, **terms))
         except Exception as error:  # explained here, as a traceback does not travel between processes
             raise UserError(contender.explain(error)) from error
-
-    def _record(self, scenario: Scenario, contender: Contender, on_progress: OnProgress) -> Run:
-        return simulate(
-            scenario,
-            contender.strategy(),
-            self.settings,
-            solver=contender.solver,
-            latencies=self.latencies,
-            alpha=self.alpha,
-            beta=self.beta,
-            on_progress=on_progress,
-        )
 
 
 def settings_from(assignments: Sequence[str]) -> Settings:

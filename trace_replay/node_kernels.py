@@ -31,7 +31,7 @@ VERDICT = 16  # a Kubelet
 ROWS = 17
 
 # Columns of the nodes' own figures.
-CPU, RAM, SLOTS, CLOCK, NEXT, LEVEL, DEFERRALS = range(7)
+CPU, RAM, SLOTS, CLOCK, NEXT, LEVEL, IN_USE, TOTAL_USED, DEFERRALS = range(9)
 
 NEVER = 1e300  # finite, so that the loops can be vectorised
 MIN_WEIGHT = 2.0  # Linux's smallest cpu.shares, which a pod without a request gets
@@ -44,16 +44,17 @@ kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
 @kernel
-def water_level(table: Floats, count: int, cpu: float, level: float) -> float:
+def water_level(table: Floats, count: int, node: Floats) -> float:
     """The cores per unit of share at which the pods, each up to its cap, use the whole node.
 
     Use is concave and piecewise linear in the level, so Newton's method ends exactly, and from the
     last level it takes a step or two.
     """
-    caps, shares = table[CAP], table[ACTUAL]
+    caps, shares, cpu, level = table[CAP], table[ACTUAL], node[CPU], node[LEVEL]
     wanted = 0.0
     for slot in range(count):
         wanted += caps[slot]
+    node[IN_USE] = min(wanted, cpu)
     if wanted <= cpu:
         return np.float64(1e100)
     for _ in range(count + 3):
@@ -73,7 +74,7 @@ def water_level(table: Floats, count: int, cpu: float, level: float) -> float:
 @kernel
 def divide(table: Floats, count: int, node: Floats) -> None:
     """Set each pod's rate, and the time of the node's next event."""
-    level = water_level(table, count, node[CPU], node[LEVEL])
+    level = water_level(table, count, node)
     clock, soonest = node[CLOCK], NEVER
     for slot in range(count):
         table[RATE, slot] = min(table[CAP, slot], level * max(table[ACTUAL, slot], MIN_WEIGHT))
@@ -154,6 +155,7 @@ def advance(
         while node[NEXT] <= now:
             count, time = counts[index], node[NEXT]
             elapsed, node[CLOCK], soon = time - node[CLOCK], time, time + INSTANT * max(1.0, time * 1e-3)
+            node[TOTAL_USED] += node[IN_USE] * elapsed
             for slot in range(count):
                 table[USED, slot] += table[RATE, slot] * elapsed
             for slot in range(count - 1, -1, -1):

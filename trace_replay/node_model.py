@@ -150,6 +150,11 @@ class NodeModel:
         pod, node, _, ended, kubelet, allocated, actual = rows.T.astype(np.int64, order="C")
         return Reports(pod, node, rows[:, 2].copy(), ended > 0, kubelet, allocated, actual)
 
+    def used(self, now: float) -> float:
+        """The millicore-seconds that all pods have used so far."""
+        nodes = self._nodes.T
+        return float((nodes[k.TOTAL_USED] + nodes[k.IN_USE] * (now - nodes[k.CLOCK])).sum())
+
     def measure(self, now: float) -> tuple[Ints, Floats]:
         """Pods and their mean use since the last call, as metrics-server gives them.
 

@@ -30,5 +30,6 @@ class Run:
     capacity_violations: int = 0  # writes that took a node over its CPU, memory or pod limit
     pods_failed: int = 0  # refused by a kubelet
     solve_gaps: Floats = field(default_factory=lambda: np.empty(0))  # each solve's, from 0 (optimal) to 1
+    used: list[tuple[float, float]] = field(default_factory=list)  # times and NodeModel.used, if known
     wall_seconds: float = 0.0
     notes: list[str] = field(default_factory=list)  # anything that a reader of the results must know

@@ -104,6 +104,7 @@ class _Simulation:
 
     def observe(self) -> None:
         reports = self.model.advance(self.now)
+        self.record.used.append((self.now, self.model.used(self.now)))
         if len(reports.pod):
             self.take_reports(reports)
         if len(new := self.progress.due(self.now)):
@@ -222,7 +223,7 @@ class _Simulation:
 
 
 class CapacityAudit:
-    """Counts the writes that leave a node over its CPU, memory or pod limit. It trusts nothing of the policy."""
+    """Counts the writes that leave a node over its CPU, memory or pod limit, by a ledger of its own."""
 
     def __init__(self, scenario: Scenario) -> None:
         nodes, pods = scenario.nodes, len(scenario.workload.pod_duration)

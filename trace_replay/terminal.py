@@ -2,6 +2,8 @@
 
 import signal
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
@@ -22,24 +24,17 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
             signal.signal(ending, signal.default_int_handler)
     _check_writable(out)
     errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     results, interrupted = None, False
     try:
-        with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-            task = bar.add_task("Reading the trace", total=None)
-            results = experiment.prepare()
-            told = 0
-
-            def show(finished: int, runs: int, fraction: float) -> None:
-                nonlocal told
-                bar.update(task, description=f"{finished} of {runs} runs done", total=1, completed=fraction)
-                if not errors.is_terminal and int(fraction * 10) > told:
-                    told = int(fraction * 10)
-                    errors.print(f"{fraction:.0%}: {finished} of {runs} runs done")
-
-            experiment.run(results, show)
+        with _progress(errors) as show, experiment.open_cluster() as cluster:
+            results = experiment.prepare(cluster)
+            experiment.run(cluster, results, show)
     except KeyboardInterrupt:
         interrupted = True
+    except (UserError, OSError) as error:  # such as a cluster that would not be removed
+        if results is None:
+            raise
+        results.errors.append(str(error))
 
     if results is None or ((interrupted or results.errors) and not _anything_ran(results)):
         # What an earlier replay left in `out` is worth more than an empty table.
@@ -60,6 +55,23 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
     for fault in found:
         errors.print(f"Check failed: {fault}")
     return INTERRUPTED if interrupted else FAILED if found or results.errors else 0
+
+
+@contextmanager
+def _progress(console: Console) -> Iterator[Callable[[int, int, float], None]]:
+    """A bar on a terminal, and a line for each tenth in a log."""
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, told = bar.add_task("Preparing", total=None), 0
+
+        def show(finished: int, runs: int, fraction: float) -> None:
+            nonlocal told
+            bar.update(task, description=f"{finished} of {runs} runs done", total=1, completed=fraction)
+            if not console.is_terminal and int(fraction * 10) > told:
+                told = int(fraction * 10)
+                console.print(f"{fraction:.0%} of the pods have ended; {finished} of {runs} runs done")
+
+        yield show
 
 
 def _anything_ran(results: Results) -> bool:

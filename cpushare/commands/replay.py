@@ -58,6 +58,7 @@ def command(
         Path | None, Option(exists=True, dir_okay=False, help="Replay on this existing cluster.")
     ] = None,
     burn: Annotated[bool, Option("--burn", help="Run pods that really use CPU, on real nodes.")] = False,
+    image: Annotated[str | None, Option(help="The image of those pods; any with a shell.")] = None,
     speed: Annotated[float | None, Option(help="Trace seconds for each real second on a cluster.")] = None,
     check: Annotated[
         bool, Option("--check", help="Exit with 1 on a violation, an unfinished job or a loss to a baseline.")
@@ -92,6 +93,7 @@ def command(
         cluster=cluster.value if cluster else "existing" if kubeconfig else "sim",
         kubeconfig=kubeconfig,
         burn=burn,
+        image=image,
         speed=speed,
         workers=workers,
         dask=dask,

@@ -46,11 +46,16 @@ SHARES = (
         "utility",
         "Utility",
         ".3f",
-        "The log utility of a job's shares, averaged from each pod's creation to its end: 0 while waiting, 1 at "
-        "the full request. It is assumed, not traced, and no baseline aims at it.",
+        "The log utility of a job's shares, averaged from each pod's creation to its end: 0 while waiting, "
+        "1 at the full request. It is assumed, not traced, and no baseline aims at it.",
     ),
     Column("fairness", "Fairness", ".3f", "Jain's index of 1 / slowdown: 1 when all jobs are slowed alike."),
-    Column("resizes_per_pod", "Resizes a pod", ".2f", "Calls of pods/resize, before binding and after."),
+    Column(
+        "resizes_per_pod",
+        "Resizes a pod",
+        ".2f",
+        "Calls of pods/resize, also before binding. Overcommit needs none if pods are submitted smaller.",
+    ),
     Column("running_resizes", "Resizes when bound", ",d", "The calls that a kubelet had to carry out."),
     Column("mean_solve_gap", "Mean solve gap", ".2%", "How far a solve's utility is below its dual bound."),
     Column("worst_solve_gap", "Worst solve gap", ".2%", "The largest gap of any solve."),
@@ -72,13 +77,14 @@ def heading(load: Document) -> str:
 
     seeds = [str(scenario["seed"]) for scenario in load["scenarios"]]
     return (
-        f"Load {load['load_achieved']:.2f} (asked: {load['load']:g}). {span('jobs')} jobs of {span('pods')} pods "
-        f"on {span('nodes')} nodes of {span('cores')} cores in all; seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}."
+        f"Load {load['load_achieved']:.2f} (asked: {load['load']:g}). {span('jobs')} jobs of {span('pods')} "
+        f"pods on {span('nodes')} nodes, {span('cores')} cores in all. "
+        f"Seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}."
     )
 
 
-def notes(document: Document) -> list[str]:
-    """What was left out, scaled or assumed, and what went wrong. A note that holds everywhere stands once."""
+def notes(document: Document, every_seed: bool = True) -> list[str]:
+    """What was left out, scaled or assumed. A note that holds everywhere stands once."""
     where: dict[str, list[tuple[float, int]]] = {}
     cases = [(load["load"], scenario) for load in document["loads"] for scenario in load["scenarios"]]
     for load, scenario in cases:
@@ -86,8 +92,13 @@ def notes(document: Document) -> list[str]:
             where.setdefault(note, []).append((load, scenario["seed"]))
     lines = []
     for note, places in where.items():
-        loads, seeds = (", ".join(f"{x:g}" for x in dict.fromkeys(xs)) for xs in zip(*places, strict=True))
-        lines.append(note if len(places) == len(cases) else f"Load {loads}, seed {seeds}: {note}")
+        if every_seed or any(seed == cases[0][1]["seed"] for _, seed in places):
+            loads, seeds = (
+                ", ".join(f"{x:.10g}" for x in dict.fromkeys(xs)) for xs in zip(*places, strict=True)
+            )
+            lines.append(note if len(places) == len(cases) else f"Load {loads}; seed {seeds}: {note}")
+    if len(lines) < len(where):
+        lines.append("The report has these notes for the other seeds.")
     for load in document["loads"]:
         for name, figures in load["policies"].items():
             prefix = f"{name} at load {load['load']:g}"
@@ -96,8 +107,6 @@ def notes(document: Document) -> list[str]:
                 tried = figures["mean_jct_s_by_ratio"].items()
                 means = ", ".join(f"{ratio}: {mean:.1f} s" for ratio, mean in tried if mean is not None)
                 lines.append(f"{prefix} is shown at its best ratio ({means}).")
-            if len(figures["seeds"]) < len(load["scenarios"]):
-                lines.append(f"{prefix} has only {len(figures['seeds'])} of {len(load['scenarios'])} seeds.")
     return lines
 
 
@@ -108,9 +117,12 @@ def warnings(document: Document) -> list[str]:
         lines.append("Incomplete: only the runs that finished are shown.")
     for load in document["loads"]:
         for name, figures in load["policies"].items():
+            prefix = f"{name} at load {load['load']:g}"
+            if len(figures["seeds"]) < len(load["scenarios"]):
+                lines.append(f"{prefix} has only {len(figures['seeds'])} of {len(load['scenarios'])} seeds.")
             if unfinished := figures["jobs"] - figures["jobs_finished"]:
                 lines.append(
-                    f"{name} at load {load['load']:g} left {unfinished:,} of {figures['jobs']:,} jobs unfinished "
+                    f"{prefix} left {unfinished:,} of {figures['jobs']:,} jobs unfinished "
                     f"({figures['pods_failed']:,} pods failed). Its times count only the others."
                 )
     return lines

@@ -7,7 +7,7 @@ import numpy as np
 from allocator import curves
 from trace_replay.progress import pod_tasks
 from trace_replay.run import Run, Shares
-from trace_replay.workload import Floats, Ints, Scenario, offsets
+from trace_replay.workload import Floats, Ints, Scenario, Workload, offsets
 
 TIMELINE_POINTS = 200
 TIMELINE_WINDOWS = 2.5  # how far a timeline reaches, in arrival windows
@@ -57,7 +57,6 @@ def measure(scenario: Scenario, run: Run) -> Measures:
 
     window = np.array([0, max(workload.window, 1.0)])
     edges = np.linspace(0, window[1] * TIMELINE_WINDOWS, TIMELINE_POINTS + 1)
-    use = workload.pod_duration * workload.pod_demand / np.maximum(run.ended - run.started, 1e-9) / capacity
     waited_until = np.where(np.isnan(run.bound), last, run.bound)
     return Measures(
         completion=np.maximum.reduceat(run.ended, first) - workload.job_arrival,
@@ -65,11 +64,11 @@ def measure(scenario: Scenario, run: Run) -> Measures:
         utility=np.add.reduceat(pod_utility * request, first) / np.add.reduceat(request, first),
         pods=pods,
         makespan=last - float(workload.job_arrival[0]),
-        utilisation=float(_mean_level(run.started, run.ended, use, window)[0]),
+        utilisation=float(_mean_use(workload, run, window)[0] / capacity),
         committed=float(_mean_level(shares.time, until, shares.share / capacity, window)[0]),
         timeline=Timeline(
             edges[1:],
-            used=_mean_level(run.started, run.ended, use, edges),
+            used=_mean_use(workload, run, edges) / capacity,
             waiting=_mean_level(run.created, waited_until, np.ones(len(request)), edges),
         ),
         resizes=run.resizes,
@@ -99,8 +98,16 @@ def _gain(fraction: Floats) -> Floats:
     return (value[2:] - value[0]) / (value[1] - value[0])
 
 
+def _mean_use(workload: Workload, run: Run, edges: Floats) -> Floats:
+    """Millicores in use between the edges. Without a record of it, each pod is taken to have run evenly."""
+    if run.used:
+        return np.diff(np.interp(edges, *np.transpose(run.used))) / np.diff(edges)
+    use = workload.pod_duration * workload.pod_demand / np.maximum(run.ended - run.started, 1e-9)
+    return _mean_level(run.started, run.ended, use, edges)
+
+
 def _mean_level(start: Floats, end: Floats, level: Floats, edges: Floats) -> Floats:
-    """The mean between evenly spaced edges of a sum of levels, each of which lasts from its start to its end."""
+    """The mean, between evenly spaced edges, of a sum of levels that each last from a start to an end."""
     known = np.isfinite(start + end)
     bins, width = len(edges) - 1, edges[1]
     means = np.zeros(bins + 1)

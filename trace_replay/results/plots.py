@@ -13,8 +13,8 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 from trace_replay.results.measure import Measures
 from trace_replay.results.summary import JOB_SIZES, Case, Document, Results, job_columns
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart, and then Tol's.
-COLOURS = ("#0072b2", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#332288", "#999933", "#882255")
+# Okabe and Ito's palette, which colour-blind readers can tell apart, and two of Tol's.
+COLOURS = ("#0072b2", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#444444", "#56b4e9", "#332288", "#999933")
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "cpushare",
@@ -57,13 +57,15 @@ def plots_of_load(results: Results, load: Document) -> Iterator[Plot]:
         return
     seed = load["scenarios"][0]["seed"]
     first = [one for one in series if one.runs[0][0].scenario.seed == seed]
-    yield _plot("Delay against an unlimited cluster; a dot for each seed.", lambda axes: _delay(axes, series))
+    yield _plot(
+        "Delay against an unlimited cluster; a tick for each seed.", lambda axes: _delay(axes, series)
+    )
     yield _plot("The fraction of jobs that are slowed more than this.", lambda axes: _slowdowns(axes, series))
     yield _plot("Mean slowdown by the size of the job.", lambda axes: _by_size(axes, series))
     if first:
         yield _plot(f"Pods waiting to be bound, seed {seed}.", lambda axes: _waiting(axes, first))
         yield _plot(f"CPU in use, seed {seed}.", lambda axes: _used(axes, first))
-    if solving := [one for one in series if one.figures["solves"]]:
+    if solving := [one for one in series if (one.figures["worst_solve_gap"] or 0) > 1e-6]:
         yield _plot("The fraction of solves with a wider gap than this.", lambda axes: _gaps(axes, solving))
 
 
@@ -77,7 +79,7 @@ def delay_by_load(results: Results, document: Document) -> Plot:
             )
             axes.plot(*np.reshape(points, (-1, 2)).T, "o-", color=colour)
         axes.set(xlabel="load", ylabel="delay, seconds")
-        _from_zero_in_decades(axes)
+        _from_zero_in_decades(axes, "y")
 
     return _plot("Delay against an unlimited cluster as the load grows.", draw)
 
@@ -93,24 +95,25 @@ def _plot(caption: str, draw: Callable[[Axes], None]) -> Plot:
     return Plot(caption, text[text.index("<svg") :])
 
 
-def _from_zero_in_decades(axes: Axes) -> None:
-    axes.set_yscale("symlog", linthresh=1, linscale=0.5)
-    axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(PLAIN)
+def _from_zero_in_decades(axes: Axes, which: str) -> None:
+    getattr(axes, f"set_{which}scale")("symlog", linthresh=1, linscale=0.5)
+    axis = getattr(axes, f"{which}axis")
+    least, most = axis.get_data_interval()
+    axes.set(**{f"{which}lim": (min(least, 0), 3 * max(most, 0.5))})
+    axis.set_major_formatter(PLAIN)
 
 
 def _delay(axes: Axes, series: list[Series]) -> None:
     for row, one in enumerate(series):
         delays = [seed["delay_s"] for seed in one.figures["seeds"] if seed["jobs_finished"]]
-        axes.barh(row, one.figures["delay_s"], color=one.colour, height=0.65)
-        if len(delays) > 1:
-            axes.plot(delays, [row] * len(delays), "o", color="black", markersize=2.5)
+        axes.plot(sorted(delays), [row] * len(delays), "|-", color=one.colour, markersize=8, linewidth=1)
+        axes.plot(one.figures["delay_s"], row, "o", color=one.colour, markersize=8)
         text = f"{one.figures['delay_s']:z,.1f}"
-        axes.annotate(text, (max(delays), row), (5, 0), textcoords="offset points", va="center")
+        axes.annotate(text, (max(delays), row), (8, 0), textcoords="offset points", va="center")
     axes.figure.subplots_adjust(left=0.27)
     axes.set_yticks(range(len(series)), [one.name[-20:] for one in series])
-    axes.set(xlabel="seconds", xmargin=0.14)
-    axes.invert_yaxis()
+    axes.set(xlabel="seconds", ylim=(len(series) - 0.5, -0.5))
+    _from_zero_in_decades(axes, "x")
     axes.grid(visible=False, axis="y")
 
 
@@ -163,8 +166,8 @@ def _timeline(axes: Axes, series: list[Series], level: str) -> None:
 
 def _waiting(axes: Axes, series: list[Series]) -> None:
     _timeline(axes, series, "waiting")
-    axes.set(ylabel="pods")
-    _from_zero_in_decades(axes)
+    axes.set(ylabel="pods", ylim=(0, None))
+    axes.yaxis.set_major_formatter(PLAIN)
 
 
 def _used(axes: Axes, series: list[Series]) -> None:

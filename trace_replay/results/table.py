@@ -20,7 +20,7 @@ SHOWN = {
 
 
 def print_results(document: Document, console: Console) -> None:
-    for note in columns.notes(document):
+    for note in columns.notes(document, every_seed=False):
         console.print(Text(note, style="dim"), soft_wrap=True)
     for load in document["loads"]:
         console.print(Text(f"\n{columns.heading(load)}", style="bold"), soft_wrap=True)
@@ -37,13 +37,13 @@ def print_results(document: Document, console: Console) -> None:
 
 
 def _table(policies: Document) -> Table:
-    table = Table("Policy", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False)
+    table = Table("Policy", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False, pad_edge=False)
     for title in ("Jobs\ndone", *SHOWN.values()):
         table.add_column(title, justify="right")
     for name, figures in policies.items():
         cells = {key: columns.COLUMNS[key].text(figures) for key in SHOWN}
         cells["delay_s"] = f"{cells['delay_s']} {columns.COLUMNS['delay_s'].spread(figures)}".strip()
-        done = f"{figures['jobs_finished']:,}/{figures['jobs']:,}"
+        done = "all" if figures["jobs_finished"] == figures["jobs"] else f"{figures['jobs_finished']:,}"
         style = "" if figures["baseline"] or name == "unlimited" else "bold"
         table.add_row(Text(columns.label(name, figures)), done, *cells.values(), style=style)
     return table
