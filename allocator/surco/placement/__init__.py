@@ -1,0 +1,1 @@
+"""Assign waiting pods to nodes, to maximise the sum of the nodes' optimal values."""

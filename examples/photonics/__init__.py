@@ -1,0 +1,1 @@
+"""Inverse photonic design with SurCo: `python -m examples.photonics --help`."""
