@@ -10,6 +10,7 @@ from torch import Tensor
 
 from allocator.errors import UserError
 from allocator.paper.projections import Projection
+from allocator.paper.threads import threads_for
 
 Rule = Callable[[Tensor, Tensor], Tensor]  # a point and the gradient of J there, to the next point
 
@@ -31,10 +32,8 @@ class Program:
             results = {"objective": (self.objective(x), 1), "constraints": (self.constraints(x), 2)}
         for name, (result, axes) in results.items():
             if result.ndim != axes or len(result) != len(x):
-                wanted = [len(x), "constraints"][:axes]
-                raise UserError(
-                    f"{name} gave shape {list(result.shape)}, not [{', '.join(map(str, wanted))}]"
-                )
+                wanted = f"[{len(x)}]" if axes == 1 else f"[{len(x)}, constraints]"
+                raise UserError(f"{name} gave shape {list(result.shape)}, not {wanted}")
             if not result.requires_grad:
                 raise UserError(f"{name} must be computed from x with differentiable PyTorch operations")
 
@@ -63,10 +62,10 @@ def alternate(
     x = program.start
     _, slope = projection(dual)
     while True:
-        with torch.enable_grad():
-            x = x.detach().requires_grad_()
-            objective, constraints = program.objective(x), program.constraints(x)
-        with torch.no_grad():
+        with threads_for(x.numel()), torch.no_grad():
+            with torch.enable_grad():
+                x = x.detach().requires_grad_()
+                objective, constraints = program.objective(x), program.constraints(x)
             dual_gradient = slope * constraints
             dual = dual_rule(dual, dual_gradient)
             multiplier, slope = projection(dual)

@@ -108,6 +108,6 @@ class CoupledLSTM(nn.Module):
                 network = cls(Design(**model.settings["design"]))
             tensors = {name: torch.from_numpy(array) for name, array in model.tensors.items()}
             network.load_state_dict(tensors, assign=True)
-        except (KeyError, TypeError, RuntimeError, ZeroDivisionError) as error:
+        except (KeyError, TypeError, RuntimeError, ZeroDivisionError, UserError) as error:
             raise UserError(f"{path}: its weights do not match its settings: {error}") from None
         return network

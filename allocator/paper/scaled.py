@@ -68,7 +68,7 @@ class Scaled:
         return jobs.weight * curves.value(jobs.curve, jobs.shape, shares / jobs.request)
 
     def _objective(self, x: Tensor) -> Tensor:
-        """Right only in its gradient, which is all that the method reads. Past a bound, the slope is the bound's."""
+        """Right only in its gradient, which is all that the method reads. Past a bound it is straight."""
         jobs = self.problems
         slope = self.worth * curves.slope(jobs.curve, jobs.shape, self._shares(x) / jobs.request)
         return -(torch.from_numpy(slope).clamp(-1e6, 1e6).float() * x).sum(-1)

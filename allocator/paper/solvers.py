@@ -10,6 +10,7 @@ from allocator.paper.descent import Rates, descend
 from allocator.paper.iteration import Iterate, Program
 from allocator.paper.network import CoupledLSTM
 from allocator.paper.scaled import Scaled
+from allocator.paper.threads import threads_for
 from allocator.problems import Problems
 
 WEIGHTS = Path(__file__).with_name("clstm-paper.safetensors")
@@ -41,4 +42,5 @@ def _solve(
 ) -> np.ndarray:
     cuts = np.flatnonzero(np.diff(problems.offsets[:-1] // jobs_at_once)) + 1
     parts = (Scaled(problems.take(part)) for part in np.split(np.arange(len(problems)), cuts))
-    return np.concatenate([part.best(method(part.program()), iterations)[0][0] for part in parts])
+    with threads_for(jobs_at_once):
+        return np.concatenate([part.best(method(part.program()), iterations)[0][0] for part in parts])

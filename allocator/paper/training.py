@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from torch import Tensor
 from allocator.errors import UserError
 from allocator.paper.iteration import Iterate, Program, alternate, gradient
 from allocator.paper.network import CoordinateLSTM, CoupledLSTM, Design, Stepper
+from allocator.paper.threads import threads_for
 
 SCORINGS = 20
 
@@ -93,27 +96,42 @@ def train(
     design: Design,
     schedule: Schedule,
     score: Callable[[CoupledLSTM], float] | None = None,
-    on_epoch: Callable[[], None] = lambda: None,
+    keep_last: bool = False,
 ) -> CoupledLSTM:
     """Train on the batch of problems that `draw` gives for each epoch.
 
-    The two losses pull against each other, so a later network is not always a better one. Given `score`,
-    this returns the best of `SCORINGS` evenly spaced networks; otherwise the last, as the paper does.
+    The two losses pull against each other, so a later network is often a worse one, whose iterates circle
+    the answer. This returns the best of `SCORINGS` evenly spaced networks, by `score` or else by
+    `settling` on one more batch. With `keep_last` it returns the last, as the paper does.
     """
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(schedule.seed)
         network = CoupledLSTM(design)
         optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate)
         decay = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.95 ** (1 / schedule.decay_frames))
+        if not keep_last and not score:
+            score = partial(settling, program=draw(), iterations=min(schedule.epoch_iterations, 200))
         best, best_score = network, -math.inf
         for epoch in range(1, schedule.epochs + 1):
-            train_epoch(network, draw(), schedule, decay)
-            if score and (schedule.epochs - epoch) % math.ceil(schedule.epochs / SCORINGS) == 0:
+            program = draw()
+            with threads_for(program.start.numel()):
+                train_epoch(network, program, schedule, decay)
+            due = (schedule.epochs - epoch) % math.ceil(schedule.epochs / SCORINGS) == 0
+            if due and score and not keep_last:
                 scored = score(network)
                 if scored > best_score:
                     best, best_score = deepcopy(network), scored
-            on_epoch()
     return best
+
+
+def settling(network: CoupledLSTM, program: Program, iterations: int) -> float:
+    """Minus the mean distance from the optimality conditions, over the second half of a run."""
+    with torch.no_grad():
+        return -fmean(
+            float(late.primal_gradient.abs().mean() + late.dual_gradient.abs().mean())
+            + float(program.violation(late.x).mean())
+            for late in islice(network.iterate(program), iterations // 2, iterations)
+        )
 
 
 def train_epoch(

@@ -1,0 +1,64 @@
+"""`cpushare bench paper`: run the experiments, and write their data, plots and tables as each ends."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from allocator.errors import UserError
+from allocator.paper.threads import threads_for
+from benchmarks.paper import plots, tables
+from benchmarks.paper.cases import JOBS
+from benchmarks.paper.experiments import EXPERIMENTS
+from benchmarks.paper.lab import BUDGETS, Lab, job_sizes
+
+FORMAT_VERSION = 1
+
+
+def run(
+    budget: str, only: Sequence[str], trace: Path | None, sample: float, seed: int, out: Path
+) -> Iterator[str]:
+    """Yields the report piece by piece."""
+    for kind, names, known in ("budget", [budget], BUDGETS), ("experiment", only, EXPERIMENTS):
+        for name in names:
+            if name not in known:
+                raise UserError(f"unknown {kind} {name!r}: choose from {', '.join(known)}")
+    sizes = job_sizes(trace, sample, seed)
+    lab = Lab(BUDGETS[budget], sizes, seed)
+    document: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "budget": {"name": budget, **asdict(lab.budget)},
+        "source": {"trace": trace and str(trace), "sample": sample, "seed": seed, "jobs": len(sizes)},
+        "cpu_seconds": {},
+        "experiments": {},
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    report = [tables.preamble(document)]
+    yield report[0]
+    for name in dict.fromkeys(only or EXPERIMENTS):
+        began = time.process_time()
+        with threads_for(lab.budget.batch * JOBS), no_subnormals():
+            result = document["experiments"][name] = EXPERIMENTS[name](lab)
+        document["cpu_seconds"][name] = time.process_time() - began
+        (out / "paper.json").write_text(json.dumps(document))
+        plots.draw(name, result).savefig(out / f"paper-{name}.png", dpi=90)
+        section = tables.section(name, result)
+        report += [section, f"![The {name} experiment](paper-{name}.png)\n"]
+        (out / "paper.md").write_text("\n".join(report), encoding="utf-8")
+        yield section
+    yield f"Wrote {out / 'paper.md'}, with its plots and paper.json beside it."
+
+
+@contextmanager
+def no_subnormals() -> Iterator[None]:
+    """Idle multipliers decay to subnormal numbers, which are slow on many CPUs."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

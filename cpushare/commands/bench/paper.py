@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    budget: Annotated[
+        str, typer.Option(help="quick (2 minutes), standard (10 minutes), or paper (days of CPU).")
+    ] = "quick",
+    only: Annotated[
+        list[str] | None,
+        typer.Option(help="quadratic, sigmoid, projections, frames, shift or sizes. Repeat for more."),
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(help="batch_task.csv or its folder. Default: the synthetic workload.")
+    ] = None,
+    sample: Annotated[float, typer.Option(help="The fraction of the trace's jobs to draw sizes from.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the problems and the networks.")] = 0,
+    out: Annotated[Path, typer.Option(help="The folder for tables, plots and data.")] = Path("out/paper"),
+) -> None:
+    """Regenerate the CLSTM paper's experiments, beside its published figures."""
+    from benchmarks.paper.run import run
+
+    for text in run(budget, only or [], trace, sample, seed, out):
+        print(text, flush=True)
