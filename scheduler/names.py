@@ -3,10 +3,12 @@
 SCHEDULER = "cpushare"
 GATE = "cpushare.io/queue"
 
+PREFIX = "cpushare.io/"
 ALPHA = "cpushare.io/alpha"
 BETA = "cpushare.io/beta"
 UTILITY = "cpushare.io/utility"
 SHAPE = "cpushare.io/shape"
+POINTS = "cpushare.io/points"
 WEIGHT = "cpushare.io/weight"
 JOB = "cpushare.io/job"
 ORIGINAL = "cpushare.io/original-cpu"

@@ -57,7 +57,7 @@ class ResizeRule(Record, frozen=True):
     restart_policy: str = ""
 
 
-class Container(Record, frozen=True):
+class Container(Record, frozen=True, cache_hash=True):
     name: str = ""
     resources: Resources = Resources()
     resize_policy: tuple[ResizeRule, ...] = ()
@@ -113,6 +113,7 @@ class PodSpec(Record, frozen=True):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     os: Named = Named()
+    restart_policy: str = "Always"
 
 
 class Condition(Record, frozen=True):
@@ -120,6 +121,7 @@ class Condition(Record, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
+    observed_generation: int = 0
 
 
 class ContainerStatus(Record, frozen=True):

@@ -29,6 +29,7 @@ class Changes(NamedTuple, Generic[T]):
     updated: list[T]  # in order; an object may be there twice
     deleted: list[str]  # UIDs, also of objects that went while we were not watching
     listed: bool = False  # this batch completes a LIST
+    listing: bool = False  # more of a LIST is to come, and its deletions come last
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -44,7 +45,7 @@ class Watch(Generic[T]):
     """`async for changes in Watch(client, "/api/v1/pods", Pod)` goes on for ever, through any failure.
 
     `patience` is how many seconds a connection may last; one that is silent for longer is dropped.
-    An `optional` kind counts as empty while the cluster lacks it.
+    An `optional` kind counts as empty while the cluster lacks it or keeps it from us.
     """
 
     def __init__(
@@ -63,7 +64,11 @@ class Watch(Generic[T]):
         self._version = ""
         self._known: set[str] = set()
         self.heard = time.monotonic()  # when the API server last showed that we are up to date
-        self.lists = 0
+
+    @property
+    def behind(self) -> bool:
+        """Whether events were missed, and no LIST has made up for them yet."""
+        return not self._version
 
     async def __aiter__(self) -> AsyncIterator[Changes[T]]:
         failures = 0
@@ -76,7 +81,7 @@ class Watch(Generic[T]):
                         await asyncio.sleep(0)
                 failures = 0
             except ApiError as error:
-                if error.status == 404 and self._optional:
+                if error.status in (403, 404) and self._optional:
                     gone, self._known, self._version = list(self._known), set(), ""
                     yield Changes([], gone, listed=True)
                     await asyncio.sleep(ABSENT_RECHECK)
@@ -101,10 +106,9 @@ class Watch(Generic[T]):
                     uids = [found.metadata.uid for found in objects]
                     seen.update(uids)
                     self._known.update(uids)
-                    yield Changes(objects, [])
+                    yield Changes(objects, [], listing=True)
         gone = list(self._known - seen)
         self._known, self._version, self.heard = seen, version, time.monotonic()
-        self.lists += 1
         yield Changes([], gone, listed=True)
 
     async def _follow(self) -> AsyncGenerator[Changes[T], None]:

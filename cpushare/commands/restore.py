@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from typer import Exit, Option
+
+from cpushare.cluster_options import Context, Home, Kubeconfig
+
+
+def command(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Home = None,
+    wait: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="Go on for this long while some pods have no room.")
+    ] = 0,
+    force: Annotated[
+        bool, Option("--force", help="Go ahead even though a cpushare still holds the Lease.")
+    ] = False,
+    unsealed: Annotated[
+        bool, Option("--unsealed", help="Believe original-cpu without its seal, if the key is lost.")
+    ] = False,
+) -> None:
+    """Remove cpushare's gates and give pods their original requests back.
+
+    Pods that do not fit are listed, and the exit status is then 1.
+    """
+    import asyncio
+
+    from scheduler.restoring import restore
+
+    report = asyncio.run(restore(kubeconfig, context, namespace, wait, force, unsealed))
+    print(report)
+    if report.left:
+        raise Exit(1)

@@ -1,0 +1,96 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from allocator.errors import UserError
+from cpushare.cluster_options import Context, Home, Kubeconfig
+
+
+class Level(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+class Format(StrEnum):
+    json = "json"
+    text = "text"
+
+
+def _file(help: str) -> object:
+    return Option(help=help, metavar="FILE", show_default=False)
+
+
+def command(
+    config: Annotated[Path | None, _file("The YAML config. Every key has a default.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Home = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Change nothing; print what would be done if every pod had opted in.")
+    ] = False,
+    once: Annotated[bool, Option("--once", help="With --dry-run: print one report and exit.")] = False,
+    standalone: Annotated[
+        bool,
+        Option("--standalone", help="Our kube-scheduler elects no leader, so do not wait for it to lead."),
+    ] = False,
+    solver: Annotated[str, Option(help="Any solver that `cpushare solve` takes.")] = "clstm",
+    metrics_address: Annotated[str, Option(help="For /metrics, /healthz and /readyz.")] = "127.0.0.1:9090",
+    extender_address: Annotated[
+        str, Option(help="For kube-scheduler. Off loopback it needs the next three.")
+    ] = "127.0.0.1:8888",
+    extender_cert: Annotated[Path | None, _file("The extender's TLS certificate.")] = None,
+    extender_key: Annotated[Path | None, _file("Its private key.")] = None,
+    extender_client_ca: Annotated[
+        Path | None, _file("The authority that signed kube-scheduler's certificate.")
+    ] = None,
+    webhook_address: Annotated[str, Option(help="For the API server.")] = "127.0.0.1:9443",
+    webhook_cert: Annotated[
+        Path | None, _file("The webhook's TLS certificate. Without it there is no webhook.")
+    ] = None,
+    webhook_key: Annotated[Path | None, _file("Its private key.")] = None,
+    log_level: Level = Level.info,
+    log_format: Format = Format.json,
+    strategy: Annotated[str | None, Option(hidden=True)] = None,
+    time_scale: Annotated[float, Option(hidden=True, min=0.001)] = 1.0,
+    hostname: Annotated[str | None, Option(hidden=True)] = None,
+    scheduler_name: Annotated[str, Option(hidden=True)] = "cpushare",
+) -> None:
+    """Run the scheduler extender, its controller and its webhook."""
+    import socket
+
+    from scheduler import logs, serving
+    from scheduler.config import load_config
+    from scheduler.http import Address, server_tls
+    from scheduler.policy.strategy import Strategy, load_strategy
+
+    if len({extender_cert is None, extender_key is None, extender_client_ca is None}) > 1:
+        raise UserError("--extender-cert, --extender-key and --extender-client-ca go together")
+    if (webhook_cert is None) != (webhook_key is None):
+        raise UserError("--webhook-cert and --webhook-key go together")
+    logs.configure(log_level, log_format == Format.json)
+    options = serving.Options(
+        config=load_config(config),
+        metrics_address=Address.parse(metrics_address, "--metrics-address"),
+        extender_address=Address.parse(extender_address, "--extender-address"),
+        webhook_address=Address.parse(webhook_address, "--webhook-address"),
+        extender_tls=extender_cert
+        and extender_key
+        and server_tls(extender_cert, extender_key, extender_client_ca),
+        webhook_tls=webhook_cert and webhook_key and server_tls(webhook_cert, webhook_key),
+        kubeconfig=kubeconfig,
+        context=context,
+        namespace=namespace,
+        standalone=standalone,
+        dry_run=dry_run,
+        once=once,
+        solver=solver,
+        strategy=load_strategy(strategy) if strategy else Strategy(),
+        time_scale=time_scale,
+        hostname=hostname or socket.gethostname(),
+        scheduler_name=scheduler_name,
+    )
+    serving.serve(options)

@@ -1,0 +1,101 @@
+"""Tells the policy of nodes, and of the nodes that each kind of waiting pod may go to."""
+
+import numpy as np
+
+from scheduler.ids import Ids
+from scheduler.kube import Changes
+from scheduler.kube.quantities import LARGEST, millicores, parse
+from scheduler.kube.records import Node, PodSpec
+from scheduler.pods.placement import Placement, Site
+from scheduler.policy import Policy
+from scheduler.policy.facts import ANYWHERE
+
+
+class NodeMirror:
+    def __init__(self, policy: Policy, pool: dict[str, str]) -> None:
+        self._policy = policy
+        self._pool = tuple(pool.items())
+        self.ids: Ids[str] = Ids()  # also of nodes that are gone but still have pods
+        self.present: dict[str, int] = {}
+        self.placements: Ids[Placement] = Ids(first=ANYWHERE + 1)
+        self._names: dict[str, str] = {}  # by UID
+        self._seen: dict[int, tuple[str, tuple[int, int, int, bool]]] = {}  # UID and figures
+        self._sites: dict[int, Site] = {}
+        self._moved: set[int] = set()
+        self._masks: dict[Placement, np.ndarray] = {}
+        self._new: set[Placement] = set()
+
+    def apply(self, changes: Changes[Node]) -> bool:
+        """Whether anything that matters changed; most updates of a node are heartbeats."""
+        changed = [self._forget(uid) for uid in changes.deleted]
+        return any(changed + [self._observe(node) for node in changes.updated])
+
+    def hold_placement(self, spec: PodSpec, managed: bool) -> int:
+        placement = Placement.of(spec)
+        if managed:
+            placement = placement._replace(selector=placement.selector + self._pool)
+        if placement not in self._masks:
+            self._new.add(placement)
+        return self.placements.hold(placement)
+
+    def flush(self) -> None:
+        """Bring the placements up to date. Call it before the policy hears of pods that use them."""
+        if self._moved:
+            for placement, mask in self._masks.items():
+                self._draw(placement, mask, self._moved)
+            self._moved = set()
+        while self._new:
+            self._draw(self._new.pop(), np.zeros(0, bool), set(self._sites))
+
+    def retell(self, policy: Policy) -> None:
+        for number, (_, figures) in self._seen.items():
+            policy.observe_node(number, *figures)
+        for placement, mask in self._masks.items():
+            policy.observe_placement(self.placements.of[placement], mask)
+
+    def sweep(self) -> None:
+        self.ids.sweep()
+        for placement in self.placements.sweep():
+            self._masks.pop(placement, None)
+
+    def _draw(self, placement: Placement, old: np.ndarray, nodes: set[int]) -> None:
+        mask = np.zeros(self.ids.end, bool)
+        mask[: len(old)] = old
+        sites = self._sites
+        mask[list(nodes)] = [node in sites and placement.allows(sites[node]) for node in nodes]
+        if placement not in self._masks or not np.array_equal(mask, old):
+            self._masks[placement] = mask
+            self._policy.observe_placement(self.placements.of[placement], mask)
+
+    def _observe(self, node: Node) -> bool:
+        name, uid, allocatable = node.metadata.name, node.metadata.uid, node.status.allocatable
+        if name not in self.present:
+            self.present[name] = self.ids.hold(name)
+        number = self.present[name]
+        self._names[uid] = name
+        figures = (
+            millicores(allocatable.get("cpu", "0")),
+            min(int(parse(allocatable.get("memory", "0")) / 2**20), LARGEST),
+            millicores(allocatable.get("pods", "0")) // 1000,
+            not node.spec.unschedulable,
+        )
+        site = Site.of(node)
+        resized, moved = self._seen.get(number) != (uid, figures), self._sites.get(number) != site
+        if resized:
+            self._seen[number] = (uid, figures)
+            self._policy.observe_node(number, *figures)
+        if moved:
+            self._sites[number] = site
+            self._moved.add(number)
+        return resized or moved
+
+    def _forget(self, uid: str) -> bool:
+        name = self._names.pop(uid, "")
+        number = self.present.get(name)
+        if number is None or self._seen[number][0] != uid:  # a new node has taken the name
+            return False
+        del self.present[name], self._seen[number], self._sites[number]
+        self._moved.add(number)
+        self._policy.forget_node(number)
+        self.ids.drop(number)
+        return True

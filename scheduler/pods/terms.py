@@ -1,0 +1,102 @@
+"""A pod's annotations, with the operator's defaults and caps."""
+
+import difflib
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from allocator import curves
+from allocator.errors import UserError
+from scheduler import names
+from scheduler.config import PodRules, Range
+from scheduler.kube.quantities import parse
+
+TERMS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE, names.POINTS, names.WEIGHT)
+MOST_POINTS = 64
+_KNOWN = [key.removeprefix(names.PREFIX) for key in (*TERMS, names.JOB)]
+_NOT_TERMS = (names.JOB, names.ORIGINAL, names.WOKEN)
+
+
+class Terms(NamedTuple):
+    alpha: float = 1.0
+    beta: float = 1.0
+    weight: float = 1.0
+    curve: int = curves.LOG
+    shape: float = curves.DEFAULT_SHAPES[curves.LOG]
+    points: tuple[tuple[float, float], ...] = ()  # of a measured curve: millicores and throughput
+    explicit: bool = False  # the pod sets alpha or beta itself
+    error: str = ""  # why the annotations cannot be used
+    capped: str = ""  # which of them the operator's caps changed
+
+
+def read_terms(annotations: dict[str, str], rules: PodRules) -> Terms:
+    """`annotations` holds only keys with our prefix."""
+    return _read(tuple(item for item in annotations.items() if item[0] not in _NOT_TERMS), rules)
+
+
+@lru_cache(maxsize=1024)
+def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Terms:
+    given = dict(items)
+    capped: list[str] = []
+
+    def number(key: str, default: float, least: float, most: float, remedy: str, cap: Range) -> float:
+        if key not in given:
+            return default
+        try:
+            value = float(given[key])
+        except ValueError:
+            value = math.nan
+        if not (least <= value <= most and math.isfinite(value)):
+            raise UserError(f"{key} is {given[key][:40]!r}: set it to a number {remedy}")
+        allowed = min(max(value, cap.min), cap.max)
+        if allowed != value:
+            capped.append(f"{key} is {value:g}, and this cluster allows {cap.min:g} to {cap.max:g}")
+        return allowed
+
+    try:
+        _refuse_misspelt(given)
+        default, caps = rules.defaults, rules.caps
+        alpha = number(names.ALPHA, default.alpha, 0, 1, "from 0 to 1, such as 0.5", caps.alpha)
+        beta = number(names.BETA, default.beta, 1, math.inf, "of 1 or more, such as 2", caps.beta)
+        weight = number(names.WEIGHT, 1.0, 1e-300, math.inf, "above 0, such as 2", caps.weight)
+        name = given.get(names.UTILITY, "measured" if names.POINTS in given else default.utility)
+        name = name.strip().lower()
+        if name not in caps.utility:
+            raise UserError(f"{names.UTILITY} is {name[:40]!r}: set it to one of {', '.join(caps.utility)}")
+        curve, points, shape = curves.IDS[name], _points(given, name), 0.0
+        if not points:
+            usual = (
+                default.shape if name == default.utility and default.shape else curves.DEFAULT_SHAPES[curve]
+            )
+            least, most = curves.SHAPE_RANGES[curve]
+            remedy = f"from {least:g} to {most:g} for {name}, such as {usual:g}"
+            shape = number(names.SHAPE, usual, least, most, remedy, getattr(caps.shape, name))
+    except UserError as error:
+        return Terms(error=str(error))
+    explicit = names.ALPHA in given or names.BETA in given
+    return Terms(alpha, beta, weight, curve, shape, points, explicit, capped="; ".join(capped))
+
+
+def _refuse_misspelt(given: dict[str, str]) -> None:
+    for key in given.keys() - TERMS:
+        word = key.removeprefix(names.PREFIX).lower()
+        if meant := difflib.get_close_matches(word, _KNOWN, n=1, cutoff=0.75):
+            raise UserError(
+                f"{key} is not an annotation of cpushare's: rename it to {names.PREFIX}{meant[0]}"
+            )
+
+
+def _points(given: dict[str, str], curve: str) -> tuple[tuple[float, float], ...]:
+    text = given.get(names.POINTS)
+    if curve != "measured":
+        if text is not None:
+            raise UserError(f"{names.POINTS} goes with a measured curve: remove it or {names.UTILITY}")
+        return ()
+    try:
+        pairs = [pair.split(":") for pair in (text or "").strip().rstrip(",").split(",", MOST_POINTS)]
+        return tuple((float(parse(cpu.strip()) * 1000), float(throughput)) for cpu, throughput in pairs)
+    except (ValueError, OverflowError):
+        raise UserError(
+            f"{names.POINTS} is {(text or '')[:40]!r}: set it to at most {MOST_POINTS} pairs of CPU and"
+            " throughput, such as '250m:40, 1:100, 2:130'"
+        ) from None

@@ -1,0 +1,167 @@
+"""`cpushare restore`: take our gates off, and give every pod its original request back where it fits."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from allocator.errors import UserError
+from scheduler import installation, names
+from scheduler.following import NOT_ENDED
+from scheduler.kube import ApiError, Client, list_all
+from scheduler.kube.quantities import cpu_text, millicores
+from scheduler.kube.records import Node, Pod
+from scheduler.leadership import is_live, read_lease
+from scheduler.patching import Patcher, outcome_of
+from scheduler.pods import footprint, original, sizing
+from scheduler.policy.facts import Kubelet, Outcome
+from scheduler.tables import aligned
+
+KUBELET_SECONDS = 30.0  # of no progress, after which a pod counts as left
+ROUND_SECONDS = 0.5
+CONCURRENT_PODS = 16
+
+
+@dataclass
+class Report:
+    restored: set[str] = field(default_factory=set)
+    ungated: set[str] = field(default_factory=set)
+    unplaced: int = 0
+    left: dict[str, tuple[str, str, str]] = field(default_factory=dict)  # by pod: now, original, why
+
+    def __str__(self) -> str:
+        lines = [f"Requests restored: {len(self.restored)}. Gates removed: {len(self.ungated)}."]
+        if self.unplaced:
+            lines.append(
+                f"Pods that wait for a node: {self.unplaced}. A pod's schedulerName cannot be changed, so"
+                " without cpushare they wait until they are recreated with another."
+            )
+        if self.left:
+            rows = [(pod, *figures) for pod, figures in sorted(self.left.items())]
+            lines += [
+                f"Not restored: {len(rows)}. Run this again when there is room, or recreate them.",
+                aligned([("POD", "CPU NOW", "ORIGINAL", "WHY"), *rows]),
+            ]
+        return "\n".join(lines)
+
+
+async def restore(
+    kubeconfig: Path | None,
+    context: str | None,
+    namespace: str | None,
+    wait: float,
+    force: bool,
+    unsealed: bool,
+) -> Report:
+    """`wait` is how many seconds to go on for while some pods have no room."""
+    async with installation.connect(kubeconfig, context) as client:
+        home = await installation.find_namespace(client, namespace)
+        if not force and is_live(await read_lease(client, home, names.WRITER_LEASE)):
+            raise UserError(
+                f"cpushare is still running in the namespace {home}, and would resize the pods again:"
+                " stop it first, or pass --force"
+            )
+        key = None if unsealed else await installation.read_key(client, home) or b""
+        return await _Restorer(client, original.Seal(key), home).run(wait)
+
+
+class _Restorer:
+    def __init__(self, client: Client, seal: original.Seal, home: str) -> None:
+        self._client, self._patcher, self._seal, self._home = client, Patcher(client), seal, home
+        self._turns = asyncio.Semaphore(CONCURRENT_PODS)
+        self._report = Report()
+        self._progress_at = time.monotonic()
+        self._unsettled = False
+        self._resized: set[str] = set()
+
+    async def run(self, wait: float) -> Report:
+        deadline = time.monotonic() + wait
+        while True:
+            await self._round()
+            now = time.monotonic()
+            settling = self._unsettled and now < self._progress_at + KUBELET_SECONDS
+            if not settling and not (self._report.left and now < deadline):
+                return self._report
+            await asyncio.sleep(ROUND_SECONDS if settling else min(5.0, deadline - now))
+
+    async def _round(self) -> None:
+        """Shrinks free nothing until a later round sees them acknowledged."""
+        nodes = await list_all(self._client, "/api/v1/nodes", Node)
+        pods = await list_all(self._client, "/api/v1/pods", Pod, NOT_ENDED)
+        free = Counter(
+            {node.metadata.name: millicores(node.status.allocatable.get("cpu", "0")) for node in nodes}
+        )
+        for pod in pods:
+            free[pod.spec.node_name] -= footprint.standing(pod).held
+        ours = [
+            pod
+            for pod in pods
+            if pod.spec.scheduler_name == names.SCHEDULER and not pod.metadata.deletion_timestamp
+        ]
+        self._report.left, self._unsettled = {}, False
+        self._report.unplaced = sum(not pod.spec.node_name for pod in ours)
+        wanted = [(pod, self._originals(pod)) for pod in ours]
+        # The smallest steps first, so that the most pods fit.
+        wanted.sort(
+            key=lambda pair: footprint.cpu_demand(pair[0].spec, pair[1]).total - footprint.spec_cpu(pair[0])
+        )
+        await asyncio.gather(*(self._restore(pod, requests, free) for pod, requests in wanted))
+
+    def _originals(self, pod: Pod) -> dict[str, int] | None:
+        """None for a record that we cannot vouch for. It is left as it is: the key may be the wrong one."""
+        try:
+            record = self._seal.read(pod)
+        except UserError as error:
+            self._leave(pod, None, str(error))
+            return None
+        if record:
+            return original.current(pod, record).requests
+        if pod.metadata.uid in pod.metadata.annotations.get(names.ORIGINAL, ""):
+            why = f"its record was not sealed with the key in {self._home}; see --namespace and --unsealed"
+            self._leave(pod, None, why)
+            return None
+        return {}
+
+    async def _restore(self, pod: Pod, originals: dict[str, int] | None, free: Counter[str]) -> None:
+        name, node = _name(pod), pod.spec.node_name
+        standing, requests = footprint.standing(pod), sizing.changes(pod, originals or {})
+        request = footprint.cpu_demand(pod.spec, originals).total
+        extra = max(0, request - standing.held)
+        busy = standing.kubelet != Kubelet.ACKNOWLEDGED and standing.actual != standing.spec
+        if requests and node and extra > max(0, free[node]):
+            self._leave(pod, request, f"node {node} has {cpu_text(max(0, free[node]))} free")
+            return
+        if requests:
+            free[node] -= extra
+        try:
+            async with self._turns:
+                if requests:
+                    pod = await self._patcher.resize(pod, requests)
+                    self._progress_at, busy = time.monotonic(), bool(node)
+                if busy and originals:
+                    self._leave(pod, request, "the kubelet has not applied it")
+                    self._unsettled |= standing.kubelet != Kubelet.INFEASIBLE
+                elif (
+                    originals is not None and {names.ORIGINAL, names.WOKEN} & pod.metadata.annotations.keys()
+                ):
+                    pod = await self._patcher.record(pod, None)
+                if requests:
+                    self._resized.add(name)
+                if name in self._resized and not busy:
+                    self._report.restored.add(name)
+                if any(gate.name == names.GATE for gate in pod.spec.scheduling_gates):
+                    await self._patcher.ungate(pod)
+                    self._report.ungated.add(name)
+        except ApiError as error:
+            if error.status != 404:
+                self._leave(pod, request, error.message)
+                self._unsettled |= outcome_of(error) != Outcome.REFUSED
+
+    def _leave(self, pod: Pod, request: int | None, why: str) -> None:
+        now = cpu_text(footprint.standing(pod).actual)
+        self._report.left[_name(pod)] = (now, "?" if request is None else cpu_text(request), why)
+
+
+def _name(pod: Pod) -> str:
+    return f"{pod.metadata.namespace}/{pod.metadata.name}"
