@@ -126,6 +126,8 @@ def _checked(name: str) -> Contender:
         raise UserError(f"unknown policy {name!r}: choose from {', '.join(POLICIES)}, or give FILE.py:Class")
     try:
         load_strategy(name)  # so that a mistake shows before the runs
+    except UserError:
+        raise
     except Exception as error:
         raise UserError(f"--policy {name}: {Contender(name).explain(error)}") from error
     return Contender(name, Path(family).read_bytes() if family.endswith(".py") else None)

@@ -17,6 +17,7 @@ from allocator.solvers import solve_batch
 from scheduler.policy import Policy, Settings
 from scheduler.policy.facts import NO_NODE, POD, Kubelet, Outcome, Pod, Releases, Reservation, Resizes
 from scheduler.policy.strategy import Strategy
+from trace_replay.capacity_audit import CapacityAudit
 from trace_replay.node_model import MEASURE_EVERY, Admission, Latencies, NodeModel, Reports
 from trace_replay.progress import Progress
 from trace_replay.run import Run, Shares
@@ -45,8 +46,8 @@ def simulate(
     # Binding takes no time here, so no pod stays in kube-scheduler's queue to hold back the next.
     settings = msgspec.structs.replace(settings or Settings(), max_released=2**31)
     policy = Policy(settings, strategy or Strategy())
-    # A step shorter than a start-up lets the wait for the step be taken out of the start-up.
-    step = step or min(max(latencies.start * 2 / 3, SHORTEST_STEP), LONGEST_STEP)
+    # A step no longer than any start-up lets the wait for the step be taken out of the start-up.
+    step = step or min(max(latencies.start * (1 - latencies.start_spread), SHORTEST_STEP), LONGEST_STEP)
     return _Simulation(scenario, policy, solver, latencies, alpha, beta, step).run(on_progress)
 
 
@@ -141,6 +142,8 @@ class _Simulation:
 
     def decide(self) -> float:
         """Carry out the policy's plans until it has no more for now. Return when to wake it."""
+        if self.policy.settings.planner != "none" and self.policy.strategy.elastic:
+            self.advise()
         for _ in range(MOST_TICKS):
             plan = self.policy.tick(self.now)
             if len(plan.resizes.pod):
@@ -156,6 +159,12 @@ class _Simulation:
             elif plan.wake > self.now:
                 return plan.wake
         return self.now
+
+    def advise(self) -> None:
+        from scheduler import planning  # loads SurCo
+
+        if (problem := self.policy.placement_problem(planning.MAX_PODS)) is not None:
+            self.policy.advise(*planning.plan(problem, self.policy.settings.planner, timed=False), self.now)
 
     def resize(self, resizes: Resizes) -> None:
         facts, pod, share = self.facts, resizes.pod, resizes.share
@@ -220,42 +229,6 @@ class _Simulation:
         self.version += 1
         self.facts["version"][pods] = self.version
         self.policy.observe_pods(self.facts.take(pods), self.now)
-
-
-class CapacityAudit:
-    """Counts the writes that leave a node over its CPU, memory or pod limit, by a ledger of its own."""
-
-    def __init__(self, scenario: Scenario) -> None:
-        nodes, pods = scenario.nodes, len(scenario.workload.pod_duration)
-        self.violations = 0
-        self._free = np.stack([nodes.cpu, nodes.memory, nodes.pods]).astype(np.int64)
-        self._node, self._cpu, self._memory = np.zeros((3, pods), np.int64)
-        self._pods = 0
-
-    def pods(self) -> int:
-        return self._pods
-
-    def add(self, pod: Ints, node: Ints, cpu: Ints, memory: Ints) -> None:
-        self._node[pod], self._cpu[pod], self._memory[pod] = node, cpu, memory
-        self._count(pod, 1)
-        self.violations += int((self._free[:, node] < 0).any(axis=0).sum())
-
-    def remove(self, pod: Ints) -> None:
-        self._count(pod, -1)
-
-    def hold(self, pod: Ints, cpu: Ints, check: bool = False) -> None:
-        distinct = np.unique(pod)
-        before = self._cpu[distinct]
-        self._cpu[pod] = cpu
-        node, growth = self._node[distinct], self._cpu[distinct] - before
-        np.subtract.at(self._free[0], node, growth)
-        if check:
-            self.violations += int((self._free[0, node[growth > 0]] < 0).sum())
-
-    def _count(self, pod: Ints, sign: int) -> None:
-        self._pods += sign * len(pod)
-        for free, amount in zip(self._free, (self._cpu[pod], self._memory[pod], 1), strict=True):
-            np.subtract.at(free, self._node[pod], sign * amount)
 
 
 def solve_gaps(problems: Problems, solutions: Solutions) -> Floats:

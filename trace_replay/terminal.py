@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -16,17 +17,19 @@ from trace_replay.results.summary import Results, faults
 from trace_replay.results.table import print_results
 
 FAILED, INTERRUPTED = 1, 130
+ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def replay(experiment: Experiment, out: Path, check: bool) -> int:
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, signal.default_int_handler)
     _check_writable(out)
     errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     results, interrupted = None, False
     try:
-        with _progress(errors) as show, experiment.open_cluster() as cluster:
+        with (
+            _on_signals(signal.default_int_handler),
+            _progress(errors) as show,
+            experiment.open_cluster() as cluster,
+        ):
             results = experiment.prepare(cluster)
             experiment.run(cluster, results, show)
     except KeyboardInterrupt:
@@ -42,19 +45,30 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
             errors.print(f"cpushare: {error}")
         return INTERRUPTED if interrupted else FAILED
 
-    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not lose the runs either
-    document = results.document()
     console = Console(markup=False, highlight=False, emoji=False)
-    try:
-        write_results(results, document, out)
-    finally:
-        signal.signal(signal.SIGINT, before)
-        print_results(document, console)
+    with _on_signals(signal.SIG_IGN):  # a second Ctrl-C must not lose the runs either
+        document = results.document()
+        try:
+            write_results(results, document, out)
+        finally:
+            print_results(document, console)
     console.print(f"Wrote {out / 'report.html'}, with results.json and jobs.csv beside it.", soft_wrap=True)
     found = faults(document) if check else []
     for fault in found:
         errors.print(f"Check failed: {fault}")
     return INTERRUPTED if interrupted else FAILED if found or results.errors else 0
+
+
+@contextmanager
+def _on_signals(handler: Any) -> Iterator[None]:
+    """A hang-up that is ignored, as under nohup, stays so."""
+    heeded = [one for one in ENDINGS if one != signal.SIGHUP or signal.getsignal(one) != signal.SIG_IGN]
+    before = {one: signal.signal(one, handler) for one in heeded}
+    try:
+        yield
+    finally:
+        for one, usual in before.items():
+            signal.signal(one, usual)
 
 
 @contextmanager

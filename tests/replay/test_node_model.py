@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 
 from scheduler.policy.facts import Kubelet
+from tests.support.workloads import EXACT
 from trace_replay.node_model import Admission, Latencies, NodeModel
 from trace_replay.workload import Nodes
-
-EXACT = Latencies(start=1, start_spread=0, resize=0.5, resize_spread=0)
 
 
 def a_node(cpu=4000, memory=1000, pods=110, latencies=EXACT):
@@ -152,3 +151,13 @@ def test_a_second_resize_straight_after_the_first_takes_longer():
         model.resize(1, 0, now, share=share)
         answered.append(model.next_event() - now)
     assert answered == pytest.approx([0.5, 1.8, 0.5])
+
+
+def test_the_cpu_used_is_the_work_done_and_never_more_than_the_cores():
+    model = a_node()
+    bind(model, 1, duration=10, demand=3000)
+    bind(model, 2, duration=1, demand=3000)
+    model.advance(2)
+    assert model.used(2) == pytest.approx(4000)
+    model.advance(100)
+    assert model.used(100) == pytest.approx(33_000)

@@ -1,0 +1,136 @@
+import csv
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from tests.support.workloads import EXACT, a_scenario, a_task
+from trace_replay.contenders import Contender, choose
+from trace_replay.results.files import jobs_csv, write_results
+from trace_replay.results.measure import measure
+from trace_replay.results.summary import Case, Results, faults
+from trace_replay.results.table import print_results
+from trace_replay.run import Run, Shares
+from trace_replay.unlimited import run_unlimited
+
+TWO_JOBS = a_scenario((0, a_task(duration=9)), (10, a_task(pods=2, duration=19, demand=500)))
+
+
+def a_run(wait, scenario=TWO_JOBS, **counts):
+    """The second job waits, and then holds half of its request."""
+    created = np.array([0.0, 10, 10])
+    bound = created + np.array([0, wait, wait])
+    ended = bound + 1 + scenario.workload.pod_duration
+    shares = Shares(np.arange(3), np.nan_to_num(bound), np.array([1000, 500, 500]))
+    return measure(scenario, Run(created, bound, bound + 1, ended, shares, **counts))
+
+
+def results_of(*seeds, policies=None, scenario=TWO_JOBS):
+    """Each seed maps a contender's spec to its measures."""
+    unlimited = measure(scenario, run_unlimited(scenario.workload, EXACT))
+    cases = [
+        Case(replace(scenario, seed=seed), unlimited, {Contender(spec): run for spec, run in runs.items()})
+        for seed, runs in enumerate(seeds)
+    ]
+    policies = policies or {spec: [Contender(spec)] for spec in seeds[0]}
+    return Results(policies, {1.0: cases}, {"trace": "test", "cluster": "sim"})
+
+
+def test_every_figure_equals_its_definition_worked_by_hand():
+    figures = results_of({"stock": a_run(20, resizes=6)}).document()["policies"]["stock"]
+    half = np.log(0.55 / 0.05) / np.log(1.05 / 0.05)
+    expected = {
+        "jobs": 2,
+        "jobs_finished": 2,
+        "pods": 3,
+        "mean_jct_s": 25,
+        "p99_jct_s": 39.7,
+        "delay_s": 10,
+        "mean_slowdown": 1.5,
+        "worst_slowdown": 2,
+        "mean_wait_s": 10,
+        "makespan_s": 50,
+        "utility": (1 + half / 2) / 2,
+        "utilisation": (9 + 19) / 400,
+        "committed": (10 + 20) / 400,
+        "fairness": 0.9,
+        "resizes_per_pod": 2,
+    }
+    assert {key: figures[key] for key in expected} == pytest.approx(expected)
+    assert {size: jobs["mean_jct_s"] for size, jobs in figures["by_job_size"].items()} == {
+        "1": 10,
+        "2-10": 40,
+    }
+
+
+def test_utility_follows_a_pods_share_through_its_resizes():
+    scenario = a_scenario((0, a_task(duration=9)))
+    shares = Shares(np.zeros(3, np.int64), np.array([8.0, 0, 5]), np.array([1000, 1000, 0]))
+    run = Run(*np.array([[0.0], [0], [1], [10]]), shares)
+    assert measure(scenario, run).utility == pytest.approx([0.7])
+
+
+def test_seeds_are_pooled_and_their_spread_is_given():
+    figures = results_of({"stock": a_run(0)}, {"stock": a_run(20)}).document()["policies"]["stock"]
+    assert (figures["jobs"], figures["delay_s"]) == (4, 5)
+    assert figures["spread"]["delay_s"] == pytest.approx({"min": 0, "max": 10, "std": 50**0.5})
+
+
+def test_a_baseline_is_reported_at_the_best_ratio_that_finished_every_job():
+    runs = {"overcommit:0.25": a_run(np.nan), "overcommit:0.5": a_run(5), "overcommit:0.75": a_run(9)}
+    figures = results_of(runs, policies=choose(["overcommit"])).document()["policies"]["overcommit"]
+    assert (figures["ratio"], figures["delay_s"]) == (0.5, 2.5)
+    assert list(figures["mean_jct_s_by_ratio"]) == ["0.25", "0.5", "0.75"]
+
+
+@pytest.mark.parametrize(
+    ("runs", "fault"),
+    [
+        ({"cpushare": a_run(1), "stock": a_run(1), "unlimited": a_run(0)}, None),
+        ({"fair": a_run(1), "stock": a_run(9)}, None),
+        ({"cpushare": a_run(2), "stock": a_run(1)}, "loses to 15.50 s under stock"),
+        ({"mine.py:Mine": a_run(2), "fair": a_run(1)}, "loses to 15.50 s under fair"),
+        ({"stock": a_run(0, capacity_violations=1)}, "capacity violations: 1"),
+        ({"cpushare": a_run(np.nan)}, "unfinished jobs: 1"),
+    ],
+)
+def test_the_check_finds_violations_and_losses_and_nothing_else(runs, fault):
+    found = faults(results_of(runs).document())
+    assert [fault in line for line in found] == [True] if fault else not found
+
+
+def test_unfinished_jobs_and_missing_runs_are_called_out_and_the_files_stay_valid(tmp_path, capsys):
+    results = results_of({"stock": a_run(np.nan), "fair": a_run(1)}, {"fair": a_run(1)})
+    write_results(results, results.document(), tmp_path)
+    print_results(results.document(), Console(width=20))
+    assert json.loads((tmp_path / "results.json").read_text())["complete"] is False
+    for text in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
+        assert "stock at load 1 left 1 of 2 jobs unfinished" in text
+        assert "stock at load 1 has only 1 of 2 seeds" in text
+        assert "15.5" in text
+
+
+def test_a_job_name_stays_text_in_a_spreadsheet():
+    scenario = replace(TWO_JOBS, workload=replace(TWO_JOBS.workload, job_name=["=1+1", 'a,"b"\nc']))
+    rows = list(
+        csv.DictReader(jobs_csv(results_of({"stock": a_run(20)}, scenario=scenario)).splitlines(True))
+    )
+    assert [(row["job"], float(row["slowdown"])) for row in rows] == [("'=1+1", 1), ('a,"b"\nc', 2)]
+
+
+def test_the_report_needs_no_other_file_and_shows_users_text_as_text(tmp_path, capsys):
+    name = "<b>$\\x$[/i]:Mine"
+    scenario = replace(TWO_JOBS, workload=TWO_JOBS.workload.noting("<b>[/note]"))
+    results = results_of({name: a_run(20, solve_gaps=np.array([0, 0.1]))}, scenario=scenario)
+    results.cases[2.0], results.setup["trace"] = results.cases[1.0], "</title><b>"
+    write_results(results, results.document(), tmp_path)
+    print_results(results.document(), Console())
+    page = (tmp_path / "report.html").read_text()
+    assert "<b>" not in page
+    assert "&lt;b&gt;$\\x$[/i]:Mine" in page
+    assert page.count("<svg") == 13
+    assert not re.search(r"""(src|href)=["'][^#]|url\([^#]|<script""", page)
+    assert name in capsys.readouterr().out
