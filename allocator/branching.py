@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from allocator.compiling import inner, kernel
-from allocator.jobs import is_concave, utility
-from allocator.price_search import dual_bound, search_price, spare_capacity, total_utility
+from allocator.jobs import is_concave
+from allocator.price_search import dual_bound, floor_utility, search_price, spare_capacity, total_utility
 
 _MAX_DEPTH = 2048
 # A branch keeps `job` above or below `cut`. Its bound and price are its parent's.
@@ -84,9 +84,7 @@ def improve(
             if depth == 0:
                 price = guess
                 if stranded >= 0:
-                    at_floors = 0.0
-                    for j in range(count):
-                        at_floors += utility(jobs[j], jobs[j].floor, table)
+                    at_floors = floor_utility(jobs, table)
             if reached > best:
                 best = reached
                 for j in range(count):

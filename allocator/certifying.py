@@ -5,12 +5,20 @@ import numpy as np
 from allocator.branching import improve
 from allocator.compiling import inner, kernel
 from allocator.jobs import marginal, respond
-from allocator.price_search import spare_capacity, total_utility
+from allocator.price_search import floor_utility, spare_capacity, total_utility
 
 # What is known of a problem. It begins OPEN.
-OPEN, INFEASIBLE, UNCONTENDED, PROPOSED, CERTIFIED, BACKED_UP, REPLACED = range(7)
+STATES = range(7)
+OPEN, INFEASIBLE, UNCONTENDED, PROPOSED, CERTIFIED, BACKED_UP, REPLACED = STATES
 ANSWER = np.dtype(
-    [("state", "i8"), ("iterations", "i8"), ("utility", "f8"), ("bound", "f8"), ("price", "f8")]
+    [
+        ("state", "i8"),
+        ("iterations", "i8"),
+        ("unproven", "i8"),
+        ("utility", "f8"),
+        ("bound", "f8"),
+        ("price", "f8"),
+    ]
 )
 
 
@@ -79,12 +87,15 @@ def certify(
         if answer.state != OPEN:
             _make_feasible(node, capacity[b], own)
             answer.utility = proposed = total_utility(node, own, table)
-        if answer.state == CERTIFIED:
-            answer.bound = max(answer.bound, proposed)
-            continue
-        found = own if backstop else np.empty(len(own))
-        best, answer.bound, answer.price = improve(
-            node, capacity[b], table, found, proposed, answer.price, tolerance, max_branches
-        )
-        if backstop:
-            answer.utility, answer.state = best, REPLACED if best > proposed else BACKED_UP
+        best = proposed
+        if answer.state != CERTIFIED:
+            found = own if backstop else np.empty(len(own))
+            best, answer.bound, answer.price = improve(
+                node, capacity[b], table, found, proposed, answer.price, tolerance, max_branches
+            )
+            if backstop:
+                answer.utility, answer.state = best, REPLACED if best > proposed else BACKED_UP
+        rounding = 1e-12 * (abs(best) + answer.price * capacity[b])
+        if answer.bound - best > rounding and answer.state != CERTIFIED:
+            answer.unproven = answer.bound - best > tolerance * (best - floor_utility(node, table)) + rounding
+        answer.bound = max(answer.bound, best) + rounding

@@ -34,14 +34,15 @@ def inner(function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def _fingerprint(module_name: str) -> str:
-    """Hash a module with all that it imports from this package. Numba alone looks at one file."""
+    """Hash a module with all that it imports from its own package and this one. Numba alone looks at one file."""
+    packages = ("allocator.", module_name.partition(".")[0] + ".")
     found, waiting = set(), [module_name]
     while waiting:
         name = waiting.pop()
         found.add(name)
         for value in vars(sys.modules[name]).values():
             home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-            if isinstance(home, str) and home.startswith("allocator.") and home not in found:
+            if isinstance(home, str) and home.startswith(packages) and home not in found:
                 waiting.append(home)
     sources = (Path(inspect.getfile(sys.modules[name])).read_bytes() for name in sorted(found))
     return hashlib.sha256(b"".join(sources)).hexdigest()[:16]

@@ -34,6 +34,14 @@ def total_utility(jobs: np.ndarray, shares: np.ndarray, table: np.ndarray) -> fl
 
 
 @inner
+def floor_utility(jobs: np.ndarray, table: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(jobs)):
+        total += utility(jobs[j], jobs[j].floor, table)
+    return total
+
+
+@inner
 def dual_bound(jobs: np.ndarray, capacity: float, price: float, table: np.ndarray) -> float:
     """An upper bound on the utility, whatever the price."""
     total, unsold = 0.0, capacity

@@ -1,36 +1,85 @@
 """Every solver by name, behind one call."""
 
 import importlib
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numba
 import numpy as np
 
 from allocator import certifying, curves, measured
+from allocator.clstm import devices, fused, layout
+from allocator.clstm.model import Model, default
 from allocator.errors import UserError
 from allocator.problems import Problems, Solutions, Statistics, Status
 from allocator.rounding import whole_shares
 
 SOLVERS = ("clstm", "clstm-raw", "clstm-paper", "gd", "gdm", "exact", "price", "proportional")
-TOLERANCE, BACKSTOP_BRANCHES = 5e-4, 64
-EXACT_TOLERANCE, EXACT_BRANCHES = 1e-6, 200_000
+_NETWORK = ("clstm", "clstm-raw")
+_SEARCHING = ("clstm", "exact", "price")  # branch and bound may replace their shares
+
+# (tolerance as a part of the gain over the floors, most branches)
+BACKSTOP_EFFORT = (layout.TOLERANCE, 64)
+EXACT_EFFORT = (1e-6, 100_000)
+
+_JOBS_PER_THREAD = 10_000
+_MOST_THREADS = 8
 
 
-def solve_batch(problems: Problems, solver: str = "clstm", start: np.ndarray | None = None) -> Solutions:
+def check_name(solver: str) -> None:
     if solver not in SOLVERS:
         raise UserError(f"unknown solver {solver!r}: choose from {', '.join(SOLVERS)}")
-    shares, answers = np.empty(len(problems.request)), np.zeros(len(problems), certifying.ANSWER)
-    batch = (problems.jobs(), problems.offsets, problems.capacity, measured.table(), shares, answers)
-    certifying.triage(*batch)
-    backstop = solver in ("clstm", "clstm-raw", "exact", "price")
-    if not backstop:
+
+
+def solve_batch(
+    problems: Problems,
+    solver: str = "clstm",
+    start: np.ndarray | None = None,
+    *,
+    model: Model | None = None,
+    iterations: int = layout.ITERATIONS,
+    device: str | None = None,
+) -> Solutions:
+    """Solve every problem. Whatever the solver, the shares are feasible and the bound is true.
+
+    `start` holds the current shares, NaN where a job has none. It and the keywords concern the network.
+    The arrays are trusted: all finite, requests and weights positive, and 0 ≤ floor ≤ ceiling.
+    """
+    check_name(solver)
+    jobs, table, statistics = problems.jobs(), measured.table(), Statistics()
+    shares, answers = np.empty(len(jobs)), np.zeros(len(problems), certifying.ANSWER)
+    if start is not None:
+        start = np.array(start, float)
+        if start.shape != shares.shape:
+            raise ValueError(f"start has shape {start.shape}, for {len(jobs)} jobs")
+
+    def part(first: int, end: int) -> tuple[np.ndarray, ...]:
+        offsets, capacity = problems.offsets[first : end + 1], problems.capacity[first:end]
+        return jobs, offsets, capacity, table, shares, answers[first:end]
+
+    def finish(first: int, end: int) -> None:
+        batch = part(first, end)
+        if solver in _NETWORK and model is not None:
+            memory = fused.scratch(np.diff(batch[1]).max(initial=0))
+            fused.run(*batch, np.empty(0) if start is None else start, iterations, model.packed, memory)
+        certifying.certify(
+            *batch, solver in _SEARCHING, *(EXACT_EFFORT if solver == "exact" else BACKSTOP_EFFORT)
+        )
+
+    certifying.triage(*part(0, len(problems)))
+    if solver in _NETWORK:
+        model = model or default()
+        if devices.wants_cuda(device, len(jobs)):
+            devices.try_cuda(problems, shares, answers, start, iterations, model, statistics)
+    elif solver not in _SEARCHING:
         contended = answers["state"] == certifying.OPEN
         if contended.any():
             shares[contended[problems.owner]] = _propose(solver, problems.take(np.flatnonzero(contended)))
             answers["state"][contended] = certifying.PROPOSED
-    effort = (EXACT_TOLERANCE, EXACT_BRANCHES) if solver == "exact" else (TOLERANCE, BACKSTOP_BRANCHES)
-    certifying.certify(*batch, backstop, *effort)
-    status = np.where(answers["state"] == certifying.INFEASIBLE, Status.INFEASIBLE, Status.OK)
-    return Solutions(shares, answers["utility"], answers["bound"], answers["price"], status, Statistics())
+    _in_threads(finish, problems)
+    return _solutions(solver, shares, answers, statistics)
 
 
 def warm_up(solver: str = "clstm") -> None:
@@ -39,12 +88,41 @@ def warm_up(solver: str = "clstm") -> None:
     problems = Problems(np.array([3.0]), np.array([0, 2]), 2 * pair, pair, 2 * pair, pair, pair, 0 * pair)
     whole_shares(problems, solve_batch(problems, solver).shares)
     curves.value(curves.LOG, 1.0, 1.0)
+    if solver in _NETWORK and devices.wants_cuda(None, devices.LEAST_JOBS_FOR_CUDA):
+        solve_batch(problems, solver, device="cuda")
 
 
 def _propose(solver: str, problems: Problems) -> np.ndarray:
-    if solver == "proportional":
-        zeros = np.zeros(len(problems.request))
-        return solve_batch(
-            replace(problems, weight=problems.request, shape=zeros + 1e-12, curve=zeros), "price"
-        ).shares
+    if solver == "proportional":  # as Linux divides; Σ request · ln(share) has just that optimum
+        each = np.ones(len(problems.request))
+        logs = replace(problems, weight=problems.request, shape=1e-12 * each, curve=curves.LOG * each)
+        return solve_batch(logs, "price").shares
     return getattr(importlib.import_module("allocator.paper.solvers"), solver.replace("-", "_"))(problems)
+
+
+def _in_threads(work: Callable[[int, int], None], problems: Problems) -> None:
+    """Call `work` on ranges of problems that cover the batch."""
+    cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    threads = min(len(problems.request) // _JOBS_PER_THREAD, cores, _MOST_THREADS)
+    if threads < 2:
+        work(0, len(problems))
+        return
+    cuts = np.linspace(0, len(problems), 4 * threads + 1).astype(int)  # several each, as problems differ
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda span: work(*span), itertools.pairwise(cuts)))
+
+
+def _solutions(solver: str, shares: np.ndarray, answers: np.ndarray, statistics: Statistics) -> Solutions:
+    state = answers["state"]
+    counts = np.bincount(state, minlength=len(certifying.STATES)).tolist()
+    statistics.uncontended, statistics.iterations = (
+        counts[certifying.UNCONTENDED],
+        int(answers["iterations"].sum()),
+    )
+    if solver == "clstm":
+        statistics.backstop_won = counts[certifying.REPLACED]
+        statistics.backstop_needed = counts[certifying.REPLACED] + counts[certifying.BACKED_UP]
+    status = np.where(state == certifying.INFEASIBLE, Status.INFEASIBLE.value, Status.OK.value)
+    if solver == "exact":
+        status[answers["unproven"] != 0] = Status.UNPROVEN
+    return Solutions(shares, answers["utility"], answers["bound"], answers["price"], status, statistics)

@@ -1,10 +1,14 @@
 """The sizes and constants on which the network's definition and its fused kernel must agree."""
 
-JOB_INPUTS, JOB_OUTPUTS = 16, 7
+HIDDEN = 16  # one SIMD register; twice as many units scored no better
+JOB_INPUTS, JOB_OUTPUTS = 19, 7
 PRICE_INPUTS, PRICE_OUTPUTS = 16, 6
+ITERATIONS = 16
 
 MARGIN = 0.1  # targets may lie this part of a job's range outside it, so that a mix can reach a bound exactly
 SPREAD_ROUNDS = 3
+FIRST_PROBE = 3  # iterations before any job is probed
+PROBE_HOLD = 0.8  # a job probed to run keeps this part of its knee, or the network would learn to undo probes
 OUTPUT_GAIN, OUTPUT_LIMIT = 3.0, 20.0  # a job's outputs are logarithms, scaled and then clipped
 PRICE_STEP_LIMIT = 12.0
 TINY = 1e-100

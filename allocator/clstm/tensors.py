@@ -80,6 +80,16 @@ class Batch:
         """Sum over each node's jobs, which lie along the last axis."""
         return per_job.new_zeros(*per_job.shape[:-1], self.nodes).index_add_(-1, self.owner, per_job)
 
+    def least(self, per_job: Tensor) -> Tensor:
+        """Mark each node's first job with the least finite value."""
+
+        def is_least(values: Tensor) -> Tensor:
+            least = values.new_full((self.nodes,), torch.inf).scatter_reduce_(0, self.owner, values, "amin")
+            return (values == self.each(least)) & values.isfinite()
+
+        places = torch.arange(len(per_job), dtype=per_job.dtype, device=per_job.device)
+        return is_least(places.where(is_least(per_job), torch.inf))
+
     def each(self, per_node: Tensor) -> Tensor:
         """Give each job its node's value."""
         return per_node.index_select(0, self.owner)

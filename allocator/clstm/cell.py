@@ -1,0 +1,85 @@
+"""An LSTM cell and its linear head in SIMD, with a lane for each hidden unit.
+
+A row holds all that the cell keeps for one job, or for one node's price.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from allocator.clstm import lanes, layout
+from allocator.clstm.lanes import WIDTH, load, multiply, multiply_add, repeat, sigmoid, softsign, store, tanh
+from allocator.compiling import inner
+
+# Where things lie in a row. The inputs follow the hidden state, so that one loop reads both.
+HIDDEN, INPUTS, MEMORY, OUTPUTS, ROW = 0, WIDTH, 3 * WIDTH, 4 * WIDTH, 5 * WIDTH
+# Where things lie in the packed weights.
+_HEAD_BIAS, _HEAD, _BIAS = 0, WIDTH, WIDTH + WIDTH * WIDTH
+_GATES, _STRIDE = _BIAS + 4 * WIDTH, 4 * WIDTH
+
+_exp = lanes.clipped_exp(layout.OUTPUT_GAIN, layout.OUTPUT_LIMIT)
+
+
+def aligned(size: int) -> np.ndarray:
+    """Zeroed float32s that start on a cache line, so that no load straddles two."""
+    block = np.zeros(size + WIDTH, np.float32)
+    start = -block.ctypes.data // 4 % WIDTH
+    return block[start : start + size]
+
+
+def pack_weights(tensors: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    """Lay out the parameters of the network's `NAME_cell` and `NAME_head`."""
+    head = np.vstack([tensors[f"{name}_head.bias"], tensors[f"{name}_head.weight"].T])
+    parts = [
+        np.pad(head, [(0, 0), (0, WIDTH - head.shape[1])]),
+        tensors[f"{name}_cell.bias_ih"] + tensors[f"{name}_cell.bias_hh"],
+        tensors[f"{name}_cell.weight_hh"].T,
+        tensors[f"{name}_cell.weight_ih"].T,
+    ]
+    return np.concatenate(parts, axis=None, out=aligned(sum(part.size for part in parts)))
+
+
+@inner
+def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponentiate: bool) -> None:
+    """Squash the inputs of `count` rows, advance their cells, and write their outputs.
+
+    Rows go in pairs, to keep both multipliers busy; so there must be room for an even number of them.
+    """
+    for row in range(0, count * ROW, ROW):
+        for at in range(row + INPUTS, row + MEMORY, WIDTH):
+            store(rows, at, softsign(load(rows, at)))
+        if first:
+            for at in range(row + MEMORY, row + OUTPUTS):
+                rows[at] = 0.0
+    for a in range(0, count * ROW, 2 * ROW):
+        b = a + ROW
+        enter_a = enter_b = load(weights, _BIAS)
+        keep_a = keep_b = load(weights, _BIAS + WIDTH)
+        new_a = new_b = load(weights, _BIAS + 2 * WIDTH)
+        show_a = show_b = load(weights, _BIAS + 3 * WIDTH)
+        for k in range(INPUTS if first else HIDDEN, (len(weights) - _GATES) // _STRIDE):
+            x, y, at = repeat(rows, a + k), repeat(rows, b + k), _GATES + k * _STRIDE
+            w = load(weights, at)
+            enter_a, enter_b = multiply_add(w, x, enter_a), multiply_add(w, y, enter_b)
+            w = load(weights, at + WIDTH)
+            keep_a, keep_b = multiply_add(w, x, keep_a), multiply_add(w, y, keep_b)
+            w = load(weights, at + 2 * WIDTH)
+            new_a, new_b = multiply_add(w, x, new_a), multiply_add(w, y, new_b)
+            w = load(weights, at + 3 * WIDTH)
+            show_a, show_b = multiply_add(w, x, show_a), multiply_add(w, y, show_b)
+        for row, enter, keep, new, show in (
+            (a, enter_a, keep_a, new_a, show_a),
+            (b, enter_b, keep_b, new_b, show_b),
+        ):
+            memory = multiply_add(
+                sigmoid(keep), load(rows, row + MEMORY), multiply(sigmoid(enter), tanh(new))
+            )
+            store(rows, row + MEMORY, memory)
+            store(rows, row + HIDDEN, show)  # the output gate waits here, for a loop that overlaps better
+    for row in range(0, count * ROW, ROW):
+        store(rows, row + HIDDEN, multiply(sigmoid(load(rows, row + HIDDEN)), tanh(load(rows, row + MEMORY))))
+    for row in range(0, count * ROW, ROW):
+        outputs = load(weights, _HEAD_BIAS)
+        for k in range(WIDTH):
+            outputs = multiply_add(load(weights, _HEAD + k * WIDTH), repeat(rows, row + HIDDEN + k), outputs)
+        store(rows, row + OUTPUTS, _exp(outputs) if exponentiate else outputs)

@@ -1,0 +1,338 @@
+"""The network of `network.py`, compiled for the CPU: a node at a time, in cache, stopping once certified.
+
+Functions and fields here have the names that they have there. A parity test holds the two together.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from allocator.certifying import CERTIFIED, OPEN, PROPOSED
+from allocator.clstm import cell, layout
+from allocator.clstm.cell import INPUTS, OUTPUTS, ROW
+from allocator.clstm.layout import MARGIN, PRICE_STEP_LIMIT, TINY
+from allocator.compiling import inner, kernel
+from allocator.jobs import JOB, is_concave, knee, marginal, respond, utility
+from allocator.price_search import spare_capacity
+
+_PER_JOB = (
+    "width concave at_floor full_gain target knee give surplus extra gain marginal best_extra probes"
+    " gradient flexibility least most"
+)
+_PER_NODE = (
+    "at_floor centre deviation room bent warm log_price price excess elasticity gain best_gain bound"
+    " bound_price low high step overshoot settling"
+)
+_WORK = np.dtype([(name, "f8") for name in _PER_JOB.split()])
+_NODE = np.dtype([(name, "f8") for name in _PER_NODE.split()])
+Node = Any  # a record of _NODE
+
+
+def scratch(most_jobs: int) -> tuple[np.ndarray, ...]:
+    """The working memory of one call of `run`."""
+    rows = cell.aligned((most_jobs + 3) * ROW)
+    return (
+        np.empty(most_jobs, JOB),
+        np.empty(most_jobs, _WORK),
+        np.empty(1, _NODE),
+        rows[: 2 * ROW],
+        rows[2 * ROW :],
+    )
+
+
+@inner
+def _fit(work: np.ndarray) -> None:
+    excess, below, above = -1.0, 0.0, 0.0
+    for w in work:
+        w.extra = min(max(w.extra, w.least), w.most)
+        excess += w.extra
+        below += w.extra - w.least
+        above += w.most - w.extra
+    part = excess / (max(below if excess > 0.0 else above, abs(excess)) + 1e-30)
+    for w in work:
+        w.extra -= part * (w.extra - w.least if excess > 0.0 else w.most - w.extra)
+
+
+@inner
+def _spread(work: np.ndarray, node: Node) -> None:
+    for round_ in range(layout.SPREAD_ROUNDS):
+        excess, can_fall, can_rise = -1.0, 0.0, 0.0
+        for w in work:
+            excess += min(max(w.extra, w.least), w.most)
+            can_fall += w.flexibility * (w.extra > w.least)
+            can_rise += w.flexibility * (w.extra < w.most)
+        if round_ == 0:
+            node.overshoot = excess
+        if abs(excess) < 1e-13:
+            break
+        part = excess / ((can_fall if excess > 0.0 else can_rise) + 1e-30)
+        for w in work:
+            w.extra -= part * w.flexibility * (w.extra > w.least if excess > 0.0 else w.extra < w.most)
+
+
+@inner
+def _gain(job: Any, w: Any, extra: float, table: np.ndarray) -> float:
+    if extra == 0.0:
+        return 0.0
+    return w.full_gain if extra == w.width else utility(job, job.floor + extra, table) - w.at_floor
+
+
+@inner
+def _iterate(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -> bool:
+    """Score the extras, and return whether they are the best so far."""
+    total = 0.0
+    for j in range(len(jobs)):
+        job, w = jobs[j], work[j]
+        w.gain, w.marginal = _gain(job, w, w.extra, table), marginal(job, job.floor + w.extra, table)
+        total += w.gain
+    node.gain = total
+    if not total > node.best_gain:
+        return False
+    node.best_gain = total
+    for w in work:
+        w.best_extra = w.extra
+    return True
+
+
+@inner
+def _market(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -> None:
+    price = math.exp(node.log_price)
+    excess, elasticity, bound = -1.0, 0.0, price
+    for j in range(len(jobs)):
+        job, w = jobs[j], work[j]
+        free, give = knee(job, price, table)
+        free -= job.floor
+        w.knee = min(max(free, 0.0), w.width)
+        w.target = min(max(free, -MARGIN * w.width), (1.0 + MARGIN) * w.width)
+        w.give = min(give, 1e3 * w.width) if 0.0 < free < w.width else 0.0
+        w.surplus = _gain(job, w, w.knee, table) - price * w.knee
+        if w.concave or w.surplus >= 0.0:
+            excess += w.knee
+            elasticity += w.give
+            bound += w.surplus
+    node.price, node.excess, node.elasticity = price, excess, elasticity
+    if bound < node.bound:
+        node.bound, node.bound_price = bound, price
+
+
+@inner
+def _begin(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -> None:
+    """On entry, each `extra` is the job's start, or NaN."""
+    room = most = bent = TINY
+    node.at_floor = 0.0
+    for j in range(len(jobs)):
+        job, w = jobs[j], work[j]
+        w.concave = is_concave(job, table)
+        job.ceiling = min(job.ceiling, job.floor + 1.0 + w.concave)
+        w.most = w.width = respond(job, 0.0, table)[0] - job.floor
+        w.at_floor = utility(job, job.floor, table)
+        w.full_gain = max(utility(job, job.floor + w.width, table) - w.at_floor, 0.0)
+        w.least = w.probes = 0.0
+        node.at_floor += w.at_floor
+        room += w.width
+        most += w.full_gain
+        bent += w.width * (1.0 - w.concave)
+    least_slope = 1e-9 * most / room
+    centre = square = turnout = tally = 0.0
+    for j in range(len(jobs)):
+        job, w = jobs[j], work[j]
+        slope = math.log(w.full_gain / (w.width + TINY) + least_slope)
+        centre += w.width * slope
+        square += w.width * slope * slope
+        if 0.01 * w.width < w.extra < 0.99 * w.width:
+            turnout += w.width
+            tally += w.width * math.log(max(marginal(job, job.floor + w.extra, table), least_slope))
+        elif math.isnan(w.extra):
+            w.extra = w.width / room
+        w.best_extra = 0.0
+    node.centre, node.room, node.bent, node.warm = centre / room, room, bent, turnout > 0.0
+    node.deviation = math.sqrt(max(square / room - node.centre * node.centre, 0.0))
+    node.log_price = tally / turnout if turnout > 0.0 else math.log(most / room)
+    node.low, node.high = node.centre - 2.0 * node.deviation - 2.0, math.log(most)
+    node.step = node.overshoot = node.settling = node.bound_price = 0.0
+    node.best_gain, node.bound = -np.inf, np.inf
+
+
+@inner
+def _gap(node: Node) -> float:
+    return max(node.bound - node.best_gain, 0.0) + 1e-4 * node.price + TINY
+
+
+@inner
+def _move_price(node: Node, count: int, weights: np.ndarray, row: np.ndarray, first: bool) -> None:
+    log_price, excess = node.log_price, node.excess
+    if excess > 0.0:
+        node.low, node.high = log_price, node.high if node.high > log_price else log_price + 2.0
+    else:
+        node.low, node.high = node.low if node.low < log_price else log_price - 2.0, log_price
+    newton = excess / (node.elasticity + 0.5 * abs(excess) + TINY)
+    halfway, to_centre = 0.5 * (node.low + node.high) - log_price, node.centre - log_price
+    gap = _gap(node)
+    unrest = 10.0 * gap / node.price
+    inputs = (
+        3.0 * excess,
+        2.0 * newton,
+        20.0 * newton,
+        halfway,
+        to_centre,
+        2.0 * node.elasticity,
+        3.0 * node.step,
+        5.0 * node.overshoot,
+        3.0 * unrest,
+        (node.best_gain - node.gain) / gap,
+        node.deviation,
+        math.log(node.room),
+        node.room - 1.0,
+        3.0 * node.bent / node.room,
+        20.0 / count,
+        4.0 * node.warm,
+    )
+    for k in range(layout.PRICE_INPUTS):
+        row[INPUTS + k] = inputs[k]
+    cell.step(weights, row, 1, first, False)
+    moves = (
+        unrest / (1.0 + unrest),
+        newton,
+        halfway,
+        to_centre * abs(excess) / (1.0 + abs(excess)),
+        node.step,
+    )
+    step = 0.0
+    for k in range(len(moves)):
+        step += row[OUTPUTS + k] * moves[k]
+    node.step = min(max(step, -PRICE_STEP_LIMIT), PRICE_STEP_LIMIT)
+    node.log_price += node.step
+
+
+@inner
+def _probe(work: np.ndarray, node: Node) -> int:
+    chosen, least, gap = -1, np.inf, _gap(node)
+    for j in range(len(work)):
+        w = work[j]
+        if not w.concave and w.knee > 0.0:
+            doubt = abs(w.surplus) / gap
+            if doubt < 1.0 and doubt + w.probes < least:
+                chosen, least = j, doubt + w.probes
+    return chosen
+
+
+@inner
+def _write_job_inputs(work: np.ndarray, node: Node, probed: int, message: float, rows: np.ndarray) -> None:
+    pressure, swing, turn = -1.0, 0.0, 0.0
+    for w in work:
+        pressure += w.knee if w.concave or w.best_extra > 0.5 * w.knee else 0.0
+        w.least, w.most = 0.0, w.width
+    if probed >= 0:
+        w = work[probed]
+        if w.best_extra > 0.5 * w.knee:
+            turn, w.most = -1.0, 0.0
+        else:
+            turn, w.least = 1.0, layout.PROBE_HOLD * w.knee
+        w.probes += 1.0
+        swing = turn * w.knee
+    price, per_price, per_gap = node.price, 1.0 / node.price, 1.0 / _gap(node)
+    for j in range(len(work)):
+        w = work[j]
+        per_width, per_knee = 1.0 / (w.width + TINY), 1.0 / (w.knee + 0.05 * w.width + TINY)
+        w.gradient = (w.marginal - price) / (abs(w.marginal) + price)
+        inputs = (
+            3.0 * w.gradient,
+            w.extra * per_knee,
+            w.best_extra * per_knee,
+            2.0 * (w.extra - w.knee) * per_knee,
+            2.0 * w.target * per_width,
+            4.0 * w.give * per_width,
+            4.0 * w.knee,
+            5.0 * w.surplus * per_knee * per_price,
+            2.0 * w.surplus * per_gap,
+            4.0 * (max(w.surplus, 0.0) - w.gain + price * w.extra) * per_gap,
+            node.excess * per_knee,
+            node.overshoot * per_knee,
+            3.0 * (pressure + swing) * per_knee,
+            swing * per_knee,
+            4.0 * turn if j == probed else 0.0,
+            10.0 * node.excess,
+            (node.best_gain - node.gain) * per_gap,
+            4.0 - 4.0 * w.concave,
+            message,
+        )
+        for k in range(layout.JOB_INPUTS):
+            rows[j * ROW + INPUTS + k] = inputs[k]
+
+
+@inner
+def _wish(work: np.ndarray, rows: np.ndarray) -> None:
+    for j in range(len(work)):
+        w, at = work[j], j * ROW + OUTPUTS
+        to_step, to_floor, to_knee = np.float64(rows[at]), np.float64(rows[at + 1]), np.float64(rows[at + 2])
+        to_ceiling, pace, yielding, looseness = rows[at + 3], rows[at + 4], rows[at + 5], rows[at + 6]
+        stepped = w.extra + pace / (1.0 + pace) * w.gradient * w.width
+        ends = (to_ceiling * (1.0 + MARGIN) - to_floor * MARGIN) * w.width
+        per_weight = 1.0 / (to_step + to_floor + to_knee + to_ceiling)
+        w.extra = (to_step * stepped + to_knee * w.target + ends) * per_weight
+        w.flexibility = yielding * w.give * (to_step + to_knee) * per_weight + looseness * w.width
+
+
+@inner
+def _certified(work: np.ndarray, node: Node) -> bool:
+    scale = min(max(abs(node.gain + node.at_floor), 0.02 * node.gain), node.gain)
+    if not node.bound - node.gain <= layout.TOLERANCE * scale:
+        return False
+    for w in work:  # noqa: SIM110 (Numba has no generator expressions)
+        if w.concave and abs(w.extra - w.knee) > layout.SHARE_TOLERANCE * w.width:
+            return False
+    return True
+
+
+@kernel
+def run(
+    jobs: np.ndarray,
+    offsets: np.ndarray,
+    capacity: np.ndarray,
+    table: np.ndarray,
+    shares: np.ndarray,
+    answers: np.ndarray,
+    start: np.ndarray,
+    iterations: int,
+    weights: tuple[np.ndarray, np.ndarray],
+    memory: tuple[np.ndarray, ...],
+) -> None:
+    """Propose shares for each OPEN problem. `start` is empty for a cold start; `memory` is from `scratch`."""
+    price_weights, job_weights = weights
+    node, price_row, rows = memory[2][0], memory[3], memory[4]
+    for b in range(len(capacity)):
+        answer, first, count = answers[b], offsets[b], offsets[b + 1] - offsets[b]
+        if answer.state != OPEN:
+            continue
+        own, scaled, work = jobs[first : first + count], memory[0][:count], memory[1][:count]
+        spare = spare_capacity(own, capacity[b])
+        for j in range(count):
+            scaled[j] = own[j]
+            job = scaled[j]
+            work[j].extra = (start[first + j] - job.floor) / spare if len(start) else np.nan
+            job.request, job.floor, job.ceiling = job.request / spare, job.floor / spare, job.ceiling / spare
+        _begin(scaled, work, node, table)
+        answer.state = PROPOSED
+        for done in range(iterations + 1):  # the first pass only scores the start
+            if done:
+                _move_price(node, count, price_weights, price_row, done == 1)
+            _market(scaled, work, node, table)
+            probed = _probe(work, node) if done > layout.FIRST_PROBE and not node.settling else -1
+            if done:
+                message = np.float64(price_row[OUTPUTS + layout.PRICE_OUTPUTS - 1])
+                _write_job_inputs(work, node, probed, message, rows)
+                cell.step(job_weights, rows, count, done == 1, True)
+                _wish(work, rows)
+                _spread(work, node)
+            _fit(work)
+            node.settling = _iterate(scaled, work, node, table) and probed >= 0
+            answer.iterations = done
+            if done and _certified(work, node):
+                answer.state = CERTIFIED
+                break
+        for j in range(count):
+            extra = work[j].extra if answer.state == CERTIFIED else work[j].best_extra
+            shares[first + j] = own[j].floor + extra * spare
+        answer.bound = node.at_floor + node.bound
+        answer.price = (node.price if answer.state == CERTIFIED else node.bound_price) / spare
