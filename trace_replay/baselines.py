@@ -12,8 +12,8 @@ def scaled(request: np.ndarray, ratio: np.ndarray | float) -> np.ndarray:
     return np.ceil(np.round(ratio * request, 6)).astype(np.int64)
 
 
-class Stock(Strategy):
-    """Kubernetes as it comes: first come, first served, at the full request."""
+class Fifo(Strategy):
+    """First come, first served, at the full request."""
 
     elastic = False
     fair_to_namespaces = False
@@ -30,7 +30,23 @@ class Stock(Strategy):
         return scaled(waiting.request, self.ratio)
 
 
-class Fair(Stock):
+class Stock(Fifo):
+    """Kubernetes as it comes: room that comes free goes to any waiting pod that fits, each as likely.
+
+    kube-scheduler's queue is ordered by a pod's last attempt, not its age. Every pod that ends has it try
+    all waiting pods again, so the queue is a cycle, and the room goes to whichever pod it has reached.
+    """
+
+    def __init__(self, ratio: float = 1.0) -> None:
+        super().__init__(ratio)
+        self._random = np.random.default_rng(0)
+
+    def order(self, waiting: Waiting) -> Order:
+        # The least of n exponential draws is one draw over n.
+        return Order(self._random.exponential(size=len(waiting.pods)) / waiting.pods, step=1 / waiting.pods)
+
+
+class Fair(Fifo):
     """The job with the fewest running pods goes first."""
 
     def order(self, waiting: Waiting) -> Order:

@@ -10,17 +10,18 @@ from pathlib import Path
 from allocator.errors import UserError
 from allocator.solvers import SOLVERS
 from scheduler.policy.strategy import Strategy, load_strategy
-from trace_replay.baselines import Fair, RightSized, Stock, scaled
+from trace_replay.baselines import Fair, Fifo, RightSized, Stock, scaled
 from trace_replay.workload import Ints
 
 RATIOS = (0.25, 0.5, 0.75)
 # Each baseline's class, and the ratios that it tries.
-BASELINES: dict[str, tuple[type[Stock], tuple[float, ...]]] = {
+BASELINES: dict[str, tuple[type[Fifo], tuple[float, ...]]] = {
     "stock": (Stock, ()),
     "overcommit": (Stock, RATIOS),
     "fair": (Fair, ()),
     "fair-overcommit": (Fair, RATIOS),
     "right-sized": (RightSized, (1.0, 1.15)),
+    "fifo": (Fifo, ()),
 }
 POLICIES = ("cpushare", *BASELINES, "unlimited")
 

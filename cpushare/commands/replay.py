@@ -13,7 +13,7 @@ class Cluster(StrEnum):
 
 
 POLICY_HELP = (
-    "cpushare, stock, overcommit, fair, fair-overcommit, right-sized, unlimited, cpushare:SOLVER, "
+    "cpushare, stock, overcommit, fair, fair-overcommit, right-sized, fifo, unlimited, cpushare:SOLVER, "
     "cpushare:all, overcommit:RATIO, fair-overcommit:RATIO, or your own as FILE.py:Class. Repeat for several."
 )
 

@@ -93,9 +93,14 @@ def test_memory_and_the_pod_limit_bind(spec, limit):
     assert np.sort(record.bound) == pytest.approx([0, 0, 11], abs=0.5)
 
 
-def test_stock_serves_the_oldest_pod_that_fits():
+def test_fifo_serves_the_oldest_pod_that_fits():
     jobs = (0, a_task(request=3000)), (1, a_task(request=3000)), (2, a_task(request=3000)), (3, a_task())
-    assert run(a_scenario(*jobs), "stock").bound == pytest.approx([0, 11, 22, 3], abs=0.6)
+    assert run(a_scenario(*jobs), "fifo").bound == pytest.approx([0, 11, 22, 3], abs=0.6)
+
+
+def test_stock_gives_every_waiting_pod_the_same_chance_whatever_its_age_or_job():
+    record = run(a_scenario((0, a_task(pods=300, duration=1)), (1, a_task(pods=100, duration=1))), "stock")
+    assert record.bound[300:].mean() == pytest.approx(record.bound[:300].mean(), rel=0.2)
 
 
 def test_stock_spreads_pods_over_the_least_allocated_nodes():
@@ -103,9 +108,9 @@ def test_stock_spreads_pods_over_the_least_allocated_nodes():
     assert run(a_scenario(greedy, nodes=2), "stock").ended == pytest.approx([11, 11])
 
 
-def test_fair_lets_a_small_job_pass_a_large_one_and_stock_does_not():
+def test_fair_lets_a_small_job_pass_a_large_one_and_fifo_does_not():
     scenario = a_scenario((0, a_task(pods=40)), (1, a_task()))
-    assert run(scenario, "fair").bound[-1] < 12 < 100 < run(scenario, "stock").bound[-1]
+    assert run(scenario, "fair").bound[-1] < 12 < 100 < run(scenario, "fifo").bound[-1]
 
 
 def test_overcommit_admits_more_pods_which_share_the_same_cores():
