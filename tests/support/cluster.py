@@ -171,7 +171,7 @@ def condition(pod, kind):
 
 @contextmanager
 def audited(plane):
-    """Fail if, meanwhile, a change takes one of the present nodes over capacity or a kubelet refuses a pod."""
+    """Fail if a change takes one of the present nodes over capacity, or a kubelet refuses a pod."""
     nodes = msgspec.convert(plane.request("GET", "/api/v1/nodes")["items"], list[Node])
     auditor = Auditor({node.metadata.name: allocatable(node) for node in nodes})
     listed, finish = threading.Event(), threading.Event()

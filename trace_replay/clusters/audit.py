@@ -42,7 +42,7 @@ class Auditor:
         self._totals: defaultdict[str, Load] = defaultdict(lambda: NOTHING)
         self._judged: defaultdict[str, Load] = defaultdict(lambda: NOTHING)
 
-    def observe(self, changes: Changes[Pod], *, listing: bool = False) -> None:
+    def observe(self, changes: Changes[Pod]) -> None:
         for uid in changes.deleted:
             self._set(uid, "", NOTHING)
         for pod in changes.updated:
@@ -51,7 +51,7 @@ class Auditor:
                 self.refused[name] = pod.status.reason
             node = "" if pod.ended else pod.spec.node_name
             self._set(pod.metadata.uid, node, load_of(pod) if node else NOTHING)
-            if not listing:
+            if not changes.listing:
                 self._judge(node, f"{name} at resourceVersion {pod.metadata.resource_version}")
         if changes.listed:
             for node in self.nodes:

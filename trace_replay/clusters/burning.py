@@ -77,7 +77,7 @@ def fit(scenario: Scenario, room: Nodes) -> Scenario:
     )
     load = fitted.offered_cpu() / room.cpu.sum()
     note = (
-        f"Pods burn CPU on real nodes instead: {len(room.cpu)} with {room.cpu.sum() / 1000:g} cores unrequested. "
+        f"Pods burn CPU on real nodes instead: {len(room.cpu)} with {room.cpu.sum() / 1000:g} free cores. "
         f"Requests and demands are multiplied by {size:.3g} and arrival times by {spread:.3g}, memory is not "
         f"replayed, and the load is {load:.2f}."
     )

@@ -26,8 +26,13 @@ LATE = 0.05  # of a pod's mean run time; a longer lag in creating pods distorts 
 class Driver:
     """Times are those at which the watch delivered an event, in trace seconds."""
 
-    def __init__(self, writer: Writer, maker: PodMaker, auditor: Auditor, speed: float):
-        self._writer, self._maker, self._auditor, self._speed = writer, maker, auditor, speed
+    def __init__(
+        self, writer: Writer, maker: PodMaker, auditor: Auditor, used: Callable[[], float] | None = None
+    ):
+        """`used` tells the millicore-seconds used so far, where that is known."""
+        self._writer, self._maker, self._auditor, self._speed = writer, maker, auditor, maker.speed
+        self._used = used
+        self._use: list[tuple[float, float]] = []
         self._progress = Progress(maker.workload)
         self._pods = self._progress.pods_left
         self._seen, self._bound, self._started = np.full((3, self._pods), np.nan)
@@ -56,6 +61,7 @@ class Driver:
             running_resizes=self._running_resizes,
             capacity_violations=len(self._auditor.violations),
             pods_failed=len(self._failures),
+            used=self._use,
             wall_seconds=time.monotonic() - self._origin,
             notes=[*self._notes, *self._lag_notes(), *self._auditor.violations[:3], *self._failures[:3]],
         )
@@ -89,6 +95,8 @@ class Driver:
         while True:
             await asyncio.sleep(0.25)
             check()
+            if self._used:
+                self._use.append((self._now(), self._used()))
             on_progress(self._pods - self._progress.pods_left)
             if not self._unfinished or np.isfinite(self._started[list(self._unfinished)]).any():
                 self._last_running = time.monotonic()
@@ -124,10 +132,10 @@ class Driver:
                 self._spec[pod] = spec
                 self._resizes += 1
                 self._running_resizes += not math.isnan(self._bound[pod])
-            if found.spec.node_name and not found.ended:
-                if (shown := accounting.cpu_shown(found)) != self._shown[pod]:
-                    self._shown[pod] = shown
-                    self._shares.append((pod, now, shown))
+            shown = accounting.cpu_shown(found)
+            if found.spec.node_name and shown != self._shown[pod]:
+                self._shown[pod] = shown
+                self._shares.append((pod, now, shown))
             if found.spec.node_name:
                 self._bound[pod] = np.fmin(self._bound[pod], now)
             if found.status.phase in ("Running", "Succeeded"):

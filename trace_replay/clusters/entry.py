@@ -39,12 +39,12 @@ class Entry:
         pods = {
             "defaults": {"alpha": self.alpha, "beta": self.beta},
             "caps": {"alpha": {"min": self.alpha}, "beta": {"max": self.beta}},
-            "tiny_millicores": 1,
+            "tinyMillicores": 1,
         }
         policy = {
             key: value for key, value in msgspec.to_builtins(self.settings).items() if value != usual[key]
         }
-        return {"pods": pods, "policy": policy, "events_per_second": 0}
+        return {"pods": pods, "policy": policy, "eventsPerSecond": 0}
 
 
 class Chosen(Strategy):

@@ -77,6 +77,10 @@ class VirtualKubelet:
             async for changes in Watch(self._writer.client, self._path, RunnablePod, bound):
                 self._observe(changes)
 
+    def used(self) -> float:
+        """The millicore-seconds that all pods have used so far."""
+        return self._model.used(self._advance())
+
     def _now(self) -> float:
         return (time.monotonic() - self._origin) * self.speed
 

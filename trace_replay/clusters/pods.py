@@ -49,7 +49,7 @@ class PodMaker:
         return int(self.requests[self._tasks[pod]])
 
     def work(self, pod: Pod) -> Work:
-        """For the virtual kubelet alone: nothing in the API server tells a virtual pod's run time or demand."""
+        """For the virtual kubelet alone: the API server never holds a run time or a demand."""
         index = pod_id(pod)
         return Work(index, float(self.workload.pod_duration[index]), float(self.workload.pod_demand[index]))
 
