@@ -90,8 +90,9 @@ def certify(
         best = proposed
         if answer.state != CERTIFIED:
             found = own if backstop else np.empty(len(own))
+            branches = max_branches * 512 // max(len(node), 512)  # so that time grows no faster than the node
             best, answer.bound, answer.price = improve(
-                node, capacity[b], table, found, proposed, answer.price, tolerance, max_branches
+                node, capacity[b], table, found, proposed, answer.price, tolerance, branches
             )
             if backstop:
                 answer.utility, answer.state = best, REPLACED if best > proposed else BACKED_UP

@@ -23,7 +23,7 @@ def gain(problems: Problems, utility: np.ndarray, best: np.ndarray) -> np.ndarra
 
 
 def infeasible(problems: Problems, shares: np.ndarray) -> np.ndarray:
-    """Which problems' shares break a bound by anything at all, or the capacity by more than a sum's rounding."""
+    """Which problems' shares break a bound at all, or the capacity by more than a sum's rounding."""
     astray = ~((problems.floor <= shares) & (shares <= problems.ceiling))
     return (problems.total(astray) > 0) | (problems.total(shares) > problems.capacity * (1 + 1e-15))
 

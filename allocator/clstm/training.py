@@ -68,6 +68,7 @@ def train(
         steps, seed, "generated" if sizes is None else hashlib.sha256(sizes.tobytes()).hexdigest()
     )
     checkpoint = out.with_name(f"{out.name}.checkpoint")
+    torch.set_num_threads(1)  # the tensors are too small to share out, and sums then have one order
     torch.manual_seed(seed)
     network = Network()
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98))
@@ -145,7 +146,7 @@ def _loss(network: Network, problems: Problems, start: np.ndarray) -> Tensor:
     bound = torch.stack([state.market.bound for state in states])
     price = ((bound / possible - 1).clamp(min=0) + 0.003).log()
 
-    # On concave nodes each job counts, however light: the price should clear, and each should sit at its knee.
+    # On concave nodes even the lightest job counts: the price should clear, and each should sit at its knee.
     miss = torch.stack([state.now.extra - state.market.knee for state in states]) / (
         batch.width + layout.TINY
     )

@@ -1,0 +1,31 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from allocator.errors import UserError
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="Problems, one JSON object a line; - for standard input.")],
+    solver: Annotated[
+        str, typer.Option(help="clstm, clstm-raw, clstm-paper, gd, gdm, exact, price or proportional.")
+    ] = "clstm",
+    model: Annotated[Path | None, typer.Option(help="A model from `cpushare train`.")] = None,
+    iterations: Annotated[int, typer.Option(min=1, max=16, help="The most that the network may take.")] = 16,
+    device: Annotated[str | None, typer.Option(help="Where the network runs: auto, cpu or cuda.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail unless every answer is ok.")] = False,
+) -> None:
+    """Divide nodes' CPU among jobs. Writes one answer a line, in order."""
+    from allocator.answering import Answerer
+    from allocator.jsonl import read_lines
+
+    answerer = Answerer(solver, model, iterations=iterations, device=device)
+    sys.stdout.buffer.writelines(answerer.answer_lines(read_lines(file)))
+    sys.stdout.flush()
+    if not answerer.statuses:
+        raise UserError(f"{file} holds no problems")
+    typer.echo(answerer.summary(), err=True)
+    if strict and set(answerer.statuses) != {"ok"}:
+        raise typer.Exit(1)
