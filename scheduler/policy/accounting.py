@@ -35,7 +35,7 @@ def restate_one(t: Tables, row: int, now: float) -> None:
     header = headers[0]
     fact, pod, counted = facts[row], pods[row], counts[row]
     old_node, old_committed = counted.node, counted.committed
-    old = (counted.committed, counted.floor, counted.wanted, counted.elastic, counted.job)
+    old = (counted.committed, counted.floor, counted.wanted, counted.elastic, counted.pending, counted.job)
     for sign in (-1, 1):
         if sign > 0:
             _recount(fact, pod, counted, header.elastic)
@@ -56,7 +56,7 @@ def restate_one(t: Tables, row: int, now: float) -> None:
             if pod.after != NO_ROW:
                 pods[pod.after].before = row
             nodes[counted.node].first = row
-    new = (counted.committed, counted.floor, counted.wanted, counted.elastic, counted.job)
+    new = (counted.committed, counted.floor, counted.wanted, counted.elastic, counted.pending, counted.job)
     if new != old or counted.node != old_node:
         header.changes += 1
         for node in (old_node, counted.node):

@@ -118,12 +118,19 @@ def plan(
 @inner
 def holds(node: np.record, share: int, memory: int, spare: float) -> bool:
     """Whether the pod fits once the node's other pods are at their floors."""
-    usable = 1.0 - spare if node.pods > node.lasting_pods else 1.0
     return (
         node.schedulable
-        and node.floors + share <= math.ceil(node.cpu * usable)
-        and node.used_memory + memory <= math.ceil(node.memory * usable)
-        and node.pods < math.ceil(node.slots * usable)
+        and node.floors + share <= node.cpu
+        and node.used_memory + memory <= node.memory
+        and node.pods < node.slots
+        and (
+            node.pods == node.lasting_pods
+            or (
+                node.floors <= (1 - spare) * node.cpu
+                and node.used_memory <= (1 - spare) * node.memory
+                and node.pods <= (1 - spare) * node.slots
+            )
+        )
     )
 
 

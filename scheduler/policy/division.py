@@ -293,7 +293,7 @@ def _choose_resizes(
         excess = node.committed > node.cpu
         # Headroom may run half empty before it is topped up. Its size is what the problem left out.
         kept = min(_headroom(node, headroom), max(0, node.cpu - (node.floors if crowded else node.wanted)))
-        if shortfall <= kept // 2:
+        if shortfall <= kept // 2 or (node.coveted and not excess):
             continue
         while shortfall > 0:
             largest = offsets[n]

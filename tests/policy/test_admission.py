@@ -1,0 +1,221 @@
+import numpy as np
+import pytest
+
+from allocator.errors import UserError
+from scheduler.policy.facts import NO_NODE, Outcome, Reservation
+from scheduler.policy.strategy import load_strategy
+from tests.support.world import World
+
+
+def bound(world, pods):
+    return [pod for pod in pods if pod in world.pods and world.is_bound(pod)]
+
+
+def test_a_one_pod_job_goes_ahead_of_a_huge_one_and_no_room_idles():
+    world = World(nodes=(4000, 4000))
+    huge = [world.create(job=1) for _ in range(300)]
+    world.run(3)
+    assert len(bound(world, huge)) == 32
+    small = world.create()
+    world.end(bound(world, huge)[0])
+    world.run(1)
+    assert world.is_bound(small)
+
+
+def test_priority_goes_before_fairness():
+    world = World(slots=1)
+    world.create()
+    urgent = [world.create(job=1, priority=10) for _ in range(5)]
+    world.run(1)
+    assert len(bound(world, urgent)) == 1
+
+
+def test_namespaces_share_by_weight_however_they_split_or_weigh_their_jobs():
+    world = World(nodes=(100_000,), slots=20, express_room=0)
+    world.policy.observe_namespace(1, 3.0)
+    split = [world.create(namespace=0, job_weight=100.0) for _ in range(30)]
+    whole = [world.create(namespace=1, job=1) for _ in range(30)]
+    world.run(1)
+    assert (len(bound(world, split)), len(bound(world, whole))) == (5, 15)
+
+
+def test_a_large_pod_is_not_passed_over_for_ever_by_a_stream_of_small_ones():
+    world = World(nodes=(4000,), memory=4, max_passed_over_seconds=10)
+    stream = [world.create(memory=1) for _ in range(4)]
+    world.run(1)
+    large = world.create(memory=4)
+    while not world.is_bound(large) and world.now < 100:
+        stream.append(world.create(memory=1))
+        world.end(bound(world, stream)[0])
+        world.run(1)
+    assert world.is_bound(large)
+    assert 10 < world.now < 20
+
+
+def test_a_large_job_is_not_passed_over_for_ever_by_smaller_jobs():
+    world = World(slots=1, max_passed_over_seconds=10)
+    large = [world.create(job=1) for _ in range(50)]
+    while not bound(world, large) and world.now < 100:
+        for pod in bound(world, list(world.pods)):
+            world.end(pod)
+        world.create(request=100)
+        world.run(1)
+    assert world.now <= 12
+
+
+def test_no_node_is_drained_for_a_pod_that_services_keep_out():
+    world = World(memory=4, max_passed_over_seconds=5)
+    world.create(memory=2, lasting=True, node=0)
+    world.create(memory=3)
+    for _ in range(20):
+        small = world.create(memory=1)
+        world.run(1)
+        assert world.is_bound(small)
+        world.end(small)
+
+
+def test_pods_that_kube_scheduler_cannot_place_block_nobody():
+    world = World()
+    world.unplaceable.update(world.create(job=1, request=200) for _ in range(200))
+    world.run(5)
+    others = [world.create(request=3000, alpha=1)]
+    world.run(1)
+    assert bound(world, others) == others
+
+
+def test_a_pod_that_was_unplaceable_runs_once_it_can():
+    world = World()
+    world.unplaceable.add(pod := world.create())
+    world.run(60)
+    world.unplaceable.clear()
+    world.run(1)
+    assert world.is_bound(pod)
+
+
+def test_room_is_made_on_the_node_that_the_placement_allows():
+    world = World(nodes=(4000, 4000))
+    world.policy.observe_placement(1, np.array([False, True]))
+    resident = world.create(request=4000, node=1)
+    world.capacity[0] = 0  # so that kube-scheduler does not offer it either
+    picky = world.create(placement=1)
+    world.run(3)
+    assert world[picky].node == 1
+    assert world[resident].actual < 4000
+
+
+def test_two_pods_never_get_the_same_room_while_the_watch_is_late():
+    world = World(nodes=(1000,))
+    first, second = (world.create(request=600, alpha=1, gated=False) for _ in range(2))
+    world.deliver_all()
+    assert world.policy.reserve(first, 0, 0) == Reservation.GRANTED
+    world.policy.bound(first, Outcome.DONE, 0)
+    world.policy.tick(500)
+    assert world.policy.reserve(second, 0, 500) == Reservation.DENIED
+
+
+def test_the_same_bind_twice_is_counted_once():
+    world = World()
+    pod = world.create(gated=False)
+    world.deliver_all()
+    assert [world.policy.reserve(pod, 0, 0) for _ in range(2)] == [Reservation.GRANTED] * 2
+    world.policy.bound(pod, Outcome.REFUSED, 0)
+    assert world.policy.describe_pod(pod).stage == "binding"
+    assert world.policy.describe_nodes().committed.tolist() == [1000]
+
+
+def test_a_reservation_that_came_to_nothing_expires():
+    world = World(nodes=(1000,))
+    world.unplaceable.add(lost := world.create(alpha=1, gated=False))
+    world.deliver_all()
+    world.policy.reserve(lost, 0, 0)
+    world.policy.bound(lost, Outcome.UNKNOWN, 0)
+    other = world.create(alpha=1)
+    world.run(60, step=1)
+    assert not world.is_bound(other)
+    world.run(40, step=1)
+    assert world.is_bound(other)
+
+
+def test_shrinking_does_not_get_round_a_quota():
+    world = World()
+    world.set_quota(0, 6000)
+    pods = [world.create(beta=2) for _ in range(10)]
+    world.run(3)
+    assert len(bound(world, pods)) == 6
+    assert "quota" in world.policy.describe_pod(pods[-1]).waits_because
+
+
+def test_some_waiting_pods_are_shown_to_autoscalers_at_their_full_request_and_use_a_new_node():
+    world = World(max_exposed=3, expose_after_seconds=10)
+    pods = [world.create(job=1, alpha=0.5) for _ in range(16)]
+    world.run(15)
+    visible = [world[pod] for pod in pods if world[pod].unschedulable]
+    assert [(fact.spec, fact.node) for fact in visible] == [(1000, NO_NODE)] * 3
+    world.capacity.append(8000)
+    world.policy.observe_node(1, 8000, 1000, 110)
+    world.run(3)
+    assert bound(world, pods) == pods
+
+
+@pytest.mark.parametrize(("alpha", "preempts"), [(0.25, False), (1, True)])
+def test_a_high_priority_pod_preempts_only_where_shrinking_cannot_help(alpha, preempts):
+    world = World()
+    world.create(request=4000, alpha=alpha, node=0)
+    urgent = world.create(priority=10)
+    world.step()
+    assert world.policy.may_preempt(urgent) == preempts
+    world.run(2)
+    assert not world[urgent].gated
+    assert world.is_bound(urgent) != preempts
+
+
+def test_a_saturated_node_takes_no_more_pods_until_its_use_falls():
+    world = World()
+    residents = [world.create(node=0) for _ in range(4)]
+    world.run(600, step=20)
+    world.policy.observe_use(residents, [990] * 4, world.now)
+    newcomer = world.create(request=200)
+    world.run(5)
+    assert not world.is_bound(newcomer)
+    world.policy.observe_use(residents, [500] * 4, world.now)
+    world.run(3)
+    assert world.is_bound(newcomer)
+
+
+def test_a_huge_job_cannot_keep_a_small_one_out_by_saturating_the_nodes():
+    world = World()
+    residents = [world.create(node=0, job=1) for _ in range(4)]
+    world.deliver_all()
+    world.policy.observe_use(residents, [1000] * 4, world.now)
+    rest = [world.create(job=1) for _ in range(200)]
+    small = world.create()
+    world.run(2)
+    assert bound(world, [*rest, small]) == [small]
+
+
+def test_a_pod_planned_for_a_node_that_is_cordoned_goes_elsewhere():
+    world = World(nodes=(4000, 4000))
+    for node in (0, 1):
+        world.create(request=4000, node=node)
+    pod = world.create()
+    world.step()
+    first = world.policy.describe_pod(pod).node
+    world.policy.observe_node(first, 4000, 1000, 110, schedulable=False)
+    world.run(3)
+    assert world[pod].node == 1 - first
+
+
+def test_advice_is_taken_where_it_fits_and_ignored_where_it_does_not():
+    world = World(nodes=(4000, 4000, 100))
+    pods = [world.create() for _ in range(3)]
+    world.deliver_all()
+    assert world.policy.placement_problem(10).waiting.id.tolist() == pods
+    world.policy.advise(pods, [1, 1, 2], 0)
+    world.run(1)
+    assert [world[pod].node for pod in pods] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["Mine", "missing.py:Mine", "json:JSONDecoder"])
+def test_a_strategy_that_cannot_be_loaded_is_named(name):
+    with pytest.raises(UserError, match=name.partition(":")[0]):
+        load_strategy(name)

@@ -1,0 +1,185 @@
+import pytest
+
+from scheduler.policy.facts import Kubelet, Outcome
+from tests.support.world import World
+
+
+@pytest.fixture
+def full():
+    world = World()
+    for _ in range(4):
+        world.create(node=0)
+    world.run(1)
+    return world
+
+
+def shares(world):
+    return [fact.actual for fact in world.residents(0)]
+
+
+def test_residents_shrink_for_a_newcomer_and_get_their_requests_back(full):
+    newcomer = full.create()
+    full.run(3)
+    assert full.is_bound(newcomer)
+    assert shares(full) == pytest.approx([4000 * (1 - full.settings.headroom) / 5] * 5, abs=2)
+    full.end(newcomer)
+    full.run(3)
+    assert shares(full) == [1000] * 4
+
+
+def test_a_quiet_cluster_gets_no_writes_and_no_ticks(full):
+    full.create()
+    full.run(60)
+    writes = len(full.history)
+    full.run(60)
+    assert len(full.history) == writes
+    assert full.tick().wake == float("inf")
+
+
+def test_a_newcomer_within_the_headroom_is_released_before_any_resize(full):
+    full.create()
+    full.run(20)
+    small = full.create(request=200)
+    full.deliver_all()
+    assert full.tick().releases.pod.tolist() == [small]
+
+
+def test_weight_decides_who_shrinks():
+    world = World()
+    heavy, light = (world.create(request=3000, job_weight=weight) for weight in (3.0, 1.0))
+    world.run(3)
+    assert (world[heavy].actual + 150) / (world[light].actual + 150) == pytest.approx(3, rel=0.01)
+
+
+def test_idle_pods_shrink_first(full):
+    full.policy.observe_use([0, 1, 2, 3], [10, 10, 900, 900], full.now)
+    full.create()
+    full.run(3)
+    assert shares(full) == [250, 250, 1000, 1000, 1000]
+
+
+def test_only_a_pod_with_beta_above_one_grows_and_it_gives_the_cpu_back():
+    world = World()
+    plain, greedy = world.create(), world.create(beta=4)
+    world.run(15)
+    assert world[plain].actual == 1000
+    assert world[greedy].actual > 2000
+    foreign = world.create(request=2000, managed=False)
+    world.run(5)
+    assert world.is_bound(foreign)
+    assert shares(world) == [1000, 1000, 2000]
+
+
+def test_pods_of_other_schedulers_cannot_ratchet_ours_down(full):
+    full.create()
+    full.run(3)
+    foreign = [full.create(request=100, managed=False) for _ in range(30)]
+    for _ in range(10):
+        full.create(request=400)
+        full.run(30, step=0.5)
+    assert sum(full[pod].spec for pod in foreign if full.is_bound(pod)) <= 4000 * full.settings.headroom
+
+
+def test_a_grow_waits_while_another_scheduler_may_take_the_room(full):
+    newcomer = full.create()
+    full.run(3)
+    foreign = full.create(request=700, managed=False)
+    full.run(10)
+    full.end(newcomer)
+    full.deliver_all()
+    full.tick()
+    full.tick()
+    full.apply_all()
+    assert full.committed(0) + full[foreign].spec <= 4000
+
+
+def test_an_excess_that_others_caused_is_repaired(full):
+    full.create(request=1000, managed=False, node=0)
+    full.run(2)
+    assert full.committed(0) <= 4000
+
+
+def test_a_node_that_shrinks_shrinks_its_pods(full):
+    full.policy.observe_node(0, 2000, 1000, 110)
+    full.run(2)
+    assert full.committed(0) <= 2000
+
+
+def test_cpu_that_was_never_acknowledged_is_not_handed_out_and_causes_no_storm(full):
+    full.deaf.add(0)
+    newcomer = full.create(alpha=1)
+    for _ in range(600):
+        full.step(1)
+        assert full.committed(0) <= 4000
+    assert full.is_bound(newcomer)
+    assert len(full.resizes(0)) <= 8
+
+
+def test_a_deferred_grow_is_taken_back_and_tried_again_seldom():
+    world = World()
+    world.capacity[0] = 1500  # the kubelet knows of less than the node object says
+    pod = world.create(beta=2)
+    world.run(600, step=1)
+    assert 4 <= len(world.resizes(pod)) <= 30
+    world.capacity[0] = 4000
+    world.run(200, step=1)
+    assert world[pod].actual == 2000
+
+
+def test_an_infeasible_resize_is_taken_back_and_the_pod_left_alone(full):
+    full.deaf.add(0)
+    newcomer = full.create()
+    full.run(1)
+    full.update(0, kubelet=Kubelet.INFEASIBLE)
+    full.deaf.clear()
+    full.run(100, step=0.5)
+    assert [write.value for write in full.resizes(0)][1:] == [1000]
+    assert full.is_bound(newcomer)
+    assert not full.policy.describe_pod(0).elastic
+
+
+def test_a_resize_that_failed_once_is_tried_again(full):
+    newcomer = full.create(alpha=1)
+    while not full.writes:
+        full.deliver_all()
+        full.tick()
+        full.solve()
+    full.reply(full.writes.pop(), Outcome.UNKNOWN, full.version + 1)
+    full.run(4)
+    assert full.is_bound(newcomer)
+
+
+def test_a_429_pauses_all_resizes_for_as_long_as_it_asks(full):
+    full.create()
+    while not full.writes:
+        full.deliver_all()
+        full.tick()
+        full.solve()
+    pods = [full.writes.pop().pod for _ in range(len(full.writes))]
+    full.policy.resized(pods, Outcome.THROTTLED, [0] * len(pods), full.now, retry_after=7)
+    full.run(6.5)
+    assert not full.resizes()
+    full.run(1)
+    assert full.resizes()
+
+
+def test_the_write_budget_spreads_resizes_out():
+    world = World(nodes=(40_000,), resizes_per_second=5)
+    for _ in range(40):
+        world.create(node=0)
+    world.policy.observe_node(0, 20_000, 1000, 110)
+    world.run(3)
+    assert 15 <= len(world.resizes()) <= 20
+    world.run(8)
+    assert world.committed(0) <= 20_000
+
+
+def test_a_solve_that_fails_is_made_again(full):
+    full.create()
+    full.deliver_all()
+    batch = full.tick().batch or full.tick().batch
+    full.batch = None
+    full.policy.accept(batch, None, full.now)
+    assert not len(full.tick().resizes.pod)
+    full.run(4)
+    assert len(shares(full)) == 5
