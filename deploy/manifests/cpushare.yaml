@@ -268,10 +268,9 @@ spec:
   ports:
   - name: metrics
     port: 9090
-    targetPort: metrics
   - name: webhook
     port: 443
-    targetPort: webhook
+    targetPort: 9443
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -331,8 +330,9 @@ spec:
                 matchLabels:
                   app.kubernetes.io/name: cpushare
                   app.kubernetes.io/component: scheduler
-      containers:
+      initContainers:
       - name: cpushare
+        restartPolicy: Always
         image: cpushare:0.1.0
         imagePullPolicy: IfNotPresent
         securityContext:
@@ -367,11 +367,11 @@ spec:
           containerPort: 9443
         startupProbe:
           httpGet:
-            path: /healthz
+            path: /readyz
             port: 9090
           periodSeconds: 1
           timeoutSeconds: 5
-          failureThreshold: 120
+          failureThreshold: 300
         readinessProbe:
           httpGet:
             path: /readyz
@@ -397,6 +397,7 @@ spec:
         - name: webhook
           mountPath: /etc/webhook
           readOnly: true
+      containers:
       - name: kube-scheduler
         image: registry.k8s.io/kube-scheduler:v1.34.3
         imagePullPolicy: IfNotPresent
@@ -413,19 +414,12 @@ spec:
         - --config=/etc/cpushare/kube-scheduler.yaml
         - --secure-port=0
         - --logging-format=json
-        startupProbe:
-          httpGet:
-            path: /healthz
-            port: 9090
-          periodSeconds: 1
-          timeoutSeconds: 5
-          failureThreshold: 120
         livenessProbe:
           httpGet:
             path: /healthz
             port: 9090
           periodSeconds: 2
-          timeoutSeconds: 5
+          timeoutSeconds: 3
         resources:
           requests:
             cpu: 100m

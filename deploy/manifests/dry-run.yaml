@@ -107,7 +107,6 @@ spec:
   ports:
   - name: metrics
     port: 9090
-    targetPort: metrics
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -198,11 +197,11 @@ spec:
           containerPort: 9090
         startupProbe:
           httpGet:
-            path: /healthz
+            path: /readyz
             port: 9090
           periodSeconds: 1
           timeoutSeconds: 5
-          failureThreshold: 120
+          failureThreshold: 300
         readinessProbe:
           httpGet:
             path: /readyz

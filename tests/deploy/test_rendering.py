@@ -6,6 +6,7 @@ import yaml
 
 from deploy import render
 from scheduler import manifests
+from scheduler.config import load_config
 from trace_replay.clusters.binaries import program
 
 
@@ -63,7 +64,7 @@ def test_the_chart_configures_kube_scheduler_as_the_end_to_end_tests_do(defaults
 
 @pytest.mark.parametrize("version", ["v1.33.4", "v1.33.4-eks-4096722", "v1.33.4-gke.1245000", "v1.33.4+k3s1"])
 def test_kube_scheduler_has_the_version_of_the_cluster(version):
-    assert pod(render.render(version=version))["containers"][1]["image"].endswith("/kube-scheduler:v1.33.4")
+    assert pod(render.render(version=version))["containers"][0]["image"].endswith("/kube-scheduler:v1.33.4")
 
 
 def test_a_cluster_without_in_place_resize_is_refused():
@@ -92,8 +93,8 @@ def test_a_dry_run_can_only_read():
 
 def test_the_gpu_switch_takes_the_cuda_image_and_one_gpu():
     spec = pod(render.render("--set=gpu.enabled=true"))
-    assert spec["containers"][0]["image"].endswith("-cuda")
-    assert spec["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": 1}
+    assert spec["initContainers"][0]["image"].endswith("-cuda")
+    assert spec["initContainers"][0]["resources"]["limits"] == {"nvidia.com/gpu": 1}
     assert [toleration["key"] for toleration in spec["tolerations"]] == ["nvidia.com/gpu"]
 
 
@@ -124,3 +125,15 @@ def test_monitoring_objects_carry_the_files_and_the_labels_that_select_them():
         (yaml.safe_load(dashboard["data"]["cpushare.json"]), "dashboard.json"),
     ):
         assert carried == yaml.safe_load((render.CHART / "files" / name).read_text())
+
+
+def test_a_node_pool_reaches_both_cpushare_and_kube_scheduler(tmp_path):
+    toleration = "nodePool.tolerations[0].key=pool,nodePool.tolerations[0].value=batch"
+    objects = render.render("--set=nodePool.labels.pool=batch", f"--set={toleration}")
+    (tmp_path / "config").write_text(one(objects, "ConfigMap")["data"]["cpushare.yaml"])
+    pool = load_config(tmp_path / "config").node_pool
+    assert (pool.labels, len(pool.tolerations)) == ({"pool": "batch"}, 1)
+    (plugin,) = configuration(objects, "kube-scheduler")["profiles"][0]["pluginConfig"]
+    terms = plugin["args"]["addedAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    in_pool = {"key": "pool", "operator": "In", "values": ["batch"]}
+    assert terms == {"nodeSelectorTerms": [{"matchExpressions": [in_pool]}]}

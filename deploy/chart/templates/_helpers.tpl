@@ -83,14 +83,14 @@ subjects:
 {{- define "cpushare.config" -}}
 {{- $config := merge (deepCopy .Values.config) (dict "version" 1) }}
 {{- if or .Values.nodePool.labels .Values.nodePool.tolerations }}
-{{- $_ := set $config "node_pool" .Values.nodePool }}
+{{- $_ := set $config "nodePool" .Values.nodePool }}
 {{- end -}}
 cpushare.yaml: |
   {{- toYaml $config | nindent 2 }}
 {{- if not .Values.dryRun }}
 {{- $scheduler := .Files.Get "files/kube-scheduler.yaml" | fromYaml }}
 {{- $_ := set $scheduler.leaderElection "resourceNamespace" .Release.Namespace }}
-{{- with dig "node_pool" "labels" dict $config }}
+{{- with dig "nodePool" "labels" dict $config }}
 {{- $inPool := list }}
 {{- range $key, $value := . }}
 {{- $inPool = append $inPool (dict "key" $key "operator" "In" "values" (list $value)) }}

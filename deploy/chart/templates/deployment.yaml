@@ -45,8 +45,17 @@ spec:
                     {{- include "cpushare.selector" $ | nindent 20 }}
             {{- end }}
         {{- end }}
+      {{- if $live }}
+      # As a sidecar, cpushare is ready before kube-scheduler starts, and stops after it. So a pod with a
+      # bad image or configuration can never take the Lease.
+      initContainers:
+      {{- else }}
       containers:
+      {{- end }}
         - name: cpushare
+          {{- if $live }}
+          restartPolicy: Always
+          {{- end }}
           {{- include "cpushare.image" . | nindent 10 }}
           args:
             - serve
@@ -75,11 +84,11 @@ spec:
             {{- if $live }}
             - {name: webhook, containerPort: 9443}
             {{- end }}
-          startupProbe: &started
-            httpGet: {path: /healthz, port: 9090}
+          startupProbe:
+            httpGet: {path: /readyz, port: 9090}
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 120
+            failureThreshold: 300
           readinessProbe:
             httpGet: {path: /readyz, port: 9090}
             periodSeconds: 2
@@ -99,6 +108,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
             {{- if $live }}
             - {name: webhook, mountPath: /etc/webhook, readOnly: true}
+      containers:
         - name: kube-scheduler
           {{- include "cpushare.imageFields" (list .Values.kubeScheduler.image (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version)) | nindent 10 }}
           command: [kube-scheduler]
@@ -109,12 +119,11 @@ spec:
             {{- range .Values.kubeScheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          # These probe cpushare: when it is down, this kube-scheduler stops, and the other pod's takes the Lease.
-          startupProbe: *started
+          # This probes cpushare: when it is down, this kube-scheduler stops, and the other pod's takes the Lease.
           livenessProbe:
             httpGet: {path: /healthz, port: 9090}
             periodSeconds: 2
-            timeoutSeconds: 5
+            timeoutSeconds: 3
           resources:
             {{- toYaml (.Values.kubeScheduler.resources | default dict) | nindent 12 }}
           volumeMounts:

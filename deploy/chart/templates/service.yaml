@@ -5,7 +5,7 @@ spec:
   selector:
     {{- include "cpushare.selector" . | nindent 4 }}
   ports:
-    - {name: metrics, port: 9090, targetPort: metrics}
+    - {name: metrics, port: 9090}
     {{- if not .Values.dryRun }}
-    - {name: webhook, port: 443, targetPort: webhook}
+    - {name: webhook, port: 443, targetPort: 9443}
     {{- end }}

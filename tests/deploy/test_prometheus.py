@@ -1,0 +1,107 @@
+"""A real Prometheus scrapes the sandbox while pods come and go."""
+
+import json
+import math
+import re
+import shutil
+import subprocess
+
+import pytest
+import urllib3
+import yaml
+
+from deploy.render import CHART
+from tests.support.cluster import Pods, wait_for
+from trace_replay.clusters.processes import answers
+from trace_replay.clusters.sandbox import equal_nodes, sandbox
+
+DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
+QUERIES = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
+ALERTS = CHART / "files/alerts.yaml"
+
+pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="no Prometheus: run .ci/install-kubelet")
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    kubeconfig = tmp_path_factory.mktemp("sandbox") / "kubeconfig"
+    with sandbox(equal_nodes(1, 4000, 65536, 110), kubeconfig, None, None) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def query(running):
+    """Evaluates PromQL, once a node is crowded and a pod waits."""
+    processes = running.plane.processes
+    target = {"targets": [running.replica.metrics_url.removeprefix("http://")]}
+    configuration = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(ALERTS)],
+        "scrape_configs": [{"job_name": "cpushare", "static_configs": [target]}],
+    }
+    (processes.directory / "prometheus.yaml").write_text(yaml.safe_dump(configuration))
+    address = f"127.0.0.1:{processes.free_port()}"
+    flags = [f"--config.file={processes.directory}/prometheus.yaml", f"--web.listen-address={address}"]
+    server = processes.start(
+        "prometheus", ["prometheus", *flags, f"--storage.tsdb.path={processes.directory}/series"]
+    )
+    server.wait_until(lambda: answers(f"http://{address}/-/ready"))
+
+    def query(expression):
+        reply = urllib3.request("GET", f"http://{address}/api/v1/query", fields={"query": expression}).json()
+        assert reply["status"] == "success", (expression, reply)
+        found = [(series["metric"], float(series["value"][1])) for series in reply["data"]["result"]]
+        return [(labels, value) for labels, value in found if math.isfinite(value)]
+
+    wait_for(lambda: query("cpushare_leader == 1"), "the first scrape")
+    pods = Pods(running.plane, "tenant")
+    for name in ("a", "b"):
+        pods.create(name, "3")
+        pods.wait_for_phase(name)
+    pods.create("too-large", "100")
+    return query
+
+
+def test_every_query_of_the_dashboard_returns_data_with_the_labels_of_its_legend(query):
+    def shows(target):
+        expression = target["expr"].replace("$__rate_interval", "10m").replace("$namespace", ".*")
+        legend, found = set(re.findall(r"{{(\w+)}}", target["legendFormat"])), query(expression)
+        return found and all(legend <= set(labels) for labels, _ in found)
+
+    def empty():
+        return [target["expr"] for target in QUERIES if not shows(target)]
+
+    wait_for(lambda: not empty(), empty, every=0.5)
+
+
+def test_the_figures_are_those_of_the_cluster(query):
+    expected = {
+        "node_allocatable_cpu_cores": 4,
+        "node_requested_cpu_cores": 6,
+        "namespace_waiting_cpu_cores": 100,
+        "namespace_waiting_pods": 1,
+        "pods_bound_total": 2,
+        "node_allocated_cpu_cores + on () cpushare_namespace_lent_cpu_cores": 6,
+    }
+
+    def figures():
+        return {name: sum(value for _, value in query(f"cpushare_{name}")) for name in expected}
+
+    wait_for(lambda: figures() == pytest.approx(expected), figures)
+
+
+def test_every_series_that_an_alert_reads_exists_and_no_critical_alert_is_pending(query):
+    rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+    selectors = {found for rule in rules for found in re.findall(r"cpushare_\w+(?:{.*?})?", rule["expr"])}
+
+    def missing():
+        return [selector for selector in selectors if not query(selector)]
+
+    wait_for(lambda: not missing(), missing)
+    wait_for(lambda: not query('ALERTS{severity="critical"}'), lambda: query("ALERTS"))
+
+
+def test_promtool_finds_no_fault_in_the_metrics(running, query):
+    metrics = urllib3.request("GET", f"{running.replica.metrics_url}/metrics").data
+    assert b"cpushare_node_price" in metrics
+    subprocess.run(["promtool", "check", "metrics"], input=metrics, check=True)

@@ -1,0 +1,141 @@
+"""Install, upgrade and uninstall on a real API server. No container runs: the tests run their commands."""
+
+import base64
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+from cryptography import x509
+
+from deploy.render import DEPLOY, NAMESPACE
+from tests.support.cluster import Pods, virtual_nodes, wait_for
+from tests.support.kubelet_helm import CALL_ENDPOINTS, create_restricted_namespace, helm, installed, must_helm
+from trace_replay.clusters.binaries import KUBERNETES_VERSION, program
+from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.replicas import Replica
+
+HERE = f"/api/v1/namespaces/{NAMESPACE}"
+DEPLOYMENT = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/cpushare"
+JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
+WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/cpushare"
+KEPT = {"secret/cpushare-seal"}
+
+
+@pytest.fixture
+def plane():
+    with ControlPlane(
+        controller_manager=False, default_scheduler=False, api_server_flags=CALL_ENDPOINTS
+    ) as plane:
+        create_restricted_namespace(plane)
+        yield plane
+
+
+def admit(plane, workload):
+    """Raises unless the API server would take the workload's pods."""
+    template = workload["spec"]["template"]
+    template["metadata"]["name"] = "trial"
+    plane.request("POST", f"{HERE}/pods?dryRun=All", template)
+
+
+def certificates(plane):
+    """The one that the webhook serves, and the one that the API server trusts."""
+    served = plane.request("GET", f"{HERE}/secrets/cpushare-webhook")["data"]["tls.crt"]
+    trusted = plane.request("GET", WEBHOOK)["webhooks"][0]["clientConfig"]["caBundle"]
+    served, trusted = (x509.load_pem_x509_certificate(base64.b64decode(pem)) for pem in (served, trusted))
+    served.verify_directly_issued_by(trusted)
+    names = served.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert x509.DNSName(f"cpushare.{NAMESPACE}.svc") in names
+    return served, trusted
+
+
+def start_as_configured(plane):
+    """A replica with the release's ServiceAccount and configuration."""
+    config = yaml.safe_load(plane.request("GET", f"{HERE}/configmaps/cpushare")["data"]["cpushare.yaml"])
+    kubeconfig = plane.service_account_kubeconfig(NAMESPACE, "cpushare")
+    replica = Replica(plane.processes, kubeconfig, namespace=NAMESPACE, config=config)
+    replica.wait_until_leading()
+    return replica
+
+
+def with_the_restore_job(plane, *arguments):
+    """Run helm, and its hook's command under the hook's ServiceAccount. Returns how each ended."""
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(helm, plane, *arguments, "--timeout=120s")
+        jobs = wait_for(lambda: plane.request("GET", JOBS)["items"] or running.done(), "the Job")
+        assert not running.done(), running.result().stdout
+        admit(plane, jobs[0])
+        spec = jobs[0]["spec"]["template"]["spec"]
+        kubeconfig = plane.service_account_kubeconfig(NAMESPACE, spec["serviceAccountName"])
+        command = [sys.executable, "-m", "cpushare", *spec["containers"][0]["args"]]
+        restore = subprocess.run(command, env=os.environ | {"KUBECONFIG": str(kubeconfig)})
+        kinds = ("FailureTarget", "Failed") if restore.returncode else ("SuccessCriteriaMet", "Complete")
+        now = jobs[0]["metadata"]["creationTimestamp"]
+        status = {"startTime": now, "conditions": [{"type": kind, "status": "True"} for kind in kinds]}
+        if not restore.returncode:
+            status["completionTime"] = now
+        plane.request("PATCH", f"{JOBS}/cpushare-restore/status", {"status": status})
+        return running.result(), restore
+
+
+def test_a_release_is_installed_upgraded_and_uninstalled_and_its_pods_get_their_requests_back(plane):
+    must_helm(plane, "install")
+    before, first = certificates(plane), plane.request("GET", DEPLOYMENT)
+    admit(plane, first)
+    with virtual_nodes(plane, 1, millicores=4000):
+        plane.request("PATCH", "/api/v1/nodes/node-0", {"spec": {"taints": None}})
+        replica, pods = start_as_configured(plane), Pods(plane)
+        for name in ("stays", "leaves"):
+            pods.create(name, "3")
+            pods.wait_for_phase(name)
+        wait_for(lambda: pods.share("stays") < 3000, "a shrink")
+
+        seal = plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"]
+        must_helm(plane, "upgrade", "--set=config.pods.defaults.alpha=0.5")
+        restarts = (
+            plane.request("GET", DEPLOYMENT)["metadata"]["generation"] > first["metadata"]["generation"]
+        )
+        assert restarts and certificates(plane) == before
+        assert plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"] == seal
+
+        replica.stop()
+        pods.delete("leaves")
+        pods.create("gated", "1", schedulingGates=[{"name": "cpushare.io/queue"}])
+        uninstall, restore = with_the_restore_job(plane, "uninstall")
+        assert (uninstall.returncode, restore.returncode) == (0, 0), uninstall.stdout
+        pods.wait_for_share("stays", 3000)
+        assert not pods.get("gated")["spec"].get("schedulingGates")
+    wait_for(lambda: installed(plane) == KEPT, lambda: installed(plane))
+    must_helm(plane, "install")
+    assert plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"] == seal
+
+
+def test_a_change_to_dry_run_restores_too(plane):
+    must_helm(plane, "install", "--set=dryRun=true")
+    admit(plane, plane.request("GET", DEPLOYMENT))
+    must_helm(plane, "upgrade", "--set=dryRun=false")
+    upgrade, restore = with_the_restore_job(plane, "upgrade", "--set=dryRun=true")
+    assert (upgrade.returncode, restore.returncode) == (0, 0), upgrade.stdout
+    must_helm(plane, "uninstall", "--timeout=60s")
+
+
+def test_the_plain_manifests_install_twice_and_uninstall(plane):
+    path = f"{program('kubectl').parent}:{os.environ['PATH']}"
+    environment = {"PATH": path, "KUBECONFIG": plane.kubeconfig, "HOME": plane.directory}
+    install = [DEPLOY / "manifests/install.sh", "localhost:5000/cpushare:1"]
+    subprocess.run(install, env=environment, check=True)
+    before = certificates(plane)
+    subprocess.run(install, env=environment, check=True)
+    assert certificates(plane) == before
+    deployment = plane.request("GET", DEPLOYMENT)
+    admit(plane, deployment)
+    spec = deployment["spec"]["template"]["spec"]
+    images = [container["image"] for container in spec["initContainers"] + spec["containers"]]
+    assert images == [install[1], f"registry.k8s.io/kube-scheduler:v{KUBERNETES_VERSION}"]
+
+    plane.kubectl("delete", "--filename", DEPLOY / "manifests/cpushare.yaml")
+    assert installed(plane) == KEPT
+    for name in ("restore", "dry-run"):
+        plane.kubectl("apply", "--dry-run=server", "--filename", DEPLOY / f"manifests/{name}.yaml")
