@@ -1,7 +1,7 @@
 """Time and memory of the trace readers, on generated tables as large as the official ones."""
 
 import multiprocessing
-import re
+import os
 import tarfile
 import tempfile
 import time
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from benchmarks.memory import peak_bytes
 from trace_replay import traces
 from trace_replay.traces import synthetic
 from trace_replay.traces.formats import INSTANCES, MACHINE_MEMORY, MILLICORES_PER_UNIT, TASKS
@@ -58,9 +59,7 @@ def _measure(read: Callable[[Path], int], path: Path) -> tuple[float, int]:
     began = time.perf_counter()
     if not read(path):
         raise RuntimeError(f"{read.__name__} found no task in {path}")
-    seconds = time.perf_counter() - began
-    status = Path("/proc/self/status").read_text()  # getrusage would report the parent's peak
-    return seconds, int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024
+    return time.perf_counter() - began, peak_bytes(os.getpid())
 
 
 def _read(path: Path) -> int:
