@@ -20,6 +20,7 @@ from scheduler.kube import Client, Watch
 from scheduler.kube.quantities import millicores as parse_millicores
 from scheduler.kube.records import Node, Pod
 from scheduler.policy.facts import Kubelet
+from scheduler.tasks import race
 from trace_replay.clusters.audit import Auditor, allocatable
 from trace_replay.clusters.background import BackgroundKubelet
 from trace_replay.clusters.kubelet import DEMAND, DURATION, VirtualKubelet
@@ -27,7 +28,6 @@ from trace_replay.clusters.local import ApiError
 from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
 from trace_replay.clusters.sandbox import equal_nodes
 from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.clusters.writing import first_to_end
 from trace_replay.node_model import Latencies
 
 QUICK = Latencies(start=0.05, resize=0.05)
@@ -185,7 +185,7 @@ def audited(plane):
                     if changes.listed:
                         listed.set()
 
-            await first_to_end(watch(), asyncio.to_thread(finish.wait))
+            await race(watch(), asyncio.to_thread(finish.wait))
 
     with ThreadPoolExecutor(1) as thread:
         following = thread.submit(asyncio.run, follow())

@@ -57,7 +57,7 @@ class BackgroundKubelet:
             with suppress(asyncio.CancelledError):
                 self.loop.run_until_complete(self._task)
         except Exception as error:
-            self._failure = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            self._failure = error
             if not self._ready.done():
                 self._ready.set_exception(self._failure)
         self.loop.run_until_complete(self.loop.shutdown_asyncgens())

@@ -4,17 +4,19 @@ import asyncio
 import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from scheduler.kube import Changes, Watch
 from scheduler.kube.records import Pod
+from scheduler.tasks import Background, race
 from trace_replay.clusters import accounting
 from trace_replay.clusters.audit import Auditor
 from trace_replay.clusters.pods import PodMaker, pod_id
-from trace_replay.clusters.writing import Writer, first_to_end
+from trace_replay.clusters.writing import Writer
 from trace_replay.progress import Progress
 from trace_replay.run import Run, Shares
 
@@ -46,9 +48,16 @@ class Driver:
         self._listed, self._changed = asyncio.Event(), asyncio.Event()
         self._origin = self._last_running = time.monotonic()
 
-    async def run(self, on_progress: Callable[[int], None], check: Callable[[], None]) -> Run:
-        """`check` is called now and then, to raise if a part of the cluster has died."""
-        await first_to_end(self._watch(), self._submit(), self._supervise(on_progress, check))
+    async def run(
+        self,
+        on_progress: Callable[[int], None],
+        check: Callable[[], None],
+        *beside: Coroutine[Any, Any, None],
+    ) -> Run:
+        """`check` is called now and then, to raise if the cluster has failed. `beside` run meanwhile."""
+        creating = Background()
+        supervising = self._supervise(on_progress, check)
+        await race(self._watch(), self._submit(creating), creating.run(), supervising, *beside)
         on_progress(self._pods - self._progress.pods_left)
         pod, at, share = np.array(self._shares, np.float64).reshape(-1, 3).T
         return Run(
@@ -69,22 +78,21 @@ class Driver:
     def _now(self) -> float:
         return (time.monotonic() - self._origin) * self._speed
 
-    async def _submit(self) -> None:
+    async def _submit(self, creating: Background) -> None:
         await self._listed.wait()
         self._origin = self._last_running = time.monotonic()
-        async with asyncio.TaskGroup() as creating:
-            while True:
-                self._changed.clear()
-                due = self._progress.due(self._now()).tolist()
-                self._unfinished.update(due)
-                for _, pods in itertools.groupby(due, self._progress.pod_task.__getitem__):
-                    creating.create_task(self._create(list(pods)))
-                wait = (self._progress.next_arrival() - self._now()) / self._speed
-                if wait == math.inf and not self._unfinished:
-                    return
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(None if wait == math.inf else wait):
-                        await self._changed.wait()
+        while True:
+            self._changed.clear()
+            due = self._progress.due(self._now()).tolist()
+            self._unfinished.update(due)
+            for _, pods in itertools.groupby(due, self._progress.pod_task.__getitem__):
+                creating.start(self._create(list(pods)))
+            wait = (self._progress.next_arrival() - self._now()) / self._speed
+            if wait == math.inf and not self._unfinished:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if wait == math.inf else wait):
+                    await self._changed.wait()
 
     async def _create(self, pods: list[int]) -> None:
         for first in range(0, len(pods), CREATED_TOGETHER):

@@ -14,6 +14,7 @@ import numpy as np
 from scheduler.kube import Changes, Watch
 from scheduler.kube.quantities import millicores
 from scheduler.policy.facts import Kubelet
+from scheduler.tasks import Background, race
 from trace_replay.clusters import accounting
 from trace_replay.clusters.pod_status import Resident, RunnablePod, Status
 from trace_replay.clusters.virtual_nodes import VirtualNodes, timestamp
@@ -64,18 +65,14 @@ class VirtualKubelet:
         self._by_uid: dict[str, Resident] = {}
         self._by_id: dict[int, Resident] = {}
         self._changed = asyncio.Event()
+        self._writes = Background()
         _compile_model()
         self._model = NodeModel(nodes.sizes, latencies)
         self._origin = time.monotonic()
 
     async def run(self) -> None:
         """For ever. The nodes must have been registered."""
-        async with asyncio.TaskGroup() as self._tasks:
-            self._tasks.create_task(self.nodes.keep_ready(self._writer))
-            self._tasks.create_task(self._keep_time())
-            bound = {"fieldSelector": "spec.nodeName!="}
-            async for changes in Watch(self._writer.client, self._path, RunnablePod, bound):
-                self._observe(changes)
+        await race(self._watch(), self._keep_time(), self._writes.run(), self.nodes.keep_ready(self._writer))
 
     def used(self) -> float:
         """The millicore-seconds that all pods have used so far."""
@@ -83,6 +80,11 @@ class VirtualKubelet:
 
     def _now(self) -> float:
         return (time.monotonic() - self._origin) * self.speed
+
+    async def _watch(self) -> None:
+        bound = {"fieldSelector": "spec.nodeName!="}
+        async for changes in Watch(self._writer.client, self._path, RunnablePod, bound):
+            self._observe(changes)
 
     async def _keep_time(self) -> None:
         measure_at = self._now() + MEASURE_EVERY
@@ -179,7 +181,7 @@ class VirtualKubelet:
         resident.unwritten = status
         if not resident.writing:
             resident.writing = True
-            self._tasks.create_task(self._write(resident))
+            self._writes.start(self._write(resident))
 
     async def _write(self, resident: Resident) -> None:
         """One pod's statuses go out in order, and a newer one replaces one that still waits."""

@@ -29,7 +29,7 @@ from trace_replay.clusters.metrics_api import serve_metrics
 from trace_replay.clusters.pods import REPLAY, PodMaker
 from trace_replay.clusters.sites import ExistingSite, LocalSite, Stage
 from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.clusters.writing import Writer, first_to_end
+from trace_replay.clusters.writing import Writer
 from trace_replay.contenders import Contender
 from trace_replay.run import Run
 from trace_replay.workload import Nodes, Scenario
@@ -118,7 +118,7 @@ async def _on_virtual_nodes(
         if stage.plane:
             await stack.enter_async_context(serve_metrics(stage.plane, kubelet, writer))
         driver = Driver(Writer(client), maker, Auditor(nodes.allocatable), kubelet.used)
-        run: Run = await first_to_end(driver.run(on_progress, stage.check), kubelet.run())
+        run = await driver.run(on_progress, stage.check, kubelet.run())
     if not stage.plane and not entry.contender.uses_kube_scheduler:
         run.notes.append("On this cluster the policy saw no measured use of the virtual pods.")
     return run

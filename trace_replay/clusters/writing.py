@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection
 from typing import Any
 
 from allocator.errors import UserError
@@ -38,17 +38,3 @@ class Writer:
                     if not passing or time.monotonic() > deadline:
                         raise UserError(f"{method} {path} failed: {error}") from error
                     await asyncio.sleep(max(0.25, error.retry_after))
-
-
-async def first_to_end(*works: Coroutine[Any, Any, Any]) -> Any:
-    """Run all until one returns or fails, and cancel the rest. A failure is raised alone, not in a group."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return done.pop().result()
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
