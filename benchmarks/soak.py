@@ -24,6 +24,7 @@ from scheduler import names
 from scheduler.kube import Client, Watch
 from scheduler.kube.quantities import cpu_text, millicores
 from scheduler.kube.records import Pod
+from scheduler.tasks import race
 from trace_replay import scenario as scenarios
 from trace_replay.clusters import accounting
 from trace_replay.clusters.audit import Auditor
@@ -34,7 +35,7 @@ from trace_replay.clusters.metrics_api import serve_metrics
 from trace_replay.clusters.pods import REPLAY, PodMaker, pod_id
 from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
 from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.clusters.writing import Writer, first_to_end
+from trace_replay.clusters.writing import Writer
 from trace_replay.node_model import Latencies
 from trace_replay.simulator import ALPHA
 from trace_replay.workload import Scenario
@@ -46,6 +47,7 @@ LOAD = 1.4
 FAULTY_PART = 0.5  # of the pods end before the last fault
 RESUME_SECONDS = 20.0
 GROWTH_MIB = 10.0
+CALM_PODS = 1000  # fewer could not show a leak
 GIVE_UP_SECONDS = 120.0
 
 
@@ -72,7 +74,9 @@ class Findings:
     calm_memory: list[tuple[int, float]] = field(default_factory=list)  # pods ended, and the leader's MiB
     notes: list[str] = field(default_factory=list)
 
-    def checks(self) -> list[tuple[bool, str]]:
+    def checks(self) -> list[tuple[bool | None, str]]:
+        """Each finding, and whether it passes; None if the run was too short to tell."""
+
         def none_of(what: str, found: list[str]) -> tuple[bool, str]:
             return not found, "; ".join([f"{what}: {len(found)}", *found[:3]])
 
@@ -87,10 +91,10 @@ class Findings:
             self._memory_check(),
         ]
 
-    def _memory_check(self) -> tuple[bool, str]:
+    def _memory_check(self) -> tuple[bool | None, str]:
         """The first quarter of the calm is the new leader's warm-up; the second is compared with the last."""
-        if len(self.calm_memory) < 4:
-            return True, "memory: not judged, as the run ended with its faults"
+        if len(self.calm_memory) < 4 or self.calm_memory[-1][0] - self.calm_memory[0][0] < CALM_PODS:
+            return None, f"memory: fewer than {CALM_PODS:,} pods ended after the last fault"
         _, early, _, late = (
             np.median(part, axis=0) for part in np.array_split(np.array(self.calm_memory), 4)
         )
@@ -104,9 +108,7 @@ class Findings:
 def soak(pods: int, kills: int, seed: int, speed: float, say: Callable[[str], None]) -> Findings:
     scenario = scenarios.build(None, seed=seed, load=LOAD, max_pods=pods)
     findings = Findings(len(scenario.workload.pod_duration), seed, speed)
-    say(
-        f"{findings.pods:,} synthetic pods on {len(scenario.nodes.cpu)} virtual nodes at load {scenario.load:.2f}"
-    )
+    say(f"{findings.pods:,} synthetic pods on {len(scenario.nodes.cpu)} nodes at load {scenario.load:.2f}")
     with ControlPlane() as plane:
         access, flags = grant_access(plane), [f"--time-scale={speed}"]
         replicas = [Replica(plane.processes, access, flags=flags, hostname=host) for host in ("a", "b")]
@@ -153,7 +155,7 @@ class _Soak:
             )
             await self.nodes.register(self.writer)
             async with serve_metrics(self.plane, kubelet, self.writer):
-                await first_to_end(self.play(kills), self.watch(), self.restart_what_ends(), kubelet.run())
+                await race(self.play(kills), self.watch(), self.restart_what_ends(), kubelet.run())
         self.findings.capacity_violations = self.auditor.violations
 
     def work(self, pod: Pod) -> Work:
@@ -166,14 +168,13 @@ class _Soak:
             await self.witness("resident", load.cpu // 8) for load in self.nodes.allocatable.values()
         }
         await self.until(lambda: all(map(self.is_bound, residents)))
-        async with asyncio.TaskGroup() as tasks:
-            faults = tasks.create_task(self.cause_faults(kills))
-            sampling = tasks.create_task(self.sample_memory(faults))
-            run = await Driver(Writer(self.client), self.maker, Auditor({})).run(
-                lambda ended: setattr(self, "ended", ended), self.plane.etcd.check
-            )
-            sampling.cancel()
-            self.ended = self.findings.pods  # whatever is stuck, the remaining faults are due
+        driver = Driver(Writer(self.client), self.maker, Auditor({}))
+        faults = asyncio.create_task(self.cause_faults(kills))
+        run = await driver.run(
+            lambda ended: setattr(self, "ended", ended), self.plane.etcd.check, self.sample_memory(faults)
+        )
+        self.ended = self.findings.pods  # whatever is stuck, the remaining faults are due
+        await faults
         findings = self.findings
         findings.seconds, findings.resizes, findings.notes = run.wall_seconds, run.resizes, run.notes
         findings.pods_failed = run.pods_failed
@@ -224,7 +225,7 @@ class _Soak:
             await asyncio.sleep(1)
 
     async def restart_what_ends(self) -> None:
-        """As a kubelet would. kube-scheduler ends by design when it loses its Lease; cpushare never should."""
+        """As a kubelet would. kube-scheduler ends when it loses its Lease; cpushare never should."""
         while True:
             await asyncio.sleep(0.5)
             for replica in self.replicas:

@@ -24,6 +24,7 @@ def command(
     typer.echo(f"\n{findings.pods:,} pods and {findings.resizes:,} resizes in {findings.seconds:.0f} s")
     for note in findings.notes:
         typer.echo(note)
+    verdicts = {True: "ok", False: "FAIL", None: "not judged"}
     for passed, text in findings.checks():
-        typer.echo(f"{'ok  ' if passed else 'FAIL'}  {text}")
-    raise typer.Exit(not all(passed for passed, _ in findings.checks()))
+        typer.echo(f"{verdicts[passed]:<11}{text}")
+    raise typer.Exit(any(passed is False for passed, _ in findings.checks()))
