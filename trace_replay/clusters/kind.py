@@ -30,6 +30,7 @@ class ChartSite(ExistingSite):
     def __init__(self, kubeconfig: Path, chart: Path, values: Mapping[str, Any]):
         super().__init__(kubeconfig)
         self._chart, self._values = chart, values
+        self._install({})  # now, so that real nodes have the same room under every policy
 
     @contextmanager
     def stage(self, namespace: str, entry: Entry) -> Iterator[Stage]:
@@ -40,19 +41,12 @@ class ChartSite(ExistingSite):
         stock = entry.contender.uses_kube_scheduler
         with self.borrow(namespace):
             if not stock:
-                self._install(entry)
+                environment = [{"name": name, "value": value} for name, value in entry.environment().items()]
+                self._install({"config": entry.config(), "extraArgs": entry.flags(), "extraEnv": environment})
             yield Stage(self.kubeconfig, DEFAULT_SCHEDULER if stock else names.SCHEDULER)
 
-    def _install(self, entry: Entry) -> None:
-        values = {
-            **self._values,
-            "replicas": 1,
-            "resources": None,  # so that pods which burn CPU have the same room under every policy
-            "kubeScheduler": {**self._values.get("kubeScheduler", {}), "resources": None},
-            "config": entry.config(),
-            "extraArgs": entry.flags(),
-            "extraEnv": [{"name": name, "value": value} for name, value in entry.environment().items()],
-        }
+    def _install(self, values: Mapping[str, Any]) -> None:
+        values = {**self._values, "replicas": 1, **values}
         access = f"--kubeconfig={self.kubeconfig}"
         install = [
             "upgrade",
