@@ -55,15 +55,28 @@ def triage(
 
 @inner
 def _make_feasible(jobs: np.ndarray, capacity: float, shares: np.ndarray) -> None:
-    """Clip to the bounds, then cut what is above the floors in proportion. NaN becomes the floor."""
-    taken = 0.0
+    """Clip to the bounds, then cut what is above the floors in proportion. NaN becomes the floor.
+
+    A share within rounding of a bound becomes that bound, and a cut as small as rounding spares those.
+    """
+    taken = between = 0.0
     for j in range(len(jobs)):
-        shares[j] = min(shares[j], jobs[j].ceiling) if shares[j] > jobs[j].floor else jobs[j].floor
-        taken += shares[j] - jobs[j].floor
+        floor, ceiling = jobs[j].floor, jobs[j].ceiling
+        near = 1e-12 * min(ceiling - floor, capacity)
+        if not shares[j] > floor + near:
+            shares[j] = floor
+        elif shares[j] >= ceiling - near:
+            shares[j] = ceiling
+        else:
+            between += shares[j] - floor
+        taken += shares[j] - floor
     spare = spare_capacity(jobs, capacity)
-    if taken > spare * (1.0 + 4e-16):
+    if taken > spare:
+        slight = taken - spare < 1e-9 * between
+        kept = 1.0 - (taken - spare) / between if slight else spare / taken
         for j in range(len(jobs)):
-            shares[j] = min(jobs[j].floor + (shares[j] - jobs[j].floor) * (spare / taken), shares[j])
+            if not slight or shares[j] < jobs[j].ceiling:
+                shares[j] = min(jobs[j].floor + (shares[j] - jobs[j].floor) * kept, shares[j])
 
 
 @kernel

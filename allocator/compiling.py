@@ -34,7 +34,7 @@ def inner(function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def _fingerprint(module_name: str) -> str:
-    """Hash a module with all that it imports from its own package and this one. Numba alone looks at one file."""
+    """Hash a module and all it imports from its package and this one. Numba alone looks at one file."""
     packages = ("allocator.", module_name.partition(".")[0] + ".")
     found, waiting = set(), [module_name]
     while waiting:
@@ -75,6 +75,10 @@ class _CacheImplementation(caching.CompileResultCacheImpl):
 
 class _Cache(caching.FunctionCache):
     _impl_class = _CacheImplementation
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(OSError):  # such as a home folder that this user may not enter
+            return super().load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # a read-only image keeps what it compiled in memory

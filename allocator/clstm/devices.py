@@ -12,7 +12,7 @@ from allocator.errors import UserError
 from allocator.problems import Problems, Statistics
 
 DEVICES = ("auto", "cpu", "cuda")
-# PyTorch launches thousands of kernels for a batch of any size; meanwhile the CPU solves about this many jobs.
+# PyTorch launches thousands of kernels for any batch; meanwhile the CPU solves about this many jobs.
 LEAST_JOBS_FOR_CUDA = 100_000
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 

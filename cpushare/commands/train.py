@@ -1,14 +1,23 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 MACHINE_CORES = 96  # the paper's unit of size: one machine of Alibaba's trace
 
 
+def job_sizes(trace: Path | None) -> Any:
+    """A trace's job sizes, in machines."""
+    if trace is None:
+        return None
+    from trace_replay import traces
+
+    return traces.read(trace).workload.job_size / MACHINE_CORES
+
+
 def command(
     out: Annotated[Path, typer.Option(help="The model file to write.")] = Path("clstm.safetensors"),
-    steps: Annotated[int, typer.Option(min=1, help="About 15 a second on one core.")] = 5000,
+    steps: Annotated[int, typer.Option(min=1, help="About 15 a second on one core.")] = 2500,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
     trace: Annotated[Path | None, typer.Option(help="Draw job sizes from this trace.")] = None,
 ) -> None:
@@ -19,12 +28,7 @@ def command(
 
     from allocator.clstm.training import train
 
-    sizes = None
-    if trace:
-        from trace_replay import traces
-
-        sizes = traces.read(trace).workload.job_size / MACHINE_CORES
-
+    sizes = job_sizes(trace)
     console = Console(stderr=True)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as progress:
         task = progress.add_task("Training", total=steps)

@@ -1,0 +1,23 @@
+"""Allocation problems that the generated sets lack."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from allocator import measured
+from allocator.generating import generate
+
+
+def with_measured_curves(count, jobs, seed):
+    """Mixed nodes in which half the jobs have measured curves, many of them bumpy."""
+    problems, random = generate("node-mixed", count, jobs, seed), np.random.default_rng(seed)
+    for j in range(0, len(problems.request), 2):
+        points = zip(random.uniform(0.1, 3, 4), np.sort(random.uniform(0, 1, 4)), strict=True)
+        problems.curve[j], problems.shape[j] = measured.intern(list(points), 1)
+    return problems
+
+
+def reordered(problems, order):
+    """The same problems, with the jobs in this order."""
+    names = ("request", "floor", "ceiling", "weight", "shape", "curve")
+    return replace(problems, **{name: getattr(problems, name)[order] for name in names})
