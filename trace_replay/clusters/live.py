@@ -6,8 +6,6 @@ with open_cluster("local") as cluster:
 
 import asyncio
 import secrets
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -87,10 +85,6 @@ def open_cluster(
     if burn and not kubeconfig and cluster == "local":
         raise UserError("--burn needs real nodes: use --cluster kind or --kubeconfig")
     with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():  # so that SIGTERM cleans up as Ctrl-C does
-            stack.callback(
-                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-            )
         site: LocalSite | ExistingSite
         if kubeconfig:
             site = ExistingSite(kubeconfig)
