@@ -38,6 +38,7 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
+_any_object = msgspec.json.Decoder(Object)
 _decode_page = msgspec.json.Decoder(Page[msgspec.Raw]).decode
 
 
@@ -146,7 +147,9 @@ class Watch(Generic[T]):
             if event.type == "ERROR":
                 status = msgspec.json.decode(event.object, type=Status)
                 return Changes(updated, deleted), ApiError(status.code, status.message)
-            for found in decode_each(self._decoder, [event.object]):
+            # A bookmark is not a whole object, and of a deleted one only the UID is needed.
+            decoder = self._decoder if event.type in ("ADDED", "MODIFIED") else _any_object
+            for found in decode_each(decoder, [event.object]):
                 uid, self._version = found.metadata.uid, found.metadata.resource_version
                 if event.type == "DELETED":
                     self._known.discard(uid)
