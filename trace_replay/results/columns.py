@@ -93,10 +93,13 @@ def notes(document: Document, every_seed: bool = True) -> list[str]:
     lines = []
     for note, places in where.items():
         if every_seed or any(seed == cases[0][1]["seed"] for _, seed in places):
-            loads, seeds = (
-                ", ".join(f"{x:.10g}" for x in dict.fromkeys(xs)) for xs in zip(*places, strict=True)
-            )
-            lines.append(note if len(places) == len(cases) else f"Load {loads}; seed {seeds}: {note}")
+            loads, seeds = (dict.fromkeys(column) for column in zip(*places, strict=True))
+            scope = []
+            if len(loads) < len(document["loads"]):
+                scope.append(f"load {', '.join(f'{load:g}' for load in loads)}")
+            if len(seeds) < len(document["loads"][0]["scenarios"]):
+                scope.append(f"seed {', '.join(map(str, seeds))}")
+            lines.append(f"{'; '.join(scope).capitalize()}: {note}" if scope else note)
     if len(lines) < len(where):
         lines.append("The report has these notes for the other seeds.")
     for load in document["loads"]:
