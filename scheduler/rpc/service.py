@@ -11,6 +11,8 @@ from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc.client import SERVICE
 
 JOBS_PER_STEP = 4096  # between two looks at whether the caller still waits
+# Asking a field for its name makes a new string each time.
+_NAMES = {field: field.name for kind in (messages.Problem, messages.Job) for field in kind.DESCRIPTOR.fields}
 
 
 def handler(answerer: Answerer) -> grpc.GenericRpcHandler:
@@ -61,4 +63,4 @@ def _job(job: messages.Job) -> dict[str, Any]:
 
 def _present(message: messages.Problem | messages.Job) -> dict[str, Any]:
     """Absent fields stay absent, so that the defaults and the checks are the allocator's own."""
-    return {field.name: value for field, value in message.ListFields()}
+    return {_NAMES[field]: value for field, value in message.ListFields()}

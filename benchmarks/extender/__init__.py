@@ -1,0 +1,1 @@
+"""How fast `cpushare serve` is, as kube-scheduler and an operator meet it."""

@@ -1,0 +1,96 @@
+"""Pods a second through a real kube-scheduler, from a backlog, on a cluster with room for all."""
+
+import asyncio
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+from benchmarks.extender import do_nothing
+from benchmarks.extender.measuring import PODS, Bindings, a_pod, writing
+from scheduler import manifests, names
+from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.replicas import Replica, grant_access
+from trace_replay.clusters.sandbox import equal_nodes
+from trace_replay.clusters.schedulers import stock_configuration
+from trace_replay.clusters.virtual_nodes import VirtualNodes
+
+PEER, GATED = "do-nothing extender", "cpushare, with its queue"
+Contender = Callable[[], AbstractContextManager[None]]
+
+
+def run(node_counts: list[int], pods: int, rounds: int) -> Iterator[str]:
+    yield "| Nodes | Scheduler | Pods a second: median | Range | Of the do-nothing extender |"
+    yield "| --- | --- | --- | --- | --- |"
+    for nodes in node_counts:
+        with ControlPlane(controller_manager=False, default_scheduler=False) as plane:
+            asyncio.run(_register(plane, nodes))
+            contenders = _contenders(plane)
+            rates: dict[str, list[float]] = {name: [] for name in contenders}
+            for _ in range(rounds):  # in turn, so that a noisy minute hits all alike
+                for name, contender in contenders.items():
+                    rates[name].append(asyncio.run(_drain(plane, contender, pods, gated=name == GATED)))
+        for name, found in rates.items():
+            median, spread = statistics.median(found), f"{min(found):.0f}-{max(found):.0f}"
+            share = median / statistics.median(rates[PEER])
+            yield f"| {nodes:,} | {name} | {median:.0f} | {spread} | {share:.0%} |"
+
+
+def _contenders(plane: ControlPlane) -> dict[str, Contender]:
+    replica = Replica(plane.processes, grant_access(plane))
+    replica.stop()
+    peer = manifests.scheduler_config(do_nothing.start(plane), str(plane.kubeconfig), elect=False)
+
+    @contextmanager
+    def kube_scheduler(configuration: dict[str, Any]) -> Iterator[None]:
+        scheduler = plane.start_scheduler("peer", configuration)
+        yield
+        scheduler.stop()
+
+    @contextmanager
+    def cpushare(gated: bool) -> Iterator[None]:
+        """Whichever process lets the backlog go starts last."""
+        if gated:
+            replica.start()
+        else:
+            replica.serve.start()
+            replica.wait_until_leading()
+            replica.scheduler.start()
+        yield
+        replica.stop()
+
+    return {
+        "stock": partial(kube_scheduler, stock_configuration(names.SCHEDULER)),
+        PEER: partial(kube_scheduler, peer),
+        "cpushare, pods not gated": partial(cpushare, gated=False),
+        GATED: partial(cpushare, gated=True),
+    }
+
+
+async def _register(plane: ControlPlane, nodes: int) -> None:
+    async with writing(plane) as writer:
+        await VirtualNodes(equal_nodes(nodes, 96_000, 500_000, 110)).register(writer)
+
+
+async def _drain(plane: ControlPlane, contender: Contender, count: int, gated: bool) -> float:
+    gates = [{"name": names.GATE}] * gated
+    pods = [
+        a_pod(
+            f"pod-{n}",
+            names.SCHEDULER,
+            f"{250 * (1 + n % 4)}m",
+            {names.JOB: f"job-{n // 20}"},
+            schedulingGates=gates,
+        )
+        for n in range(count)
+    ]
+    async with writing(plane) as writer, Bindings(writer.client) as bindings:
+        await asyncio.gather(*(writer.create(PODS, pod) for pod in pods))
+        running = contender()
+        await asyncio.to_thread(running.__enter__)  # binding begins before it returns
+        times = [await bindings.of(pod["metadata"]["name"]) for pod in pods]
+        running.__exit__(None, None, None)
+        at_once = {"gracePeriodSeconds": 0}
+        await asyncio.gather(*(writer.write("DELETE", f"{PODS}/pod-{n}", at_once) for n in range(count)))
+    return (count - 1) / (max(times) - min(times))

@@ -1,0 +1,18 @@
+"""How long the command line takes to answer."""
+
+import statistics
+import subprocess
+import sys
+import timeit
+from collections.abc import Iterator
+from functools import partial
+
+COMMANDS = {"(`python -c pass`)": ["-c", "pass"], "`cpushare --help`": ["-m", "cpushare", "--help"]}
+
+
+def run() -> Iterator[str]:
+    yield "| Command | Seconds, median of 9 |"
+    yield "| --- | --- |"
+    for name, arguments in COMMANDS.items():
+        once = partial(subprocess.run, [sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
+        yield f"| {name} | {statistics.median(timeit.repeat(once, repeat=9, number=1)):.2f} |"

@@ -1,0 +1,56 @@
+from typing import Annotated
+
+import typer
+
+command = typer.Typer(
+    help="Time `cpushare serve` beside a do-nothing extender and the stock scheduler.",
+    invoke_without_command=True,
+    rich_markup_mode=None,
+)
+
+
+@command.callback()
+def every_part(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        for part in scale, rate, arrival, start:
+            part()
+            print()
+
+
+@command.command()
+def scale(
+    nodes: Annotated[int, typer.Option(min=2, help="Each holds 30 pods.")] = 5000,
+    seconds: Annotated[float, typer.Option(min=1, help="For each row.")] = 8,
+) -> None:
+    """Start-up, memory, idleness, and the latency of filter and prioritize."""
+    from benchmarks.extender import scale
+
+    print(*scale.run(nodes, seconds), sep="\n")
+
+
+@command.command()
+def rate(
+    nodes: Annotated[list[int] | None, typer.Option(min=1, show_default="100 and 1000")] = None,
+    pods: Annotated[int, typer.Option(min=10)] = 1000,
+    rounds: Annotated[int, typer.Option(min=1)] = 3,
+) -> None:
+    """Pods a second through a real kube-scheduler."""
+    from benchmarks.extender import rate
+
+    print(*rate.run(nodes or [100, 1000], pods, rounds), sep="\n")
+
+
+@command.command()
+def arrival(pods: Annotated[int, typer.Option(min=1)] = 200) -> None:
+    """From creating a pod to seeing it bound, on crowded nodes."""
+    from benchmarks.extender import arrival
+
+    print(*arrival.run(pods), sep="\n")
+
+
+@command.command()
+def start() -> None:
+    """How long `cpushare --help` takes."""
+    from benchmarks.extender import start
+
+    print(*start.run(), sep="\n")
