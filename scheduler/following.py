@@ -24,7 +24,6 @@ _AUTOSCALERS = (
 )
 _USE = "/apis/metrics.k8s.io/v1beta1"
 _ONE_REPLY_PODS = 2000  # metrics.k8s.io does not page, so a larger cluster is read a namespace at a time
-_ABSENT_SECONDS = 60.0
 _decoder = msgspec.json.Decoder(PodUse)
 
 
@@ -32,7 +31,7 @@ class Follower:
     def __init__(self, client: Client, mirror: Mirror, on_news: Callable[[], None]) -> None:
         self._client, self._mirror, self._on_news = client, mirror, on_news
         self._nodes = Watch(client, "/api/v1/nodes", Node)
-        self._pods = Watch(client, "/api/v1/pods", Pod, NOT_ENDED)
+        self._pods = Watch(client, "/api/v1/pods", Pod, NOT_ENDED, patience=10)
         self._rules: list[Watch] = [
             Watch(client, "/api/v1/limitranges", LimitRange, patience=120),
             Watch(client, "/api/v1/resourcequotas", ResourceQuota, patience=120),
@@ -87,7 +86,7 @@ class Follower:
             try:
                 measured = await self._read_use() if mirror.managed.total() else {}
             except ApiError as error:
-                pause = max(period, _ABSENT_SECONDS / mirror.clock.scale) if error.status == 404 else period
+                pause = 4 * period if error.status == 404 else period
                 level = logging.WARNING if self.measured else logging.DEBUG
                 log.log(level, "no measured use", extra={"error": str(error)})
             if measured or self.measured:

@@ -1,0 +1,94 @@
+"""The client and its watches, on the real API server."""
+
+import asyncio
+from contextlib import aclosing
+
+import pytest
+import yaml
+
+from allocator.errors import UserError
+from scheduler.kube import ApiError, Client, Watch, list_all, watching
+from scheduler.kube.records import Object, Pod, Record
+from tests.support.scheduler_proxy import Proxy
+
+ELSEWHERE = {"scheduler": "nobody"}
+
+
+@pytest.fixture
+def proxy(cluster):
+    with Proxy(cluster.plane) as own:
+        yield own
+
+
+async def until(batches, holds):
+    async for changes in batches:
+        if holds(changes):
+            return changes
+
+
+async def test_a_watch_that_stays_open_and_silent_is_dropped_and_nothing_is_missed(cluster, proxy, pods):
+    uid = pods.create("a", "1", **ELSEWHERE)["metadata"]["uid"]
+    async with Client(proxy.kubeconfig(cluster.access)) as client:
+        watch = Watch(client, "/api/v1/pods", Pod, patience=1)
+        async with aclosing(aiter(watch)) as batches:
+            await until(batches, lambda changes: changes.listed)
+            pods.create("b", "1", **ELSEWHERE)
+            await until(batches, lambda changes: changes.updated)
+            proxy.mute_pod_watches()
+            pods.delete("a")
+            await until(batches, lambda changes: uid in changes.deleted)
+    assert len(proxy.seen("^WATCH")) >= 2 and len(proxy.seen("^GET")) == 1
+
+
+async def test_a_quiet_watch_follows_the_bookmarks(cluster, proxy, caplog):
+    async with Client(proxy.kubeconfig(cluster.access)) as client:
+        watch = Watch(client, "/api/v1/pods", Pod, patience=3)  # a bookmark comes 2 s before the end
+        async with aclosing(aiter(watch)) as batches:
+            await until(batches, lambda changes: changes.listed)
+            listed_at, following = watch.heard, asyncio.ensure_future(anext(batches))
+            while watch.heard == listed_at:
+                await asyncio.sleep(0.02)
+            following.cancel()
+            await asyncio.wait([following])
+    assert "skipped" not in caplog.text
+
+
+async def test_a_list_is_paged_and_one_unreadable_object_costs_only_itself(cluster, pods, monkeypatch):
+    class Numbers(Record, frozen=True):
+        priority_class_name: int = 0
+
+    class Strict(Object, frozen=True):
+        spec: Numbers = Numbers()
+
+    for index in range(5):
+        pods.create(f"p{index}", "1", **ELSEWHERE, priorityClassName="system-node-critical" * (index == 2))
+    monkeypatch.setattr(watching, "PAGE", 2)
+    async with Client(cluster.access) as client:
+        assert [pod.metadata.name for pod in await list_all(client, pods.path, Strict)] == [
+            "p0",
+            "p1",
+            "p3",
+            "p4",
+        ]
+
+
+async def test_a_rotated_token_is_taken_up_after_a_401(cluster, tmp_path):
+    config = yaml.safe_load(cluster.access.read_text())
+    valid, token = config["users"][0]["user"]["token"], tmp_path / "token"
+    config["users"][0]["user"] = {"tokenFile": str(token)}
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    token.write_text("expired")
+    async with Client(tmp_path / "config") as client:
+        token.write_text(valid + "\n")
+        with pytest.raises(ApiError, match="401"):
+            await client.get("/api/v1/nodes", dict)
+        assert (await client.get("/api/v1/nodes", dict))["kind"] == "NodeList"
+
+
+@pytest.mark.parametrize("text", [None, "", "a: [", "- 1", "current-context: gone\ncontexts: []"])
+async def test_a_missing_or_broken_kubeconfig_is_named(tmp_path, text):
+    if text is not None:
+        (tmp_path / "config").write_text(text)
+    with pytest.raises(UserError, match=str(tmp_path)):
+        async with Client(tmp_path / "config"):
+            pass
