@@ -9,9 +9,11 @@ import numpy as np
 
 from allocator.compiling import inner, kernel
 from scheduler.policy.facts import NO_NODE, Kubelet
-from scheduler.policy.tables import NO_ROW, Resize, Stage, Tables
+from scheduler.policy.tables import NO_ROW, TIERS, Resize, Stage, Tables
 
 SERVICE_MEMORY_SECONDS = 1800.0  # how fast a job's attained service fades
+RUN_TIME_MEMORY_SECONDS = 300.0  # and its pods' run times, which differ from stage to stage
+FEW_PODS = 16  # jobs up to this size all count as equally small
 
 
 @inner
@@ -39,12 +41,14 @@ def restate_one(t: Tables, row: int, now: float) -> None:
     for sign in (-1, 1):
         if sign > 0:
             _recount(fact, pod, counted, header.elastic)
+            counted.tier = tier(jobs[pod.job])
         if counted.job != NO_ROW:
             _add_to_job(counted, jobs[counted.job], namespaces[counted.namespace], sign, now)
             if counted.node != NO_NODE:
                 _add_to_node(counted, nodes[counted.node], sign)
     if counted.node != old_node:
         if old_node != NO_NODE:
+            jobs[pod.job].ended += pod.stage == Stage.GONE
             if pod.before == NO_ROW:
                 nodes[old_node].first = pod.after
             else:
@@ -110,12 +114,16 @@ def _add_to_job(counted: np.record, job: np.record, namespace: np.record, sign: 
     if now > job.stamp:
         kept = math.exp((job.stamp - now) / SERVICE_MEMORY_SECONDS)
         job.attained = job.attained * kept + job.running * SERVICE_MEMORY_SECONDS * (1 - kept)
+        kept = math.exp((job.stamp - now) / RUN_TIME_MEMORY_SECONDS)
+        job.pod_seconds = job.pod_seconds * kept + job.running_pods * RUN_TIME_MEMORY_SECONDS * (1 - kept)
+        job.ended *= kept
         job.stamp = now
     job.pods += sign
     job.elastic_pods += sign * counted.elastic
     job.pending += sign * counted.pending
     if counted.node == NO_NODE:
         job.waiting += sign * counted.request
+        job.waiting_memory += sign * counted.memory
         namespace.waiting += sign * counted.request
     else:
         job.running_pods += sign
@@ -133,12 +141,20 @@ def _add_to_node(counted: np.record, node: np.record, sign: int) -> None:
     node.requested += sign * counted.request
     node.used_memory += sign * counted.memory
     node.load += sign * counted.load
+    node.tier_load[counted.tier] += sign * counted.load
     node.pods += sign
     node.fed += sign * counted.fed
     if counted.lasting:
         node.lasting_cpu += sign * counted.floor
         node.lasting_memory += sign * counted.memory
         node.lasting_pods += sign
+
+
+@inner
+def tier(job: np.record) -> int:
+    if job.pods <= FEW_PODS:
+        return 0
+    return min(TIERS - 1, int(math.log2(max((job.running + job.waiting) / 1000, 1.0))))
 
 
 @inner

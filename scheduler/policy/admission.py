@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from allocator.compiling import inner, kernel
-from scheduler.policy.accounting import restate
+from scheduler.policy.accounting import restate, tier
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.queue import Queue
@@ -15,6 +15,7 @@ from scheduler.policy.strategy import Strategy, Waiting
 from scheduler.policy.tables import Stage, Tables
 
 WORK_PER_TICK = 1_000_000  # lanes and nodes looked at; filter calls wait while a tick runs
+PRIOR_RUN_SECONDS, LONGEST_RUN_SECONDS = 30.0, 1000.0
 
 
 class Obstacle(IntEnum):
@@ -28,7 +29,13 @@ class Obstacle(IntEnum):
 
 # A lane's terms for one tick. spare: the part of a node that it must leave free.
 TERMS = np.dtype(
-    [("lane", np.int64), ("share", np.int64), ("advised", np.int64), ("advice_end", np.int64)]
+    [
+        ("lane", np.int64),
+        ("share", np.int64),
+        ("tier", np.int64),
+        ("advised", np.int64),
+        ("advice_end", np.int64),
+    ]
     + [(name, np.float64) for name in ("key", "step", "load", "spare", "saturation")]
 )
 
@@ -36,9 +43,10 @@ TERMS = np.dtype(
 class Admission:
     def __init__(self, ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy) -> None:
         self._ledger, self._queue, self._settings, self._strategy = ledger, queue, settings, strategy
+        self.ticked_at = 0.0
         self.advice: dict[int, int] = {}  # a node for a row, until the next tick
 
-    def terms(self) -> np.ndarray:
+    def terms(self, now: float) -> np.ndarray:
         t, settings, strategy = self._ledger.t, self._settings, self._strategy
         active = self._queue.active()
         lanes = self._queue.lanes[active]
@@ -48,7 +56,10 @@ class Admission:
             *(lanes[name] for name in ("pods", "request", "floor", "memory", "created")),
             *(jobs[name] for name in ("weight", "running", "running_pods", "waiting", "attained")),
             use_ratio,
-            int(t.nodes["cpu"].sum()),
+            jobs["waiting_memory"],
+            _run_time(jobs, now),
+            max(1, int(t.nodes["cpu"].sum())),
+            max(1, int(t.nodes["memory"].sum())),
         )
         terms = np.zeros(len(lanes), TERMS)
         terms["lane"] = active
@@ -69,9 +80,10 @@ class Admission:
     def admit(self, now: float) -> tuple[np.ndarray, float]:
         """Plan pods onto nodes. Returns their rows, and when to look again."""
         queue, t, strategy = self._queue, self._ledger.t, self._strategy
+        self.ticked_at = now
         if not queue.members:
             return np.zeros(0, np.int64), np.inf
-        terms = self.terms()
+        terms = self.terms(now)
         limit = min(len(queue.lane_of), max(64, WORK_PER_TICK // (len(terms) + len(t.nodes))))
         chosen, nodes, ranks, wake = _choose(
             t,
@@ -102,6 +114,13 @@ class Admission:
             nodes += by_lane.get(lane, ())
             terms[i]["advice_end"] = len(nodes)
         return np.array(nodes, np.int64)
+
+
+def _run_time(jobs: np.ndarray, now: float) -> np.ndarray:
+    """Seconds run over pods ended, from a prior of one ordinary pod. A running pod counts as partly ended."""
+    seconds = jobs["pod_seconds"] + jobs["running_pods"] * np.maximum(now - jobs["stamp"], 0)
+    ended = jobs["ended"] + 0.3 * jobs["running_pods"]
+    return np.minimum((seconds + PRIOR_RUN_SECONDS) / (ended + 1), LONGEST_RUN_SECONDS)
 
 
 @kernel
@@ -135,24 +154,45 @@ def holds(node: np.record, share: int, memory: int, spare: float) -> bool:
 
 
 @inner
+def _is_saturated(node: np.record, term: np.record) -> bool:
+    """Pods of larger jobs give way by weight, so up to a point their use keeps no smaller job out."""
+    limit = term.saturation * node.cpu - term.load
+    if node.load <= limit:
+        return False
+    of_peers = 0.0
+    for smaller in range(term.tier + 1):
+        of_peers += node.tier_load[smaller]
+    return of_peers > limit or node.load > limit + node.cpu
+
+
+@inner
 def _best_node(
-    nodes: np.ndarray, allowed: np.ndarray, closed: np.ndarray, lane: np.record, term: np.record, advised: int
+    nodes: np.ndarray,
+    allowed: np.ndarray,
+    closed: np.ndarray,
+    lane: np.record,
+    term: np.record,
+    advised: int,
+    by_need: bool,
 ) -> int:
     best, least = NO_NODE, np.inf
     for i in range(len(nodes)):
         node = nodes[i]
         if closed[i] or not allowed[i] or not holds(node, term.share, lane.memory, term.spare):
             continue
-        crowded = node.wanted + lane.request > node.cpu
-        if crowded and node.load + term.load > term.saturation * node.cpu:
+        if node.wanted + lane.request > node.cpu and _is_saturated(node, term):
             continue
         if node.coveted and node.committed + node.promised + term.share > node.cpu:
             continue
         if i == advised:
             return i
-        pressure = (node.load + term.load) / max(node.cpu, 1) + (node.used_memory + lane.memory) / max(
-            node.memory, 1
+        cpu, memory = term.load / max(node.cpu, 1), lane.memory / max(node.memory, 1)
+        cpu_fill, memory_fill = (
+            node.load / max(node.cpu, 1) + cpu,
+            node.used_memory / max(node.memory, 1) + memory,
         )
+        # kube-scheduler's own score weighs both alike; ours by what the pod needs of each.
+        pressure = cpu * cpu_fill + memory * memory_fill if by_need else cpu_fill + memory_fill
         if lane.bounces:
             # kube-scheduler knows of a constraint that we do not, so try the nodes in a scattered order.
             pressure = (i + 1) * (lane.bounces + lane.job) * 0.6180339887 % 1.0
@@ -205,6 +245,7 @@ def _choose(
     for i in range(len(terms)):
         lane = lanes[terms[i].lane]
         lane.obstacle, pending[i] = Obstacle.NONE, jobs[lane.job].pending
+        terms[i].tier = tier(jobs[lane.job])
         if now < lane.not_before:
             lane.obstacle, wake = Obstacle.BACKOFF, min(wake, lane.not_before)
 
@@ -238,7 +279,7 @@ def _choose(
         if waited >= 1:
             term.spare, term.saturation = 0.0, np.inf
         advised = advice[term.advised] if term.advised < term.advice_end else NO_NODE
-        place = _best_node(nodes, allowed[lane.placement], closed, lane, term, advised)
+        place = _best_node(nodes, allowed[lane.placement], closed, lane, term, advised, t.header[0].elastic)
         if place == NO_NODE:
             # Drains double in length, with pauses between, as the pods in the way may run for days.
             if drains and waited >= 1 and int(math.log2(waited)) % 2 == 0:
@@ -254,6 +295,7 @@ def _choose(
                     and other.request >= lane.request
                     and its.share >= term.share
                     and its.load >= term.load
+                    and its.tier >= term.tier
                     and its.spare >= term.spare
                     and its.saturation <= term.saturation
                     and now - other.passed_at < max_passed_over
@@ -267,6 +309,7 @@ def _choose(
         node.wanted += lane.request if t.header[0].elastic else term.share
         node.used_memory += lane.memory
         node.load += term.load
+        node.tier_load[term.tier] += term.load
         node.pods += 1
         namespaces[lane.namespace].running += lane.request
         chosen[count], places[count], ranks[count] = first, place, term.key

@@ -46,7 +46,7 @@ def placement_problem(
     watched = t.watched[: t.header["watched"][0]]
     rows = watched[t.pods["stage"][watched] == Stage.PLANNED][:limit].tolist()
     if queue.members:
-        terms = admission.terms()
+        terms = admission.terms(admission.ticked_at)
         lanes = queue.lanes[terms["lane"]]
         for lane in terms["lane"][np.lexsort((lanes["created"], terms["key"], -lanes["priority"]))].tolist():
             if len(rows) == limit:

@@ -17,7 +17,7 @@ from scheduler.policy.tables import NO_ROW, Resize, Stage, Tables
 
 PODS_PER_BATCH = 8192  # filter calls wait while a batch is built
 REFRESH_SECONDS = 15.0  # a pod's weight also moves with its job's pods on other nodes
-USE_MARGIN = 1.5  # on a crowded node, a pod's ceiling over its measured use
+USE_MARGIN = 4.0  # on a crowded node, a pod's ceiling over its measured use
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Division:
     def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self._ledger, self._settings = ledger, settings
         self._solving = False
+        # Resizes beyond a few seconds of the write budget would be stale before they were sent.
+        self._backlog_limit = max(PODS_PER_BATCH // 4, int(5 * settings.resizes_per_second))
         self._refreshed_at, self._refreshed_changes = -np.inf, 0
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
@@ -67,7 +69,7 @@ class Division:
             if now >= refresh_at:
                 t.nodes["due"][t.nodes["priced"]] = now
                 self._refreshed_at, self._refreshed_changes, refresh_at = now, t.header["changes"][0], np.inf
-        nodes, wake = _due(t, settings.solve_interval_seconds, now)
+        nodes, wake = _due(t, settings.solve_interval_seconds, self._backlog_limit, now)
         if not len(nodes):
             return None, min(wake, refresh_at)
         nodes, offsets, capacity, rows, columns, settled = _gather(t, nodes, settings.headroom)
@@ -139,24 +141,29 @@ def _priced(t: Tables, rows: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _due(t: Tables, interval: float, now: float) -> tuple[np.ndarray, float]:
-    """Nodes where a pod waits, or that are over capacity, come first; then the longest due."""
+def _due(t: Tables, interval: float, backlog_limit: int, now: float) -> tuple[np.ndarray, float]:
+    """Nodes where a pod waits come first, then those over capacity, then those longest unsolved."""
     nodes = t.nodes
     due = np.empty(len(nodes), np.int64)
-    count, pods, wake, oldest = 0, 0, np.inf, np.inf
+    count, pods, wake, oldest = 0, 0, np.inf, now
     for node in nodes:
         if node.known and node.due <= now:
-            oldest = min(oldest, node.solved_at)
-    for patience in (np.inf, (now - oldest) / 2, -np.inf):
+            oldest = min(oldest, max(node.solved_at, now - REFRESH_SECONDS))
+    backlog = t.header[0].backlog
+    for turn in range(4):
         for i in range(len(nodes)):
             node = nodes[i]
             if not node.known or node.due == np.inf:
                 continue
-            urgent = node.committed > node.cpu and node.due > node.solved_at
-            at = node.due if urgent else max(node.due, node.solved_at + interval)
-            if at > now or pods > PODS_PER_BATCH:
+            over = node.committed > node.cpu and node.due > node.solved_at
+            at = node.due if over else max(node.due, node.solved_at + interval)
+            if not (node.promised > 0, over, node.solved_at <= (oldest + now) / 2, True)[turn]:
+                continue
+            if turn and backlog > backlog_limit:
+                wake = min(wake, now + max(interval, 0.1))
+            elif at > now or pods > (PODS_PER_BATCH if turn == 0 else min(PODS_PER_BATCH, backlog_limit)):
                 wake = min(wake, max(at, now))
-            elif urgent or now - node.solved_at >= patience:
+            else:
                 node.due, node.solved_at = np.inf, now
                 due[count], count, pods = i, count + 1, pods + node.pods
     return due[:count], wake

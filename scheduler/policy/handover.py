@@ -79,7 +79,7 @@ def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarr
         pod.watched = needs_watching(fact, pod)
         if pod.watched:
             watched[kept], kept = row, kept + 1
-    header.watched = kept
+    header.watched, header.backlog = kept, readies
     return requeued[:requeues], planned[:plans], ready[:readies], released, wake
 
 

@@ -155,7 +155,8 @@ def _absorb(
         if not first and fact.version < facts[row].version:
             continue
         if job.weight == 0:
-            job.attained, job.stamp, job.use_ratio, job.window = 0, now, -1, 0
+            job.attained = job.pod_seconds = job.ended = 0
+            job.stamp, job.use_ratio, job.window = now, -1, 0
         if job.waiting == 0:
             job.served_at = now
         job.weight, job.namespace = fact.job_weight, fact.namespace

@@ -128,12 +128,15 @@ class Resizer:
 def _send(t: Tables, rows: np.ndarray, budget: int, grow_after: float, now: float) -> np.ndarray:
     sent = np.empty(min(len(rows), budget), np.int64)
     count = 0
-    for growing in (False, True):
+    for turn in range(3):  # shrinks that a pod waits for, other shrinks, grows
+        growing = turn == 2
         for row in rows:
             fact, pod = t.facts[row], t.pods[row]
             if count == budget or pod.writing or pod.target == 0:
                 continue
             node, share = t.nodes[pod.node], pod.target
+            if turn == 0 and node.promised == 0:
+                continue
             if pod.cause != Cause.REVERT:
                 # The ledger may have moved on since the solve.
                 least = fact.request if node.wanted <= node.cpu else fact.floor

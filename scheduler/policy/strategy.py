@@ -24,7 +24,10 @@ class Waiting(NamedTuple):
     job_waiting: np.ndarray  # the requests of its other pods
     job_attained: np.ndarray  # requested millicore-seconds so far, fading over half an hour
     job_use_ratio: np.ndarray  # measured use over request: the job's, else all pods', else 1
+    job_waiting_memory: np.ndarray
+    job_run_time: np.ndarray  # seconds for one pod, judged by the job's pods so far
     cluster_cpu: int
+    cluster_memory: int
 
 
 class Order(NamedTuple):
@@ -45,7 +48,12 @@ class Strategy:
     bounds_waiting = True  # a job that was passed over for too long goes first, and gets a node drained
 
     def order(self, waiting: Waiting) -> Order:
-        return Order(waiting.job_running / waiting.job_weight, waiting.request / waiting.job_weight)
+        """Fair shares of running CPU, weighted steeply towards the jobs that are nearest their end.
+
+        Like jobs share alike; among unlike ones, this is close to shortest remaining work first.
+        """
+        cost = work_left(waiting) ** 3 / waiting.job_weight
+        return Order(cost * (waiting.job_running + waiting.request), cost * waiting.request)
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:
         """The least share with which a pod may start. Fixed load starts at its request regardless."""
@@ -53,7 +61,13 @@ class Strategy:
 
     def is_small(self, waiting: Waiting, settings: Settings) -> np.ndarray:
         """Which pods may use the express room."""
-        return waiting.job_running + waiting.job_waiting <= settings.small_job * waiting.cluster_cpu
+        return work_left(waiting) <= settings.small_job_seconds
+
+
+def work_left(waiting: Waiting) -> np.ndarray:
+    """An estimate of the seconds for which each job's waiting pods would fill the cluster's CPU or memory."""
+    cpu = waiting.job_waiting * waiting.job_use_ratio / waiting.cluster_cpu
+    return (cpu + waiting.job_waiting_memory / waiting.cluster_memory) * waiting.job_run_time
 
 
 def load_strategy(name: str) -> Strategy:

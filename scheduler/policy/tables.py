@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 NO_ROW = -1
+TIERS = 16  # of job size, each twice the last
 
 
 class Stage(IntEnum):
@@ -27,8 +28,8 @@ class Resize(IntEnum):
     FAILED = 5
 
 
-def _record(ints: str, floats: str = "", flags: str = "") -> np.dtype:
-    kinds = ((ints, np.int64), (floats, np.float64), (flags, np.bool_))
+def _record(ints: str, floats: str = "", flags: str = "", by_tier: str = "") -> np.dtype:
+    kinds = ((ints, "i8"), (floats, "f8"), (by_tier, f"({TIERS},)f8"), (flags, "?"))
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
@@ -48,7 +49,9 @@ STATE = _record(
 
 # What a pod now adds to the totals, so that it can be taken out again.
 COUNTED = _record(
-    "node job namespace request committed promised floor wanted memory", "load", "lasting elastic fed pending"
+    "node job namespace request committed promised floor wanted memory tier",
+    "load",
+    "lasting elastic fed pending",
 )
 
 NODE = _record(
@@ -62,16 +65,18 @@ NODE = _record(
     # priced: `price` is from a solve while crowded. reclaim: no share above a request, for now.
     # coveted: whatever we free, another scheduler's pod would take.
     "known schedulable priced reclaim coveted",
+    "tier_load",
 )
 
-# attained: requested millicore-seconds so far, fading, as of `stamp`. use_ratio: use over request, or -1.
+# attained: requested millicore-seconds so far. pod_seconds, ended: how long its pods ran, and how many
+# ended. All three fade, and are as of `stamp`. use_ratio: use over request, or -1.
 # window: while above 0, the most pods that may be between the queue and a node; `pending` counts them.
 JOB = _record(
-    "namespace running waiting pods running_pods elastic_pods pending window",
-    "weight attained stamp served_at use_ratio",
+    "namespace running waiting waiting_memory pods running_pods elastic_pods pending window",
+    "weight attained pod_seconds ended stamp served_at use_ratio",
 )
 NAMESPACE = _record("running waiting quota", "weight")
-HEADER = _record("watched changes", "use_ratio", "elastic measured")
+HEADER = _record("watched backlog changes", "use_ratio", "elastic measured")
 
 
 class Tables(NamedTuple):

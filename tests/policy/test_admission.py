@@ -22,6 +22,15 @@ def test_a_one_pod_job_goes_ahead_of_a_huge_one_and_no_room_idles():
     assert world.is_bound(small)
 
 
+def test_like_jobs_share_the_room_by_weight():
+    world = World(nodes=(100_000,), slots=20, express_room=0)
+    jobs = [
+        [world.create(job=job, job_weight=weight) for _ in range(50)] for job, weight in enumerate((1, 3))
+    ]
+    world.run(1)
+    assert [len(bound(world, pods)) for pods in jobs] == [5, 15]
+
+
 def test_priority_goes_before_fairness():
     world = World(slots=1)
     world.create()
@@ -49,7 +58,7 @@ def test_a_large_pod_is_not_passed_over_for_ever_by_a_stream_of_small_ones():
         world.end(bound(world, stream)[0])
         world.run(1)
     assert world.is_bound(large)
-    assert 10 < world.now < 20
+    assert 20 < world.now < 30  # one period to reach the front, one more there, then the drain
 
 
 def test_a_large_job_is_not_passed_over_for_ever_by_smaller_jobs():
@@ -185,9 +194,9 @@ def test_a_saturated_node_takes_no_more_pods_until_its_use_falls():
 def test_a_huge_job_cannot_keep_a_small_one_out_by_saturating_the_nodes():
     world = World()
     residents = [world.create(node=0, job=1) for _ in range(4)]
+    rest = [world.create(job=1) for _ in range(200)]
     world.deliver_all()
     world.policy.observe_use(residents, [1000] * 4, world.now)
-    rest = [world.create(job=1) for _ in range(200)]
     small = world.create()
     world.run(2)
     assert bound(world, [*rest, small]) == [small]

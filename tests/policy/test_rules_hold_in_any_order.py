@@ -1,4 +1,4 @@
-"""Facts and replies arrive late, twice or never; writes fail, time out and land later; the process restarts."""
+"""Facts and replies come late, twice or never; writes fail, or time out and land later; we restart."""
 
 import random
 

@@ -74,10 +74,12 @@ def test_pods_of_other_schedulers_cannot_ratchet_ours_down(full):
     full.create()
     full.run(3)
     foreign = [full.create(request=100, managed=False) for _ in range(30)]
+    fed = []
     for _ in range(10):
         full.create(request=400)
         full.run(30, step=0.5)
-    assert sum(full[pod].spec for pod in foreign if full.is_bound(pod)) <= 4000 * full.settings.headroom
+        fed.append(sum(map(full.is_bound, foreign)))
+    assert 0 < fed[0] == fed[-1] <= 6
 
 
 def test_a_grow_waits_while_another_scheduler_may_take_the_room(full):

@@ -1,4 +1,4 @@
-"""A tiny API server, kubelet and kube-scheduler for the policy, whose every message the test delivers by hand."""
+"""A tiny API server, kubelet and kube-scheduler for the policy. The test delivers every message."""
 
 from dataclasses import dataclass, replace
 
