@@ -176,6 +176,8 @@ class Experiment:
         self, cluster: Cluster, scenario: Scenario, contender: Contender, count: OnProgress
     ) -> Measures:
         terms = {name: getattr(self, name) for name in ("speed", "settings", "latencies", "alpha", "beta")}
+        if contender.is_baseline:  # a floor at the request would make pods fixed load, and forbid overcommit
+            terms["alpha"] = ALPHA
         try:
             return measure(scenario, cluster.replay(scenario, contender, on_progress=count, **terms))
         except Exception as error:  # explained here, as a traceback does not travel between processes

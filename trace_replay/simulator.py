@@ -26,6 +26,8 @@ from trace_replay.workload import Floats, Ints, Scenario
 ALPHA, BETA = 0.25, 1.0  # the defaults of a pod that only names the scheduler
 LONGEST_STEP, SHORTEST_STEP = 0.5, 0.02
 MOST_TICKS = 1000  # in one step
+STEADY_SECONDS = 3 * MEASURE_EVERY  # without a change; further measurements would only repeat the last
+TIMER_SLACK = 0.2  # of the time without a change, so that pods that run for months cost few steps
 PATIENCE = 3600.0  # seconds for which a policy may leave every node empty while pods wait
 
 
@@ -67,7 +69,7 @@ class _Simulation:
         self.model = NodeModel(scenario.nodes, latencies)
         self.audit = CapacityAudit(scenario)
         self.facts = _pods(scenario, self.progress.pod_task, alpha, beta)
-        self.now = self.next_measurement = self.last_activity = 0.0
+        self.now = self.next_measurement = self.changed_at = 0.0
         self.version = 0
         self.reserving: dict[int, int] = {}  # pods and the nodes where room is being made for them
         self.share_log = [Shares(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
@@ -75,8 +77,8 @@ class _Simulation:
         never = np.full(len(self.facts), np.nan)
         self.record = Run(self.progress.created, never, never.copy(), self.progress.ended, self.share_log[0])
         nodes = scenario.nodes
-        for node, capacity in enumerate(np.stack([nodes.cpu, nodes.memory, nodes.pods], axis=1).tolist()):
-            policy.observe_node(node, *capacity, True)
+        for node, (cpu, memory, pods) in enumerate(zip(nodes.cpu, nodes.memory, nodes.pods, strict=True)):
+            policy.observe_node(node, int(cpu), int(memory), int(pods))
         policy.observe_namespace(0, 1.0, None)
 
     def run(self, on_progress: Callable[[int], None]) -> Run:
@@ -86,12 +88,7 @@ class _Simulation:
             self.now = steps * self.step
             self.observe()
             wake = self.decide()
-            upcoming = min(self.model.next_event(), self.progress.next_arrival())
-            if self.audit.pods():
-                upcoming = min(upcoming, self.next_measurement)
-                self.last_activity = self.now
-            if upcoming < math.inf or wake < self.last_activity + PATIENCE:
-                upcoming = min(upcoming, wake)
+            upcoming = self.next_event(wake)
             on_progress(len(self.facts) - self.progress.pods_left)
 
         record = self.record
@@ -103,14 +100,24 @@ class _Simulation:
         record.wall_seconds = time.perf_counter() - began
         return record
 
+    def next_event(self, wake: float) -> float:
+        upcoming = min(self.model.next_event(), self.progress.next_arrival())
+        if upcoming == math.inf:
+            return wake if wake < self.changed_at + PATIENCE else math.inf
+        measurement = self.next_measurement if self.audit.pods() else math.inf
+        if self.now - self.changed_at >= STEADY_SECONDS:
+            measurement = max(measurement, upcoming // MEASURE_EVERY * MEASURE_EVERY)
+            wake = max(wake, self.now + TIMER_SLACK * (self.now - self.changed_at))
+        return min(upcoming, measurement, wake)
+
     def observe(self) -> None:
         reports = self.model.advance(self.now)
         self.record.used.append((self.now, self.model.used(self.now)))
         if len(reports.pod):
+            self.changed_at = self.now
             self.take_reports(reports)
         if len(new := self.progress.due(self.now)):
             self.facts["created"][new] = self.progress.created[new]
-            self.last_activity = self.now
             self.publish(new)
         if self.now >= self.next_measurement:
             self.next_measurement = (self.now // MEASURE_EVERY + 1) * MEASURE_EVERY
@@ -226,7 +233,7 @@ class _Simulation:
 
     def publish(self, pods: Ints) -> None:
         """Show the policy these pods as they now are, as a watch would."""
-        self.version += 1
+        self.version, self.changed_at = self.version + 1, self.now
         self.facts["version"][pods] = self.version
         self.policy.observe_pods(self.facts.take(pods), self.now)
 
@@ -245,7 +252,8 @@ def solve_gaps(problems: Problems, solutions: Solutions) -> Floats:
 def _pods(scenario: Scenario, task: Ints, alpha: float, beta: float) -> np.ndarray:
     """Every pod as it will be when created. Neither its duration nor its demand is among the facts."""
     workload = scenario.workload
-    facts = np.full(len(task), np.array(Pod(*[0] * 8, gated=True), POD))
+    blank = Pod(id=0, version=0, request=0, floor=0, ceiling=0, spec=0, held=0, actual=0, gated=True)
+    facts = np.full(len(task), np.array(blank, POD))
     request = workload.task_request[task]
     facts["id"] = np.arange(len(task))
     facts["job"], facts["memory"] = workload.task_job[task], workload.task_memory[task]

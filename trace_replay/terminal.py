@@ -41,8 +41,8 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
 
     if results is None or ((interrupted or results.errors) and not _anything_ran(results)):
         # What an earlier replay left in `out` is worth more than an empty table.
-        for error in results.errors if results else ():
-            errors.print(f"cpushare: {error}")
+        for failure in results.errors if results else ():
+            errors.print(f"cpushare: {failure}")
         return INTERRUPTED if interrupted else FAILED
 
     console = Console(markup=False, highlight=False, emoji=False)

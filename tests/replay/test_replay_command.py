@@ -127,6 +127,13 @@ def test_options_reach_the_model_and_the_policy(replay):
     assert figures("--start-latency", "20")["mean_jct_s"] > usual["mean_jct_s"] + 19
 
 
+def test_a_high_floor_does_not_hobble_a_baseline(replay):
+    usual, high = (
+        replay(*SMALL, "--policy", "overcommit:0.25", "--alpha", a).document for a in ("0.25", "1")
+    )
+    assert usual["policies"] == high["policies"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -79,10 +79,10 @@ def test_the_step_does_not_bias_how_fast_a_queue_drains():
     assert run(queue, "stock").ended.max() == pytest.approx(without_steps, abs=5)
 
 
-def test_idle_time_is_skipped():
+def test_idle_and_steady_time_is_skipped():
     steps = []
-    record = run(a_scenario((0, a_task()), (1e7, a_task())), "cpushare", on_progress=steps.append)
-    assert record.ended.tolist() == pytest.approx([11, 1e7 + 11])
+    record = run(a_scenario((0, a_task()), (1e7, a_task(duration=1e7))), "cpushare", on_progress=steps.append)
+    assert record.ended.tolist() == pytest.approx([11, 2e7 + 1], abs=1e-3)
     assert len(steps) < 50
 
 

@@ -84,7 +84,7 @@ def measure(scenario: Scenario, run: Run) -> Measures:
 def _spans(shares: Shares, ended: Floats) -> tuple[Shares, Floats]:
     """The rows by pod and time, and when each share gave way to the next or to the pod's end."""
     order = np.lexsort((shares.time, shares.pod))
-    shares = Shares(*(column[order] for column in shares))
+    shares = Shares._make(column[order] for column in shares)
     until = ended[shares.pod]
     followed = np.flatnonzero(shares.pod[1:] == shares.pod[:-1])
     until[followed] = shares.time[followed + 1]

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -15,7 +15,7 @@ from trace_replay.results.summary import JOB_SIZES, Case, Document, Results, job
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and two of Tol's.
 COLOURS = ("#0072b2", "#d55e00", "#e69f00", "#009e73", "#cc79a7", "#444444", "#56b4e9", "#332288", "#999933")
-STYLE = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "cpushare",
     "text.parse_math": False,  # a policy's name may hold a dollar sign
