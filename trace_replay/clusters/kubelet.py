@@ -19,7 +19,7 @@ from trace_replay.clusters import accounting
 from trace_replay.clusters.pod_status import Resident, RunnablePod, Status
 from trace_replay.clusters.virtual_nodes import VirtualNodes, timestamp
 from trace_replay.clusters.writing import Writer
-from trace_replay.node_model import MEASURE_EVERY, Admission, Latencies, NodeModel
+from trace_replay.node_model import SHORTEST_MEASUREMENT, Admission, Latencies, NodeModel
 from trace_replay.workload import Nodes
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,12 @@ class Use(NamedTuple):
     millicores: float
 
 
+class Measurement(NamedTuple):
+    timestamp: str
+    window: float  # real seconds
+    uses: list[Use]
+
+
 class VirtualKubelet:
     """`work` says what each pod does; by default its annotations do. Time runs `speed` times as fast."""
 
@@ -55,8 +61,8 @@ class VirtualKubelet:
     ):
         self.nodes = nodes
         self.speed = speed
-        self.uses: list[Use] = []
-        self.measured_at = timestamp()
+        self._measurement = Measurement(timestamp(), 0.0, [])
+        self._measured_at = 0.0
         self._writer = writer
         self._work = work or self._annotated_work
         self._path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
@@ -74,6 +80,16 @@ class VirtualKubelet:
         """For ever. The nodes must have been registered."""
         await race(self._watch(), self._keep_time(), self._writes.run(), self.nodes.keep_ready(self._writer))
 
+    def measure(self) -> Measurement:
+        """Mean use since the last measurement. Taken when asked for, it is as fresh as the simulator's."""
+        now = self._advance()
+        if (window := now - self._measured_at) >= SHORTEST_MEASUREMENT:
+            pods, figures = self._model.measure(now)
+            residents = zip((self._by_id[pod] for pod in pods.tolist()), figures.tolist(), strict=True)
+            uses = [Use(resident.pod, use) for resident, use in residents if resident.measured]
+            self._measurement, self._measured_at = Measurement(timestamp(), window / self.speed, uses), now
+        return self._measurement
+
     def used(self) -> float:
         """The millicore-seconds that all pods have used so far."""
         return self._model.used(self._advance())
@@ -87,15 +103,12 @@ class VirtualKubelet:
             self._observe(changes)
 
     async def _keep_time(self) -> None:
-        measure_at = self._now() + MEASURE_EVERY
         while True:
             now = self._advance()
-            if now >= measure_at:
-                measure_at = now + MEASURE_EVERY
-                self._measure(now)
+            wait = (self._model.next_event() - now) / self.speed
             self._changed.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout((min(self._model.next_event(), measure_at) - now) / self.speed):
+                async with asyncio.timeout(None if wait == math.inf else wait):
                     await self._changed.wait()
 
     def _advance(self) -> float:
@@ -114,12 +127,6 @@ class VirtualKubelet:
             else:
                 self._report(resident, resident.running(Kubelet(verdict), allocated, actual))
         return now
-
-    def _measure(self, now: float) -> None:
-        pods, uses = self._model.measure(now)
-        residents = (self._by_id[pod] for pod in pods.tolist())
-        self.uses = [Use(r.pod, use) for r, use in zip(residents, uses.tolist(), strict=True) if r.measured]
-        self.measured_at = timestamp()
 
     def _observe(self, changes: Changes[RunnablePod]) -> None:
         now = self._advance()

@@ -10,10 +10,9 @@ from aiohttp import web
 
 from scheduler.kube import ApiError
 from trace_replay.clusters import accounting
-from trace_replay.clusters.kubelet import Use, VirtualKubelet
+from trace_replay.clusters.kubelet import Measurement, Use, VirtualKubelet
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.writing import PATIENCE_SECONDS, Writer
-from trace_replay.node_model import MEASURE_EVERY
 
 GROUP, VERSION = "metrics.k8s.io", "v1beta1"
 ROOT = f"/apis/{GROUP}/{VERSION}"
@@ -36,8 +35,9 @@ async def serve_metrics(plane: ControlPlane, kubelet: VirtualKubelet, writer: Wr
 
     async def pods(request: web.Request) -> web.Response:
         namespace = request.match_info.get("namespace")
-        uses = (use for use in kubelet.uses if namespace in (None, use.pod.metadata.namespace))
-        return reply("PodMetricsList", metadata={}, items=[_pod_metrics(use, kubelet) for use in uses])
+        measurement = kubelet.measure()
+        uses = (use for use in measurement.uses if namespace in (None, use.pod.metadata.namespace))
+        return reply("PodMetricsList", metadata={}, items=[_pod_metrics(use, measurement) for use in uses])
 
     app = web.Application()
     app.router.add_get(ROOT, resources)
@@ -82,14 +82,14 @@ async def _register(writer: Writer, port: int) -> None:
                 await asyncio.sleep(0.05)
 
 
-def _pod_metrics(use: Use, kubelet: VirtualKubelet) -> dict[str, Any]:
+def _pod_metrics(use: Use, measurement: Measurement) -> dict[str, Any]:
     """The model knows only the pod's total, which is shown as its first container's."""
     metadata = use.pod.metadata
     total = {"cpu": f"{round(use.millicores * 1e6)}n", "memory": f"{accounting.memory_requested(use.pod)}Mi"}
     return {
         "metadata": {"name": metadata.name, "namespace": metadata.namespace},
-        "timestamp": kubelet.measured_at,
-        "window": f"{MEASURE_EVERY / kubelet.speed:.3f}s",
+        "timestamp": measurement.timestamp,
+        "window": f"{measurement.window:.3f}s",
         "containers": [
             {"name": container.name, "usage": {"cpu": "0", "memory": "0"} if index else total}
             for index, container in enumerate(use.pod.spec.containers)
