@@ -17,7 +17,7 @@ from allocator.rounding import whole_shares
 from allocator.solvers import solve_batch
 
 JOB_COUNTS = (10, 100, 500)
-_HEADER = "Set, Jobs, Raw: 1 iteration, 2, 16, 5th percentile, Gain, clstm, Backstop needed, Won, Widest gap, Faults"
+_HEADER = "Set, Jobs, Raw: 1 iteration, 2, 16, 5th percentile, Gain, clstm, Needed, Won, Widest gap, Faults"
 
 
 class _Known(records.ProblemSpec, kw_only=True):

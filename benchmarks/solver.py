@@ -32,7 +32,7 @@ Solver = Callable[[Problems], np.ndarray]
 
 
 def batches(nodes: int, compiled: bool) -> Iterator[str]:
-    """Peers that solve a node at a time are timed on a sample, and credited with perfect use of every core."""
+    """Peers that solve a node at a time are timed on a sample, and credited with full use of every core."""
     network = eager.network_of(model.default(), "cpu")
     solvers: dict[str, Solver] = {
         "clstm": partial(_shares, device="cpu"),

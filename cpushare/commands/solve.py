@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +19,9 @@ def command(
     strict: Annotated[bool, typer.Option("--strict", help="Fail unless every answer is ok.")] = False,
 ) -> None:
     """Divide nodes' CPU among jobs. Writes one answer a line, in order."""
+    gc.set_threshold(
+        500_000
+    )  # answers make many objects and no cycles: collecting took a quarter of the time
     from allocator.answering import Answerer
     from allocator.jsonl import read_lines
 

@@ -17,7 +17,7 @@ def job_sizes(trace: Path | None) -> Any:
 
 def command(
     out: Annotated[Path, typer.Option(help="The model file to write.")] = Path("clstm.safetensors"),
-    steps: Annotated[int, typer.Option(min=1, help="About 15 a second on one core.")] = 2500,
+    steps: Annotated[int, typer.Option(min=1, help="About 15 a second on one core.")] = 1500,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = 0,
     trace: Annotated[Path | None, typer.Option(help="Draw job sizes from this trace.")] = None,
 ) -> None:

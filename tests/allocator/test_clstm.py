@@ -86,5 +86,8 @@ def test_no_answer_to_a_hostile_problem_is_infeasible(count):
 
 
 def test_the_cpu_path_does_not_import_pytorch():
-    program = "import sys, allocator; print(allocator.solve({'capacity': 1, 'jobs': [{'request': 2}]})['status'], 'torch' in sys.modules)"
+    program = (
+        "import sys, allocator; answer = allocator.solve({'capacity': 1, 'jobs': [{'request': 2}]});"
+        "print(answer['status'], 'torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["ok", "False"]
