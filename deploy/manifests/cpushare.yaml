@@ -63,7 +63,7 @@ data:
       preemptVerb: preempt
       prioritizeVerb: prioritize
       urlPrefix: http://127.0.0.1:8888
-      weight: 2
+      weight: 1
     kind: KubeSchedulerConfiguration
     leaderElection:
       leaderElect: true
@@ -299,7 +299,7 @@ spec:
         app.kubernetes.io/name: cpushare
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: 9fbf60ec46bab38d88557b1edf855020f2c08096d05005dc130ee6f6c4a473a7
+        checksum/config: b696f8627299c33247d3b4c836801919c132bfc78d0f3b43ad1c20f21ae0750c
         kubectl.kubernetes.io/default-container: cpushare
     spec:
       serviceAccountName: cpushare

@@ -31,7 +31,8 @@ extenders:
     prioritizeVerb: prioritize
     bindVerb: bind
     preemptVerb: preempt
-    weight: 2
+    # Below the weights of affinity, topology spread and taints, so that a stated preference wins.
+    weight: 1
     nodeCacheCapable: true
     # Were it ignorable, a refused bind would go on to the default binder.
     ignorable: false
