@@ -27,6 +27,25 @@ class _Named(Record, frozen=True):
     metadata: _Identity
 
 
+class _Preferences(Record, frozen=True):
+    preferred_during_scheduling_ignored_during_execution: list[Raw] | None = None
+
+
+class _Spec(Record, frozen=True):
+    affinity: dict[str, _Preferences] | None = None
+    topology_spread_constraints: list[Raw] | None = None
+
+
+class _Pod(_Named, frozen=True):
+    spec: _Spec = _Spec()
+
+    @property
+    def has_preferences(self) -> bool:
+        affinities = (self.spec.affinity or {}).values()
+        preferred = (found.preferred_during_scheduling_ignored_during_execution for found in affinities)
+        return bool(self.spec.topology_spread_constraints) or any(preferred)
+
+
 class _NodeList(Record, frozen=True):
     items: list[Raw] | None = None
 
@@ -37,7 +56,7 @@ class _Victims(msgspec.Struct, rename={"pods": "Pods", "violations": "NumPDBViol
 
 
 class Offer(msgspec.Struct, rename="pascal"):
-    pod: _Named
+    pod: _Pod
     node_names: list[str] | None = None
     nodes: _NodeList | None = None  # in place of the names, without nodeCacheCapable
 
@@ -89,10 +108,17 @@ class Extender:
             controller.catch_up()
         mirror = controller.mirror
         mirror.flush()
-        taken = mirror.policy.filter(entry.fact.id, _ids(controller, names)).tolist()
-        reply: dict[str, Any] = {"NodeNames": list(compress(names, taken))}
+        nodes = _ids(controller, names)
+        passed = np.flatnonzero(mirror.policy.filter(entry.fact.id, nodes))
+        # With one node left kube-scheduler skips prioritize and all its own scoring. So choose here, unless
+        # it has preferences to weigh: the pod's, a taint's, or its own to spread a service.
+        undecided = offer.pod.has_preferences or entry.fact.lasting or mirror.nodes.shunned
+        if len(passed) > 1 and entry.released and not undecided:
+            passed = passed[[mirror.policy.score(entry.fact.id, nodes[passed]).argmax()]]
+        taken = passed.tolist()
+        reply: dict[str, Any] = {"NodeNames": [names[index] for index in taken]}
         if offer.node_names is None:
-            reply["Nodes"] = {"items": list(compress(offer.objects(), taken))}
+            reply["Nodes"] = {"items": [offer.objects()[index] for index in taken]}
         if not reply["NodeNames"]:
             # kube-scheduler shows the reasons only when no node is left.
             entry.turned_away = True

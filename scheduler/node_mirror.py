@@ -17,6 +17,7 @@ class NodeMirror:
         self._pool = tuple(pool.items())
         self.ids: Ids[str] = Ids()  # also of nodes that are gone but still have pods
         self.present: dict[str, int] = {}
+        self.shunned: set[int] = set()  # by a PreferNoSchedule taint
         self.placements: Ids[Placement] = Ids(first=ANYWHERE + 1)
         self._names: dict[str, str] = {}  # by UID
         self._seen: dict[int, tuple[str, tuple[int, int, int, bool]]] = {}  # UID and figures
@@ -80,6 +81,7 @@ class NodeMirror:
             not node.spec.unschedulable,
         )
         site = Site.of(node)
+        (self.shunned.add if site.taints != node.spec.taints else self.shunned.discard)(number)
         resized, moved = self._seen.get(number) != (uid, figures), self._sites.get(number) != site
         if resized:
             self._seen[number] = (uid, figures)
@@ -96,6 +98,7 @@ class NodeMirror:
             return False
         del self.present[name], self._seen[number], self._sites[number]
         self._moved.add(number)
+        self.shunned.discard(number)
         self._policy.forget_node(number)
         self.ids.drop(number)
         return True

@@ -161,6 +161,22 @@ def test_a_pod_with_no_node_to_go_to_blocks_nobody_and_starts_when_one_comes(rig
     run_all(pods, "picky", "held")
 
 
+def test_preferences_are_weighed_and_a_pod_without_any_skips_the_scoring(rig, pods):
+    def scored():
+        return rig.metric("cpushare_request_duration_seconds_count", verb="prioritize")
+
+    rig.nodes(3)
+    before = scored()
+    fill(pods, "plain", cpu="100m")
+    assert scored() == before
+    for index in range(3):
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [f"node-{index}"]}]}
+        preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}
+        fill(pods, f"wants-{index}", cpu="100m", affinity={"nodeAffinity": preferred})
+        assert pods.get(f"wants-{index}")["spec"]["nodeName"] == f"node-{index}"
+    assert scored() >= before + 3
+
+
 def test_a_cordoned_node_takes_no_pod_and_a_node_that_shrinks_is_repaired(rig, pods):
     rig.nodes()
     fill(pods, "a", "b")
