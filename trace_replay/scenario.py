@@ -16,9 +16,9 @@ FEWEST_NODES = 8
 MOST_NODES = 50_000
 LOAD_TOLERANCE = 0.01  # machines stay whole if that misses the load by no more
 MUST_FIT = 0.95  # machines are never cut so small that fewer of the jobs fit
-LIVE_PODS_PER_SECOND = (
-    5  # of trace time: 20 a second at four times real speed, which a control plane keeps up with
-)
+# Of trace time. At four times real speed a contended cluster then ends about 17 pods a second, which a small
+# machine's control plane keeps up with.
+LIVE_PODS_PER_SECOND = 6
 
 
 def build(
@@ -50,9 +50,15 @@ def build(
         # Most pods belong to jobs too large for a live replay, so that needs many to choose from.
         trace = trace or synthetic.generate(seed, max(synthetic.PODS, 15 * (max_pods or 0)))
         workload = selection.take_sample(trace.workload)
-    if max_pods is not None:
-        workload = _for_live_replay(workload, max_pods, seed)
-    return _on_cluster(replace(trace, workload=workload), load, pods_per_node, seed)
+    if max_pods is None:
+        return _on_cluster(replace(trace, workload=workload), load, pods_per_node, seed)
+    workload = _for_live_replay(workload, max_pods, seed)
+    for haste in 1, 1.25, 1.5, 2, 3:  # a few hundred pods must come faster to load even the smallest nodes
+        window = max(len(workload.pod_duration) / LIVE_PODS_PER_SECOND, 10) / haste
+        built = _on_cluster(replace(trace, workload=_compressed(workload, window)), load, pods_per_node, seed)
+        if built.load >= load * (1 - LOAD_TOLERANCE):
+            break
+    return built
 
 
 def _for_live_replay(workload: Workload, pods: int, seed: int) -> Workload:
@@ -61,8 +67,10 @@ def _for_live_replay(workload: Workload, pods: int, seed: int) -> Workload:
     longest = float(np.clip(pods / LIVE_PODS_PER_SECOND / 2, 30, 300))
     too_large = workload.job_pods > most_pods
     too_long = ~too_large & (workload.job_length > longest)
-    chosen, room = np.zeros(len(too_large), bool), pods
-    for job in np.random.default_rng(seed).permutation(np.flatnonzero(~too_large & ~too_long)):
+    too_heavy = _too_heavy(workload, ~too_large & ~too_long, pods)
+    eligible = ~(too_large | too_long | too_heavy)
+    chosen, room = np.zeros(len(eligible), bool), pods
+    for job in np.random.default_rng(seed).permutation(np.flatnonzero(eligible)):
         if workload.job_pods[job] <= room:
             chosen[job], room = True, room - int(workload.job_pods[job])
     if not chosen.any():
@@ -70,19 +78,33 @@ def _for_live_replay(workload: Workload, pods: int, seed: int) -> Workload:
             f"no job has at most {most_pods:,} pods and lasts at most {longest:.0f} s: raise --max-pods"
         )
 
-    window = min(workload.window, max((pods - room) / LIVE_PODS_PER_SECOND, 10))
-    notes = [
+    return workload.select(chosen).noting(
         f"For a real control plane, {chosen.sum():,} jobs with {pods - room:,} pods were drawn at random "
         f"(seed {seed}). Left out: {too_large.sum():,} jobs of more than {most_pods:,} pods, "
         f"{too_long.sum():,} that last more than {longest:.0f} s, "
-        f"and {(~too_large & ~too_long & ~chosen).sum():,} not drawn."
-    ]
-    if window < workload.window:
-        notes.append(
-            f"Arrivals are compressed from {workload.window:,.0f} s to {window:,.0f} s; run times are not."
-        )
-    small = workload.select(chosen).noting(*notes)
-    return replace(small, job_arrival=small.job_arrival * (window / workload.window), window=window)
+        f"{too_heavy.sum():,} that would hold over a tenth of the core-seconds, "
+        f"and {(eligible & ~chosen).sum():,} not drawn."
+    )
+
+
+def _compressed(workload: Workload, window: float) -> Workload:
+    if window >= workload.window:
+        return workload
+    note = f"Arrivals are compressed from {workload.window:,.0f} s to {window:,.0f} s; run times are not."
+    arrival = workload.job_arrival * (window / workload.window)
+    return replace(workload, job_arrival=arrival, window=window).noting(note)
+
+
+def _too_heavy(workload: Workload, candidates: Mask, pods: int) -> Mask:
+    """One such job, arriving late, adds little to the load and minutes to the replay."""
+    work, kept = workload.job_work, candidates
+    while kept.any():
+        usual_total = work[kept].sum() * pods / workload.job_pods[kept].sum()
+        heavy = kept & (work > max(usual_total / 10, np.quantile(work[candidates], 0.75)))
+        if not heavy.any():
+            break
+        kept = kept & ~heavy
+    return candidates & ~kept
 
 
 def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Scenario:

@@ -72,6 +72,12 @@ class Workload:
         """Each job's longest chain of run times: its completion time if nothing ever held it up."""
         return self._per_job(np.maximum, self._task_start + self._task_length)
 
+    @cached_property
+    def job_work(self) -> Floats:
+        """The core-seconds that each job requests."""
+        seconds = np.add.reduceat(self.pod_duration, self.task_pods[:-1])
+        return self._per_job(np.add, seconds * self.task_request) / 1000
+
     def largest_pods(self) -> tuple[Ints, Ints]:
         """Each job's largest request for CPU, and for memory."""
         return self._per_job(np.maximum, self.task_request), self._per_job(np.maximum, self.task_memory)

@@ -69,11 +69,14 @@ def test_too_little_work_lowers_the_load_and_keeps_the_jobs(tmp_path):
 
 @pytest.mark.parametrize("pods", [200, 2000, 5000])
 def test_a_live_workload_is_slow_short_and_mixed(pods):
-    workload = scenario.build(max_pods=pods, load=1.4).workload
+    built = scenario.build(max_pods=pods, load=1.4)
+    workload = built.workload
+    assert built.load == pytest.approx(1.4, rel=0.011)
     assert 0.9 * pods <= len(workload.pod_duration) <= pods
     assert len(workload.pod_duration) / workload.window <= 10
     assert workload.job_arrival.max() <= workload.window
-    assert workload.job_length.max() <= np.clip(pods / 10, 30, 300)
+    assert workload.job_length.max() <= np.clip(pods / 12, 30, 300)
+    assert workload.job_work.max() < 0.2 * workload.job_work.sum()
     assert workload.job_pods.min() == 1
     assert pods / 20 < workload.job_pods.max() <= pods / 10
     assert any("drawn at random" in note for note in workload.notes)

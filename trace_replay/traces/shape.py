@@ -7,9 +7,8 @@ from trace_replay.workload import Workload
 
 def describe(workload: Workload) -> dict[str, str]:
     request = np.repeat(workload.task_request, workload.task_width)
-    requested = request * workload.pod_duration
-    by_job = np.sort(np.bincount(np.repeat(workload.task_job, workload.task_width), requested))
-    used = (workload.pod_demand * workload.pod_duration).sum()
+    by_job = np.sort(workload.job_work)
+    used = (workload.pod_demand * workload.pod_duration).sum() / 1000
     return {
         "Jobs": f"{len(workload.job_name):,}",
         "Tasks": f"{len(workload.task_job):,}",
@@ -21,7 +20,7 @@ def describe(workload: Workload) -> dict[str, str]:
         "A pod's run time, s": _spread(workload.pod_duration),
         "A job's longest chain, s": _spread(workload.job_length),
         "Demand over request, %": _spread(100 * workload.pod_demand / request),
-        "Requested core-seconds that are used": f"{used / requested.sum():.0%}",
+        "Requested core-seconds that are used": f"{used / by_job.sum():.0%}",
         "Core-seconds in the largest 1% of jobs": f"{by_job[-len(by_job) // 100 :].sum() / by_job.sum():.0%}",
     }
 
