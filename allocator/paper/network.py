@@ -25,7 +25,7 @@ class Design:
     projection: str = "power-2"
     gradient_scale: float = 1.0  # an LSTM reads asinh(gradient / gradient_scale)
     primal_scale: float = 0.1  # its output times this is the step of x
-    dual_scale: float = 0.1  # and times this, the step of λ
+    dual_scale: float = 0.03  # and times this, the step of λ
 
     def __post_init__(self) -> None:
         if self.projection not in PROJECTIONS:

@@ -90,8 +90,8 @@ def sizes(lab: Lab) -> Result:
     budget, result = lab.budget, {}
     for jobs in (JOBS, 50, 70, 90, 100):
         family = Family("sigmoid", jobs)
-        cases = lab.test_cases(family, budget.problems)
-        iterates = lab.network(family, budget.main if jobs == JOBS else budget.side).iterate(cases.program)
+        cases = lab.test_cases(family, budget.side_problems)
+        iterates = lab.network(family, budget.side).iterate(cases.program)
         result[str(jobs)] = cases.follow(iterates, min(EARLY_ITERATIONS, budget.iterations))[0]
     return result
 

@@ -14,7 +14,10 @@ from trace_replay import traces
 from trace_replay.traces import synthetic
 from trace_replay.traces.formats import MACHINE_CPU
 
-DESIGNS = {"quadratic": Design(primal_scale=0.03), "sigmoid": Design(gradient_scale=0.3)}
+DESIGNS = {
+    "quadratic": Design(primal_scale=0.03, dual_scale=0.1),
+    "sigmoid": Design(gradient_scale=0.3, dual_scale=0.1),
+}
 FRAME_ITERATIONS = {"quadratic": 20, "sigmoid": 40}
 FEWEST_SIZES = 2 * JOBS
 

@@ -49,8 +49,9 @@ def convergence(curve: str, result: Result, *panels: Axes) -> None:
         iteration, accuracy, deviation = course("iteration"), course("accuracy"), course("deviation")
         for panel, along in (early, iteration), (whole, iteration), (timed, course("seconds")):
             panel.plot(along, accuracy, color=colour, label=name)
-            panel.fill_between(
-                along, accuracy - deviation, accuracy + deviation, color=colour, alpha=0.1, lw=0
+        if name in ("CLSTM", "GDM"):  # four bands would hide each other
+            early.fill_between(
+                iteration, accuracy - deviation, accuracy + deviation, color=colour, alpha=0.12, lw=0
             )
         violation.plot(iteration, course("violation"), color=colour)
         gain.plot(iteration, course("gain"), color=colour)
@@ -59,7 +60,7 @@ def convergence(curve: str, result: Result, *panels: Axes) -> None:
     for panel in early, whole:
         panel.plot(list(paper.accuracy), list(paper.accuracy.values()), **STARS)
     tail.plot(paper.fifth_percentile, 0.95, **STARS)
-    early.set(xlabel="Iterations", ylabel=f"{ACCURACY} ± 1 s.d.", xlim=(0, 100), ylim=(0, 1.03))
+    early.set(xlabel="Iterations", ylabel="Mean accuracy (bands: ± 1 s.d.)", xlim=(0, 100), ylim=(0, 1.03))
     whole.set(xlabel="Iterations", ylabel=ACCURACY, ylim=(0.8, 1.01))
     timed.set(xlabel="CPU seconds", ylabel=ACCURACY, xscale="log", ylim=(0, 1.03))
     violation.set(xlabel="Iterations", ylabel=VIOLATION, xscale="log", yscale="log", ylim=(1e-4, 1))
@@ -74,9 +75,8 @@ def projections(result: Result, boxes: Axes, close: Axes, violation: Axes) -> No
         panel.bxp(stats, showfliers=False)
         panel.set_xticks(range(1, len(names) + 1), names, fontsize=8)
         panel.set(ylabel="Accuracy, 5th to 95th percentile")
-    boxes.plot(
-        [3, 4, 5], [published.PROJECTION_FIFTH_PERCENTILE] * 3, **STARS | {"label": "paper: 5th above this"}
-    )
+    (stars,) = boxes.plot([3, 4, 5], [published.PROJECTION_FIFTH_PERCENTILE] * 3, **STARS)
+    stars.set_label("paper: 5th is above this")
     violation.bar(list(result), column(list(result.values()), "violation"), color=COLOURS[0])
     violation.tick_params("x", labelsize=8)
     violation.set(ylabel=VIOLATION, yscale="log")

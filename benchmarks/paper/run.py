@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,13 @@ FORMAT_VERSION = 1
 
 
 def run(
-    budget: str, only: Sequence[str], trace: Path | None, sample: float, seed: int, out: Path
+    budget: str,
+    seeds: int | None,
+    only: Sequence[str],
+    trace: Path | None,
+    sample: float,
+    seed: int,
+    out: Path,
 ) -> Iterator[str]:
     """Yields the report piece by piece."""
     for kind, names, known in ("budget", [budget], BUDGETS), ("experiment", only, EXPERIMENTS):
@@ -29,7 +35,7 @@ def run(
             if name not in known:
                 raise UserError(f"unknown {kind} {name!r}: choose from {', '.join(known)}")
     sizes = job_sizes(trace, sample, seed)
-    lab = Lab(BUDGETS[budget], sizes, seed)
+    lab = Lab(replace(BUDGETS[budget], seeds=seeds or BUDGETS[budget].seeds), sizes, seed)
     document: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "budget": {"name": budget, **asdict(lab.budget)},

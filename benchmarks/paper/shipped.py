@@ -15,6 +15,7 @@ from allocator.paper.network import CoupledLSTM, Design
 from allocator.paper.scaled import Scaled
 from allocator.paper.training import Schedule, train
 from allocator.problems import Problems
+from allocator.scoring import utility_at
 from allocator.solvers import solve_batch
 
 SETS = ("paper-quadratic", "paper-sigmoid", "raw-quadratic", "node-sigmoid", "node-mixed", "cluster")
@@ -27,7 +28,7 @@ class Validation:
 
     def __init__(self, rounds: int, random: np.random.Generator) -> None:
         self.problems = Problems.join([mixture(random) for _ in range(rounds)])
-        floors = self.problems.total(Scaled(self.problems).at_floor)
+        floors = utility_at(self.problems, self.problems.floor)
         self.possible = torch.from_numpy(solve_batch(self.problems, "price").utility - floors).clamp(
             min=1e-300
         )

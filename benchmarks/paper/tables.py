@@ -27,7 +27,7 @@ def preamble(document: dict[str, Any]) -> str:
         f"- Budget `{budget['name']}`: {main} for each curve's network and {side} for the others, "
         f"on {budget['batch']:,} problems an epoch. The paper: 50 epochs of 2,000 iterations, on 5,120.\n"
         f"- Scored against the global optimum on {budget['problems']:,} problems "
-        f"({budget['side_problems']:,} for the projections, K and the shift). "
+        f"({budget['side_problems']:,} from the projection functions on). "
         "Seconds are CPU time for all of them at once.\n"
         "- Accuracy is the paper's 1 - |f̂ - f| / |f|, floored at 0; an answer that breaks a constraint "
         "can score well. Violation is the worst constraint's excess, as a part of the capacity. "

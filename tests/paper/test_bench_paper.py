@@ -31,7 +31,7 @@ def test_every_experiment_writes_its_table_plot_and_data(tmp_path, monkeypatch, 
 @pytest.mark.parametrize(("budget", "only", "named"), [("huge", [], "'huge'"), ("quick", ["k"], "'k'")])
 def test_an_unknown_budget_or_experiment_is_refused_before_any_work(tmp_path, budget, only, named):
     with pytest.raises(UserError, match=named):
-        next(run(budget, only, None, 1.0, 0, tmp_path / "out"))
+        next(run(budget, None, only, None, 1.0, 0, tmp_path / "out"))
     assert not (tmp_path / "out").exists()
 
 

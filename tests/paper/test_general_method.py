@@ -87,7 +87,7 @@ def test_it_learns_to_solve_a_users_own_problems():
     network = train(lambda: nearest_in_ball(some_targets()), Design(), Schedule().shortened(20, 60))
     targets = some_targets()
     x = after(network.iterate(nearest_in_ball(targets)), 200).x
-    assert (x - torch.nn.functional.normalize(targets)).norm(dim=1).mean() < 0.1  # it starts 1 away
+    assert (x - torch.nn.functional.normalize(targets)).norm(dim=1).max() < 0.01  # it starts 1 away
 
 
 def test_a_seed_fixes_the_network_and_leaves_the_callers_generator_alone():

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from allocator import curves, measured
+from allocator import curves, measured, scoring
 from allocator.generating import generate
 from allocator.paper import solvers
 from allocator.problems import Problems
@@ -12,15 +12,9 @@ from allocator.solvers import solve_batch
 each_solver = pytest.mark.parametrize("solve", [solvers.clstm_paper, solvers.gd, solvers.gdm])
 
 
-def utility(problems, shares):
-    return problems.total(
-        problems.weight * curves.value(problems.curve, problems.shape, shares / problems.request)
-    )
-
-
 def gain(problems, shares):
-    floors = utility(problems, problems.floor)
-    return (utility(problems, shares) - floors) / (solve_batch(problems, "exact").utility - floors)
+    best = solve_batch(problems, "exact").utility
+    return scoring.gain(problems, scoring.utility_at(problems, shares), best)
 
 
 @each_solver

@@ -8,6 +8,9 @@ def command(
     budget: Annotated[
         str, typer.Option(help="quick (2 minutes), standard (10 minutes), or paper (days of CPU).")
     ] = "quick",
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="Networks for each projection and K. By budget: 1, 3 or 5.")
+    ] = None,
     only: Annotated[
         list[str] | None,
         typer.Option(help="quadratic, sigmoid, projections, frames, shift or sizes. Repeat for more."),
@@ -22,5 +25,5 @@ def command(
     """Regenerate the CLSTM paper's experiments, beside its published figures."""
     from benchmarks.paper.run import run
 
-    for text in run(budget, only or [], trace, sample, seed, out):
+    for text in run(budget, seeds, only or [], trace, sample, seed, out):
         print(text, flush=True)
