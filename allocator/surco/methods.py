@@ -39,6 +39,8 @@ class Descent:
     steps: int
     momentum: float = 0.7
     memory: float = 0.9  # of the squared gradient
+    decay: float = 1.0  # of the rate, at each step
+    shrink: float = 0.0  # of the costs, at each step, so that no choice becomes too firm to undo
     enough: float = -math.inf  # a loss that ends the descent
     deadline: float = math.inf  # by time.perf_counter
 
@@ -64,8 +66,9 @@ def zero(instance: Instance, costs: Floats, descent: Descent) -> Result:
         slope = descent.derivative(instance.solve, costs, solution, gradient)
         mean += (1 - descent.momentum) * (slope - mean)
         square += (1 - descent.memory) * (slope * slope - square)
-        rate = descent.rate * math.sqrt(1 - descent.memory**step) / (1 - descent.momentum**step)
-        costs = costs - rate * mean / (np.sqrt(square) + 1e-8)
+        unbiased = math.sqrt(1 - descent.memory**step) / (1 - descent.momentum**step)
+        rate = descent.rate * descent.decay ** (step - 1) * unbiased
+        costs = (1 - descent.shrink) * costs - rate * mean / (np.sqrt(square) + 1e-8)
     return Result(best, least, losses)
 
 

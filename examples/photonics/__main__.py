@@ -1,6 +1,7 @@
 """Design a photonic device with each method, print a table and draw the loss curves and the designs."""
 
 import sys
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +21,9 @@ except ModuleNotFoundError as error:
     sys.exit(f"{error}. Install the example's extra: pip install -e '.[photonics]'")
 
 DERIVATIVE = Blackbox(strength=2.0, central=True)
-SURCO_RATE, PASS_THROUGH_RATE = 0.1, 0.3  # each the best of a sweep on the converter, on other seeds
+# Rates and decays come from a sweep for each method on the converter, on other seeds.
+SURCO = Descent(DERIVATIVE, rate=0.2, steps=200, decay=0.985, enough=0)
+PASS_THROUGH = Descent(pass_through, rate=0.3, steps=200, decay=0.99, enough=0)
 TRAINING_SHIFTS = (-6.0, -3.0, 3.0, 6.0)  # nm: the prior never sees the wavelengths that are asked for
 
 
@@ -45,7 +48,7 @@ def train_on_neighbours(neighbours, start, steps, random):
         lambda: [neighbours[random.integers(len(neighbours))]],
         DERIVATIVE,
         steps=steps,
-        rate=SURCO_RATE,
+        rate=SURCO.rate,
         held_out=lambda: neighbours,
         checks=4,
     )
@@ -55,14 +58,12 @@ def design(device, seeds, steps):
     """For each method, a result for each seed. All start from the same random costs."""
     instance = instance_at(device, 0.0)
     neighbours = [instance_at(device, shift) for shift in TRAINING_SHIFTS]
-    surco = Descent(DERIVATIVE, SURCO_RATE, steps, enough=0)
+    surco, baseline = replace(SURCO, steps=steps), replace(PASS_THROUGH, steps=steps)
     results = {"pass-through": [], "zero": [], "hybrid": []}
     for seed in range(seeds):
         random = np.random.default_rng(seed)
         start = random.normal(0, 0.3, device.model.design_variable_shape)
-        results["pass-through"].append(
-            zero(instance, start, Descent(pass_through, PASS_THROUGH_RATE, steps, enough=0))
-        )
+        results["pass-through"].append(zero(instance, start, baseline))
         results["zero"].append(zero(instance, start, surco))
         results["hybrid"].append(
             hybrid(instance, train_on_neighbours(neighbours, start, steps, random), surco)
@@ -97,9 +98,9 @@ def save_picture(device, results, steps, path):
         curves.plot(np.median(best_so_far, axis=0), color=f"C{colour}", label=method)
     curves.set(xlabel="step", ylabel="least loss so far (median in bold)", yscale="symlog", ylim=(-0.1, None))
     curves.legend()
-    best = min(results["zero"], key=lambda run: run.loss).solution
+    best = min(results["hybrid"], key=lambda run: run.loss).solution
     layout.imshow(device.model.density(best).T, cmap="Greys", origin="lower")
-    layout.set(title="a design by zero", xticks=[], yticks=[])
+    layout.set(title="hybrid's best design", xticks=[], yticks=[])
     for axes, nanometres, field in zip(
         waves, devices.WAVELENGTHS, device.model.simulate(best)[1], strict=True
     ):

@@ -15,7 +15,6 @@ from allocator.surco.placement.searching import Limit, greedy, search, true_boar
 from allocator.surco.placement.surrogate import Surrogate
 
 METHODS = ("greedy", "search", "zero", "prior", "hybrid")
-DEFAULT_METHOD = "hybrid"
 WORK_PER_SECOND = 1e8  # roughly, on one core
 DERIVATIVE = Blackbox(strength=0.3)
 _RATE, _MOST_STEPS = 5e-4, 12
@@ -34,7 +33,7 @@ def usual_work(problem: PlacementProblem) -> float:
 
 def place(
     problem: PlacementProblem,
-    method: str = DEFAULT_METHOD,
+    method: str,
     *,
     work: float | None = None,
     seconds: float = math.inf,
@@ -77,7 +76,7 @@ def place(
     )
 
 
-def warm_up(method: str = DEFAULT_METHOD) -> None:
+def warm_up(method: str) -> None:
     """Load and compile all that `method` needs, so that no request does."""
     random = np.random.default_rng(0)
     place(draw_problem("busy", 4, 2, synthetic_sizes(random), random), method, work=1e5)

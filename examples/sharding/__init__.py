@@ -1,0 +1,1 @@
+"""Embedding-table sharding with SurCo: `python -m examples.sharding --help`."""
