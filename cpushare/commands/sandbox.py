@@ -8,7 +8,7 @@ import typer
 
 
 def command(
-    nodes: Annotated[int, typer.Option(min=1, max=5000, help="How many virtual nodes.")] = 2,
+    nodes: Annotated[int, typer.Option(min=1, max=1000, help="How many virtual nodes.")] = 2,
     node_cores: Annotated[float, typer.Option(min=0.1, max=4096, help="Each node's allocatable CPU.")] = 4,
     node_memory: Annotated[int, typer.Option(min=1, max=1 << 20, help="Each node's memory in GiB.")] = 256,
     node_pods: Annotated[int, typer.Option(min=1, max=10_000, help="The most pods on a node.")] = 110,

@@ -8,7 +8,7 @@ import pytest
 
 from allocator.errors import UserError
 from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
-from trace_replay.clusters import driver
+from trace_replay.clusters import driver, kind
 from trace_replay.clusters.live import open_cluster
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.processes import Processes
@@ -43,8 +43,8 @@ def two_stages(request=1000):
     return Scenario(workload, equal_nodes(1, 2000, 1024, 110), load=1.0, seed=0)
 
 
-def names(plane, kind):
-    return {item["metadata"]["name"] for item in plane.request("GET", f"/api/v1/{kind}")["items"]}
+def names(plane, resource):
+    return {item["metadata"]["name"] for item in plane.request("GET", f"/api/v1/{resource}")["items"]}
 
 
 def replay_namespaces(plane):
@@ -136,6 +136,21 @@ def test_kind_without_a_container_engine_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UserError, match="needs docker or podman"), open_cluster("kind"):
         pass
+
+
+def test_a_kind_cluster_is_removed_when_loading_the_image_fails(monkeypatch, tmp_path):
+    calls = tmp_path / "calls"
+    for name in ("docker", "kind"):
+        script = f'#!/bin/sh\necho {name} "$@" >>{calls}\n[ $1 != load ] || {{ echo disk full; exit 1; }}\n'
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(kind, "program", tmp_path.joinpath)
+    with pytest.raises(UserError, match="kind ended with status 1:\ndisk full"), open_cluster("kind"):
+        pass
+    *_, create, _, delete = (line.split() for line in calls.read_text().splitlines())
+    assert (create[1], delete[1]) == ("create", "delete")
+    assert delete[3:] == create[3:5]  # the same name, and a kubeconfig that is not the user's
 
 
 def test_burning_on_virtual_nodes_is_refused():

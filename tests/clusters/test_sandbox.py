@@ -36,6 +36,9 @@ def test_a_user_applies_pods_sees_shares_change_and_interrupts(tmp_path):
         running.wait_until(kubeconfig.exists)
         assert stat.S_IMODE(kubeconfig.stat().st_mode) == 0o600
 
+        with pytest.raises(UserError, match="still runs"), sandbox(NODES, kubeconfig, None, None):
+            pass
+
         kubectl("create", "--validate=false", "--filename=-", stdin=yaml.safe_dump(a_pod("resident", "4")))
         wait_for(lambda: shares() == ["4"], shares, every=0.2)
         kubectl("create", "--validate=false", "--filename=-", stdin=yaml.safe_dump(a_pod("newcomer", "4")))

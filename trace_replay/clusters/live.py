@@ -32,7 +32,7 @@ from trace_replay.contenders import Contender
 from trace_replay.run import Run
 from trace_replay.workload import Nodes, Scenario
 
-SPEED = 4.0
+SPEED = 3.0  # faster, and two cores fall behind in a burst; slower, and two policies take over ten minutes
 
 
 @dataclass(frozen=True)

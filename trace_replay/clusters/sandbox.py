@@ -1,6 +1,7 @@
 """A whole cluster to play with: a local control plane, virtual nodes, and cpushare."""
 
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from allocator.errors import UserError
+from scheduler.config import load_config
 from trace_replay.clusters.background import BackgroundKubelet
 from trace_replay.clusters.local import CLUSTER_NAME, ControlPlane
 from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
@@ -41,6 +43,7 @@ def sandbox(
     nodes: Nodes, kubeconfig: Path, metrics_port: int | None, config: Path | None
 ) -> Iterator[Sandbox]:
     """`kubeconfig` exists from when all is ready until the end."""
+    load_config(config)  # so that a mistake in it shows at once
     _check_port(metrics_port)
     _clear(kubeconfig)
     with ExitStack() as stack:
@@ -65,14 +68,19 @@ def _check_port(port: int | None) -> None:
 
 
 def _clear(kubeconfig: Path) -> None:
-    """Remove what an earlier sandbox left, but never anyone's real credentials."""
+    """Remove what a sandbox left when it was killed, but never anyone's real credentials."""
     kubeconfig.parent.mkdir(parents=True, exist_ok=True)
-    old = kubeconfig.read_text(errors="replace") if kubeconfig.exists() else ""
-    if old.strip() and (f"current-context: {CLUSTER_NAME}\n" not in old or old.count("server:") > 1):
+    if not kubeconfig.exists():
+        return
+    old = kubeconfig.read_text(errors="replace") if kubeconfig.is_file() else "a device or a pipe"
+    ports = re.findall(r"server: https://127\.0\.0\.1:(\d+)", old)
+    ours = f"current-context: {CLUSTER_NAME}\n" in old and old.count("server:") == len(ports) == 1
+    if old.strip() and not ours:
         raise UserError(f"{kubeconfig} exists and is not a sandbox's; give --kubeconfig another path")
-    if kubeconfig.is_char_device():
-        raise UserError(f"{kubeconfig} is a device; give --kubeconfig the path of a file")
-    kubeconfig.unlink(missing_ok=True)
+    with socket.socket() as probe:
+        if ours and probe.connect_ex(("127.0.0.1", int(ports[0]))) == 0:
+            raise UserError(f"the sandbox of {kubeconfig} still runs; give --kubeconfig another path")
+    kubeconfig.unlink()
 
 
 def _write_whole(path: Path, content: bytes) -> None:

@@ -10,7 +10,7 @@ from trace_replay.clusters.processes import Process, Processes, answers
 
 DEFAULT_SCHEDULER = "default-scheduler"
 CLIENT_QPS = 5000  # the defaults, 20 to 50 a second, would be what a replay measures
-GO_ENVIRONMENT = {"GOGC": "200"}  # trades memory for the CPU that limits the pod rate
+GO_ENVIRONMENT = {"GOGC": "400"}  # trades memory for the CPU that limits the pod rate
 
 
 def stock_configuration(scheduler_name: str = DEFAULT_SCHEDULER) -> dict[str, Any]:

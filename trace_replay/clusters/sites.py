@@ -31,13 +31,13 @@ class Stage:
 
 
 class LocalSite:
-    """A fresh control plane for each run."""
+    """A fresh control plane for each run. With only our clients, it needs no queueing of requests."""
 
     kubeconfig = None
 
     @contextmanager
     def stage(self, namespace: str, entry: Entry) -> Iterator[Stage]:
-        with ControlPlane() as plane:
+        with ControlPlane(api_server_flags=["--enable-priority-and-fairness=false"]) as plane:
             plane.create_namespace(namespace)
             scheduler = DEFAULT_SCHEDULER
             if not entry.contender.uses_kube_scheduler:
