@@ -14,9 +14,13 @@ from trace_replay.results.measure import measure
 from trace_replay.simulator import simulate
 
 
-def compare(trace: Path | None, sample: float, load: float, seeds: int) -> Iterator[str]:
+def compare(
+    trace: Path | None, sample: float, duration: float | None, load: float, seeds: int
+) -> Iterator[str]:
     """The lines of a Markdown table."""
-    scenarios = [scenario.build(trace, sample=sample, seed=seed, load=load) for seed in range(seeds)]
+    scenarios = [
+        scenario.build(trace, sample=sample, seed=seed, load=load, duration=duration) for seed in range(seeds)
+    ]
     placing.warm_up("hybrid")
     simulate(scenario.build(max_pods=200))  # compiles
     yield "| Planner | Mean job completion, s | Each seed | 99th percentile, s | Resizes | CPU seconds |"

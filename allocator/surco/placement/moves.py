@@ -82,7 +82,9 @@ def _improve(board: Board, here: int, pod: int, swaps: bool) -> None:
         near = _hope(board, here, pod, other)
         if near + far <= best:
             continue
-        needed = best + _NOISE * (_size(nodes, here) + _size(nodes, there) + abs(near) + abs(far))
+        needed = best
+        if here != UNPLACED or other != NOBODY:  # placing one more pod, however light, starts no circle
+            needed += _NOISE * (_size(nodes, here) + _size(nodes, there) + abs(near) + abs(far))
         if not board.tolls.shape[2]:
             if near + far > needed:
                 far = _confirm(board, there, other, pod, needed - near)

@@ -37,13 +37,14 @@ def large(
 def replay(
     trace: Trace = None,
     sample: Annotated[float, typer.Option(help="The fraction of the jobs.")] = 1.0,
+    duration: Annotated[float | None, typer.Option(help="Seconds of the trace.")] = None,
     load: float = 1.4,
     seeds: Annotated[int, typer.Option(min=1)] = 3,
 ) -> None:
     """Job completion times in the simulator, with each planner and with none."""
     from benchmarks.placement.replay import compare
 
-    _show(compare(trace, sample, load, seeds))
+    _show(compare(trace, sample, duration, load, seeds))
 
 
 @command.command()
