@@ -9,7 +9,7 @@ import numpy as np
 from allocator.errors import UserError
 from trace_replay import traces
 from trace_replay.traces import Selection, synthetic
-from trace_replay.workload import Ints, Mask, Nodes, Scenario, Trace, Workload
+from trace_replay.workload import Floats, Ints, Mask, Nodes, Scenario, Trace, Workload
 
 PODS_PER_NODE = 512
 FEWEST_NODES = 8
@@ -108,20 +108,20 @@ def _too_heavy(workload: Workload, candidates: Mask, pods: int) -> Mask:
 
 
 def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Scenario:
-    workload, left_out = trace.workload, 0
     order = np.random.default_rng(seed).permutation(len(trace.machine_cpu))
     machines = np.stack([trace.machine_cpu[order], trace.machine_memory[order]])
+    workload, fits = trace.workload, _jobs_that_fit(trace.workload, *machines)
     usual_pod = np.quantile(workload.largest_pods(), MUST_FIT, axis=1, method="higher")
     while True:  # leaving a job out lowers the load, which can shrink the nodes again
-        offered = workload.offered_cpu()
-        cpu, memory, cut = _draw_nodes(machines, offered / load, usual_pod)
-        fits = _jobs_that_fit(workload, cpu, memory)
-        if fits.all():
-            break
         if not fits.any():
             raise UserError("every job has a pod that is larger than any of the trace's machines")
-        workload, left_out = workload.select(fits), left_out + int((~fits).sum())
+        workload = workload if fits.all() else workload.select(fits)
+        offered = workload.offered_cpu()
+        cpu, memory, cut = _draw_nodes(machines, offered / load, usual_pod)
+        if (fits := _jobs_that_fit(workload, cpu, memory)).all():
+            break
 
+    left_out = len(trace.workload.job_name) - len(workload.job_name)
     achieved = offered / cpu.sum()
     cores = "-".join(f"{size / 1000:g}" for size in sorted({cpu.min(), cpu.max()}))
     notes = [f"Left out {left_out:,} jobs: a pod of theirs fits no node."] if left_out else []
@@ -141,7 +141,7 @@ def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Sce
     )
 
 
-def _draw_nodes(machines: Ints, wanted: float, usual_pod: Ints) -> tuple[Ints, Ints, float]:
+def _draw_nodes(machines: Ints, wanted: float, usual_pod: Floats) -> tuple[Ints, Ints, float]:
     """Nodes with `wanted` millicores in all, and the fraction of a machine that each one is."""
     totals = np.cumsum(np.resize(machines[0], MOST_NODES))
     if wanted > totals[-1]:

@@ -89,8 +89,8 @@ def _start_stand_in(plane: ControlPlane, nodes: int) -> tuple[str, Path]:
     with BackgroundKubelet(plane, model, Latencies()):
         for name, node in (stand_in.MODEL_POD, stand_in.MODEL_NODE), (stand_in.WAITING_POD, ""):
             plane.request("POST", PODS, a_pod(name, names.SCHEDULER, stand_in.MODEL_CPU, {}, nodeName=node))
-        path = f"{PODS}/{stand_in.MODEL_POD}"
-        wait_for(lambda: plane.request("GET", path)["status"]["phase"] == "Running", "the model pod to run")
+        pod = f"{PODS}/{stand_in.MODEL_POD}"
+        wait_for(lambda: plane.request("GET", pod)["status"]["phase"] == "Running", "the model pod to run")
     port = plane.processes.free_port()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", stand_in.__name__, str(port), str(plane.kubeconfig), str(nodes)]

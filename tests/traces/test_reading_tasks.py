@@ -65,7 +65,7 @@ def test_a_name_gives_the_parents(name, number, parents):
         ({"memory": -1}, "has no valid plan_mem"),
         ({"memory": 101}, "has no valid plan_mem"),
         ({"pods": 0}, "has no instance_num"),
-        ({"start": 0}, "has no start_time"),
+        ({"start": 0, "end": 90_000}, "has no start_time"),
         ({"end": 0}, "has no end_time"),
         ({"name": ""}, "has no task_name"),
         ({"name": "R2_2"}, "waits for itself"),
@@ -75,6 +75,12 @@ def test_a_faulty_task_takes_its_job_out_and_is_counted(tmp_path, fault, reason)
     workload = read(tmp_path, a_task(), a_task(job="j_2"), a_task(**{"name": "R2_1", "job": "j_2"} | fault))
     assert workload.job_name == ["j_1"]
     assert f"Left out 1 jobs (2 task rows): a task {reason}" in said(workload)
+
+
+def test_a_trace_shifted_to_begin_at_zero_keeps_its_first_job(tmp_path):
+    instance = an_instance("a", start=0, end=4)
+    workload = read(tmp_path, a_task(start=0, end=5), a_task(job="j_2"), batch_instance=instance)
+    assert (workload.job_arrival.tolist(), workload.pod_duration.tolist()) == ([0, 100], [4, 10])
 
 
 def test_a_missing_parent_and_a_repeated_row_are_counted(tmp_path):

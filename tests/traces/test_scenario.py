@@ -53,9 +53,10 @@ def test_sampling_a_file_as_it_streams_equals_sampling_it_afterwards(tmp_path):
     )
 
 
-def test_a_pod_that_fits_no_node_is_reported_and_not_clipped(tmp_path):
+@pytest.mark.parametrize("cpu", [2000, 10**12])
+def test_a_pod_that_fits_no_node_is_reported_and_not_clipped(tmp_path, cpu):
     rows = [a_task(job=f"j_{n}", start=100 + n, end=130 + n) for n in range(100)]
-    built = scenario.build(a_trace(tmp_path, "".join(rows) + a_task(job="wide", cpu=2000)))
+    built = scenario.build(a_trace(tmp_path, "".join(rows) + a_task(job="wide", cpu=cpu)))
     assert "wide" not in built.workload.job_name
     assert "Left out 1 jobs: a pod of theirs fits no node." in built.workload.notes
     assert built.load == pytest.approx(1, rel=0.01)

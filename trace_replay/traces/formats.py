@@ -1,5 +1,12 @@
 """The tables of cluster-trace-v2018, and their units."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from trace_replay.traces import tables
 from trace_replay.traces.layout import Format
 
 MACHINE_CPU = 96_000
@@ -7,6 +14,7 @@ MACHINE_MEMORY = 500_000  # MiB. The trace gives only percentages, and this make
 MILLICORES_PER_UNIT = 10  # 100 is one core
 TYPICAL_USE = 0.59  # instances use this much of the core-seconds that they request
 LEAST_DEMAND = 10.0  # millicores: the smallest use that the trace can record
+FIRST_HOURS = 6 * 3600
 
 _STATUSES = {"terminated", "running", "failed", "waiting", "ready", "cancelled", "interrupted"}
 
@@ -44,3 +52,15 @@ MACHINES = Format(
     optional=("time_stamp",),
     is_row=lambda cells: _is_name(cells[0]) and cells[1][:1].isdigit() and cells[4][:1].isdigit(),
 )
+
+
+def timed_blocks(path: Path, table: Format) -> Iterator[pa.Table]:
+    """Blocks in which an unknown start_time is NaN.
+
+    The trace writes 0 for that. But in a row that ends early, 0 is a time: someone has shifted the clock.
+    """
+    for rows in tables.blocks(path, table):
+        start, end = tables.numbers(rows, "start_time"), tables.numbers(rows, "end_time")
+        known = (start > 0) | ((start == 0) & (end > 0) & (end <= FIRST_HOURS))
+        column = rows.column_names.index("start_time")
+        yield rows.set_column(column, "start_time", pa.array(np.where(known, start, np.nan)))

@@ -9,7 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_replay.traces import tables
-from trace_replay.traces.formats import INSTANCES, LEAST_DEMAND, MILLICORES_PER_UNIT, TYPICAL_USE
+from trace_replay.traces.formats import (
+    INSTANCES,
+    LEAST_DEMAND,
+    MILLICORES_PER_UNIT,
+    TYPICAL_USE,
+    timed_blocks,
+)
 from trace_replay.workload import Floats, Ints, offsets
 
 _RUN = pa.schema(
@@ -74,7 +80,7 @@ def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> p
     keys = pc.binary_join_element_wise(jobs, names, "\n")
     parts = [_RUN.empty_table()]
     wanted = pc.unique(jobs)
-    for block in tables.blocks(path, INSTANCES):
+    for block in timed_blocks(path, INSTANCES):
         rows = block.filter(pc.is_in(block["job_name"], wanted))
         left_out["their jobs are not replayed"] += len(block) - len(rows)
         if not len(rows):
@@ -87,7 +93,7 @@ def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> p
             "the attempt did not end as Terminated": pc.equal(
                 pc.ascii_lower(rows["status"]), "terminated"
             ).to_numpy(),
-            "they have no start_time or no end_time": (start > 0) & (end >= start),
+            "they have no start_time or no end_time": (start >= 0) & (end >= start),
         }.items():
             left_out[reason] += int((kept & ~sound).sum())
             kept &= sound

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from allocator.errors import UserError
 from trace_replay.traces import tables
-from trace_replay.traces.formats import TASKS
+from trace_replay.traces.formats import TASKS, timed_blocks
 from trace_replay.traces.selection import Selection
 
 MOST_TASKS = 3_000_000  # a day and a half of the whole cluster, and about 2 GB here
 TOO_LARGE = "choose a window with --start and --duration, or a smaller --sample"
-_STARTS = replace(TASKS, texts=("job_name",), wholes=("start_time",), decimals=())
+_STARTS = replace(TASKS, texts=("job_name",), wholes=("start_time", "end_time"), decimals=())
 
 
 def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataFrame, float, float]:
@@ -25,12 +25,15 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
     """
     candidates = _jobs_near_window(path, selection) if selection.windowed else None
     parts, arrivals, total, kept, first, last = [], [], 0, 0, np.inf, -np.inf
-    for rows in tables.blocks(path, TASKS):
+    for rows in timed_blocks(path, TASKS):
         total += len(rows)
         starts = tables.numbers(rows, "start_time")
-        first, last = starts.min(where=starts > 0, initial=first), starts.max(where=starts > 0, initial=last)
+        first, last = (
+            starts.min(where=starts >= 0, initial=first),
+            starts.max(where=starts >= 0, initial=last),
+        )
         if selection.duration is None:
-            arrivals.append(_arrivals(rows.filter(starts > 0)))
+            arrivals.append(_arrivals(rows.filter(starts >= 0)))
         if candidates is not None:
             rows = rows.filter(pc.is_in(rows["job_name"], candidates))
         if selection.sample < 1:
@@ -44,7 +47,7 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
         raise UserError(f"{path}: {'no task has a start_time' if total else 'the table has no rows'}")
 
     tasks = tables.gather(parts, TASKS).to_pandas()
-    tasks["arrival"] = tasks.start_time.where(tasks.start_time > 0).groupby(tasks.job_name).transform("min")
+    tasks["arrival"] = tasks.groupby("job_name").start_time.transform("min")
     if arrivals:  # later times belong to the tasks of jobs that had arrived
         last = pc.max(_arrivals(pa.concat_tables(arrivals))["start_time"]).as_py()
     start, end = selection.window(first, last)
@@ -73,11 +76,11 @@ def _jobs_near_window(path: Path, selection: Selection) -> pa.Array:
     """Jobs with a task that starts in the window."""
     parts, first, kept = [], np.inf, 0
     if selection.start is None:
-        for rows in tables.blocks(path, _STARTS):
+        for rows in timed_blocks(path, _STARTS):
             starts = tables.numbers(rows, "start_time")
-            first = starts.min(where=starts > 0, initial=first)
+            first = starts.min(where=starts >= 0, initial=first)
     start = first if selection.start is None else selection.start
-    for rows in tables.blocks(path, _STARTS):
+    for rows in timed_blocks(path, _STARTS):
         starts = tables.numbers(rows, "start_time")
         inside = (starts >= start) & (starts < start + (selection.duration or np.inf))
         names = pc.unique(rows["job_name"].filter(inside))
@@ -104,7 +107,7 @@ def replayable(tasks: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         "has no instance_num": tasks.instance_num > 0,
         "has no plan_cpu": tasks.plan_cpu > 0,
         "has no valid plan_mem": tasks.plan_mem.between(0, 100),
-        "has no start_time": tasks.start_time > 0,
+        "has no start_time": tasks.start_time >= 0,
         "has no end_time, or one before its start": tasks.end_time >= tasks.start_time,
     }.items():
         tasks = without_jobs(tasks, ~sound[tasks.index], reason, notes)
