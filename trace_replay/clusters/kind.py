@@ -48,25 +48,13 @@ class ChartSite(ExistingSite):
     def _install(self, values: Mapping[str, Any]) -> None:
         values = {**self._values, "replicas": 1, **values}
         access = f"--kubeconfig={self.kubeconfig}"
-        install = [
-            "upgrade",
-            "--install",
-            "cpushare",
-            self._chart,
-            f"--namespace={NAMESPACE}",
-            "--create-namespace",
-        ]
+        release = f"--namespace={NAMESPACE}", "--create-namespace", "cpushare", self._chart
+        options = "--values=-", "--wait", "--timeout=10m"
         _run(
-            program("helm"),
-            access,
-            *install,
-            "--values=-",
-            "--wait",
-            "--timeout=10m",
-            stdin=yaml.safe_dump(values),
+            program("helm"), "upgrade", "--install", access, *release, *options, stdin=yaml.safe_dump(values)
         )
         leader = f"/api/v1/namespaces/{NAMESPACE}/services/cpushare:9090/proxy/leader"
-        ask = [program("kubectl"), access, "get", f"--raw={leader}"]
+        ask = [str(program("kubectl")), access, "get", f"--raw={leader}"]
         wait_for(lambda: subprocess.run(ask, capture_output=True).returncode == 0, "cpushare to lead")
 
 

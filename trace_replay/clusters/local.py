@@ -93,13 +93,8 @@ class ControlPlane:
         return reply.json() if "json" in reply.headers.get("Content-Type", "") else reply.data.decode()
 
     def kubectl(self, *arguments: str | Path, stdin: str | None = None) -> str:
-        command = [
-            program("kubectl"),
-            "--kubeconfig",
-            self.kubeconfig,
-            "--cache-dir",
-            self.directory / "cache",
-        ]
+        cache = self.directory / "kubectl"
+        command = [str(program("kubectl")), f"--kubeconfig={self.kubeconfig}", f"--cache-dir={cache}"]
         done = subprocess.run([*command, *arguments], input=stdin or "", capture_output=True, text=True)
         if done.returncode:
             raise UserError(f"kubectl {arguments[0]} failed: {done.stderr.strip()}")
