@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import Executor
+from typing import Any
 
 from allocator.solvers import solve_batch
 from scheduler.following import Follower
@@ -16,7 +17,7 @@ from scheduler.policy.facts import NO_NODE, Kubelet, Outcome, Pod, as_facts
 from scheduler.tables import aligned
 from scheduler.tasks import race
 
-PAUSE_SECONDS = 5.0  # between rehearsals; ten times the last one's length if that is more
+PAUSE_SECONDS = 10.0  # between rehearsals; ten times the last one's length if that is more
 QUIET_SECONDS = 20.0  # of the policy's time with nothing to do, which ends a rehearsal
 MOST_TICKS = 20_000
 
@@ -72,7 +73,7 @@ class DryRun:
     ) -> dict[int, Pod]:
         """Run the policy to rest on a cluster that does all it is asked at once."""
 
-        def change(pod: int, share: int, **more: int) -> Pod:
+        def change(pod: int, share: int, **more: Any) -> Pod:
             fact = pods[pod]
             pods[pod] = fact._replace(version=fact.version + 1, spec=share, held=share, actual=share, **more)
             return pods[pod]

@@ -50,7 +50,7 @@ async def ask(
     async with installation.connect(kubeconfig, context) as client:
         home = await installation.find_namespace(client, installed_in)
         lease = await read_lease(client, home, names.WRITER_LEASE)
-        if not (lease and lease.spec.holder_identity):
+        if not (lease and lease.spec.holder_identity and _ADDRESS in lease.metadata.annotations):
             raise UserError(f"no cpushare is leading in the namespace {home}; --installed-in names another")
         headers = {TOKEN_HEADER: token(Seal(await installation.read_key(client, home)))}
         where = lease.metadata.annotations

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 LARGEST_BODY = 16 << 20  # the API server stops at 3 MiB an object, but an offer may hold whole nodes
 BODY_SECONDS = 10
 
-Verb = tuple[type, Callable[[Any], Awaitable[Any]]]  # a request's type, and what answers it
+Verb = tuple[type[Any], Callable[[Any], Awaitable[Any]]]  # a request's type, and what answers it
 
 
 class Address(NamedTuple):
@@ -60,6 +60,12 @@ def server_tls(certificate: Path, key: Path, client_authority: Path | None = Non
             context.verify_mode = ssl.CERT_REQUIRED
         return context
 
+    try:
+        loaded, latest = stamps(), load()
+    except OSError as error:
+        files = ", ".join(str(path) for path in (certificate, key, client_authority) if path)
+        raise UserError(f"cannot set up TLS from {files}: {error}") from None
+
     def choose(connection: Any, *_: object) -> None:
         nonlocal latest, loaded
         try:
@@ -69,11 +75,6 @@ def server_tls(certificate: Path, key: Path, client_authority: Path | None = Non
             log.warning("kept the last certificate", extra={"file": str(certificate), "error": str(error)})
         connection.context = latest
 
-    try:
-        loaded, latest = stamps(), load()
-    except OSError as error:
-        files = ", ".join(str(path) for path in (certificate, key, client_authority) if path)
-        raise UserError(f"cannot set up TLS from {files}: {error}") from None
     latest.sni_callback = choose
     return latest
 
@@ -86,7 +87,8 @@ def json_app(verbs: dict[str, Verb], metrics: Metrics) -> web.Application:
 
 
 def _handler(name: str, verb: Verb, metrics: Metrics) -> Callable[[web.Request], Awaitable[web.Response]]:
-    decode, answer = msgspec.json.Decoder(verb[0]).decode, verb[1]
+    kind, answer = verb
+    decode = msgspec.json.Decoder(kind).decode
     timer, errors = metrics.request_time.labels(name), metrics.request_errors.labels(name)
 
     async def handle(request: web.Request) -> web.Response:

@@ -71,6 +71,20 @@ class Election:
             on_waiting()
             await asyncio.sleep(PERIOD)
 
+    async def seize(self) -> None:
+        """Take the Lease from its holder, which may go on writing for another DURATION - MARGIN."""
+        while not self._held:
+            began, lease = (
+                time.monotonic(),
+                await read_lease(self._client, self._namespace, names.WRITER_LEASE),
+            )
+            try:
+                self._held = await self._write(lease, self._identity)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+        self._valid_until = began + DURATION - MARGIN
+
     async def keep(self) -> None:
         """Renew the Lease, and return when it is lost."""
         try:

@@ -1,6 +1,7 @@
 """Our copy of the cluster. It turns objects into facts and hands them to the policy in batches."""
 
 import itertools
+import logging
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,8 @@ from scheduler.pods.original import Seal
 from scheduler.pods.reading import Reading, Tenancy, read_pod, slim
 from scheduler.pods.sizing import fixed
 from scheduler.policy import Policy, facts
+
+log = logging.getLogger(__name__)
 
 FLUSH_AT = 128
 RECENT = 4096
@@ -175,6 +178,8 @@ class Mirror:
             spec.restart_policy == "Always",
         )
         self._facts[number] = fact
+        if spec.node_name and (last is None or last.node == facts.NO_NODE):
+            self.nodes.count_devices(fact.node, spec, 1)
         owners = entry.pod.metadata.owner_references if entry else ()
         if entry:
             self._drop_places(entry.fact)
@@ -194,7 +199,13 @@ class Mirror:
     ) -> tuple[Reading, tuple[int, float]]:
         known = before.original if before else None
         context = (spec, self._tenancy(pod.metadata.namespace), owns_pods, known, self.seal, self.config.pods)
-        reading = read_pod(pod, *context)
+        try:
+            reading = read_pod(pod, *context)
+        except Exception as error:  # our bug; but one pod must not end scheduling for all, at every restart
+            log.exception(
+                "could not read a pod", extra={"pod": f"{pod.metadata.namespace}/{pod.metadata.name}"}
+            )
+            reading = Reading(fixed(spec), original=known, fixed_because=f"cpushare failed on it: {error!r}")
         terms, sizing = reading.terms, reading.sizing
         curve, held = (terms.curve, terms.shape), self._curves.pop(number, None)
         if terms.points and sizing.parts:
@@ -222,6 +233,8 @@ class Mirror:
         if fact.node == facts.NO_NODE:
             self._ended.append(uid)
         self.managed[fact.namespace] -= fact.managed
+        if fact.node != facts.NO_NODE:
+            self.nodes.count_devices(fact.node, entry.pod.spec, -1)
         self._drop_places(fact)
         self.namespaces.drop(fact.namespace)
         self._count_children(metadata.owner_references, -1, metadata.namespace)

@@ -1,11 +1,14 @@
 """Tells the policy of nodes, and of the nodes that each kind of waiting pod may go to."""
 
+from collections import Counter
+
 import numpy as np
 
 from scheduler.ids import Ids
 from scheduler.kube import Changes
-from scheduler.kube.quantities import LARGEST, millicores, parse
+from scheduler.kube.quantities import LARGEST, count, millicores, parse
 from scheduler.kube.records import Node, PodSpec
+from scheduler.pods import footprint
 from scheduler.pods.placement import Placement, Site
 from scheduler.policy import Policy
 from scheduler.policy.facts import ANYWHERE
@@ -25,6 +28,8 @@ class NodeMirror:
         self._moved: set[int] = set()
         self._masks: dict[Placement, np.ndarray] = {}
         self._new: set[Placement] = set()
+        self._devices_offered: set[str] = set()  # others may come from a driver that nodes do not list
+        self._devices_used: Counter[tuple[int, str]] = Counter()
 
     def apply(self, changes: Changes[Node]) -> bool:
         """Whether anything that matters changed; most updates of a node are heartbeats."""
@@ -39,6 +44,12 @@ class NodeMirror:
             self._new.add(placement)
         return self.placements.hold(placement)
 
+    def count_devices(self, node: int, spec: PodSpec, sign: int) -> None:
+        """A pod has come to the node (1) or left it (-1)."""
+        for name, amount in footprint.devices(spec):
+            self._devices_used[node, name] += sign * amount
+            self._moved.add(node)
+
     def flush(self) -> None:
         """Bring the placements up to date. Call it before the policy hears of pods that use them."""
         if self._moved:
@@ -46,7 +57,14 @@ class NodeMirror:
                 self._draw(placement, mask, self._moved)
             self._moved = set()
         while self._new:
-            self._draw(self._new.pop(), np.zeros(0, bool), set(self._sites))
+            placement = self._new.pop()
+            named = placement.named_nodes
+            nodes = (
+                self._sites
+                if named is None
+                else (self.present[name] for name in named if name in self.present)
+            )
+            self._draw(placement, np.zeros(0, bool), set(nodes))
 
     def retell(self, policy: Policy) -> None:
         for number, (_, figures) in self._seen.items():
@@ -64,6 +82,9 @@ class NodeMirror:
         mask[: len(old)] = old
         sites = self._sites
         mask[list(nodes)] = [node in sites and placement.allows(sites[node]) for node in nodes]
+        for name, amount in placement.devices:
+            for node in nodes & sites.keys() if name in self._devices_offered else ():
+                mask[node] &= self._devices_used[node, name] + amount <= sites[node].devices.get(name, 0)
         if placement not in self._masks or not np.array_equal(mask, old):
             self._masks[placement] = mask
             self._policy.observe_placement(self.placements.of[placement], mask)
@@ -77,7 +98,7 @@ class NodeMirror:
         figures = (
             millicores(allocatable.get("cpu", "0")),
             min(int(parse(allocatable.get("memory", "0")) / 2**20), LARGEST),
-            millicores(allocatable.get("pods", "0")) // 1000,
+            min(count(allocatable.get("pods", "0")), LARGEST),
             not node.spec.unschedulable,
         )
         site = Site.of(node)
@@ -86,6 +107,9 @@ class NodeMirror:
         if resized:
             self._seen[number] = (uid, figures)
             self._policy.observe_node(number, *figures)
+        if not self._devices_offered.issuperset(site.devices):
+            self._devices_offered.update(site.devices)
+            self._moved.update(self._sites)
         if moved:
             self._sites[number] = site
             self._moved.add(number)

@@ -1,22 +1,24 @@
 """`cpushare restore`: take our gates off, and give every pod its original request back where it fits."""
 
 import asyncio
+import os
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from allocator.errors import UserError
-from scheduler import installation, names
+from scheduler import installation, leadership, names
 from scheduler.following import NOT_ENDED
 from scheduler.kube import ApiError, Client, list_all
 from scheduler.kube.quantities import cpu_text, millicores
 from scheduler.kube.records import Node, Pod
-from scheduler.leadership import is_live, read_lease
+from scheduler.leadership import Election, is_live, read_lease
 from scheduler.patching import Patcher, outcome_of
 from scheduler.pods import footprint, original, sizing
 from scheduler.policy.facts import Kubelet, Outcome
 from scheduler.tables import aligned
+from scheduler.tasks import race
 
 KUBELET_SECONDS = 30.0  # of no progress, after which a pod counts as left
 ROUND_SECONDS = 0.5
@@ -28,6 +30,7 @@ class Report:
     restored: set[str] = field(default_factory=set)
     ungated: set[str] = field(default_factory=set)
     unplaced: int = 0
+    still_running: bool = False
     left: dict[str, tuple[str, str, str]] = field(default_factory=dict)  # by pod: now, original, why
 
     def __str__(self) -> str:
@@ -43,6 +46,10 @@ class Report:
                 f"Not restored: {len(rows)}. Run this again when there is room, or recreate them.",
                 aligned([("POD", "CPU NOW", "ORIGINAL", "WHY"), *rows]),
             ]
+        if self.still_running:
+            lines.append(
+                "cpushare is still running, and now resumes. To uninstall, stop it and run this again."
+            )
         return "\n".join(lines)
 
 
@@ -57,32 +64,49 @@ async def restore(
     """`wait` is how many seconds to go on for while some pods have no room."""
     async with installation.connect(kubeconfig, context) as client:
         home = await installation.find_namespace(client, namespace)
-        if not force and is_live(await read_lease(client, home, names.WRITER_LEASE)):
-            raise UserError(
-                f"cpushare is still running in the namespace {home}, and would resize the pods again:"
-                " stop it first, or pass --force"
-            )
         key = None if unsealed else await installation.read_key(client, home) or b""
-        return await _Restorer(client, original.Seal(key), home).run(wait)
+        report, seal = Report(), original.Seal(key)
+        report.still_running = not force and is_live(await read_lease(client, home, names.WRITER_LEASE))
+        if not report.still_running:
+            await _Restorer(client, Patcher(client), seal, home, report).run(wait)
+            return report
+        # Two writers could each hand out the same free CPU, so the leader is made to stand by meanwhile.
+        election = Election(client, home, "restore", os.getpid(), standalone=True, contact={})
+        restorer = _Restorer(client, Patcher(client, election.guard), seal, home, report)
+
+        async def hold_lease() -> None:
+            await election.keep()
+            raise UserError("lost the Lease before the end; run this again")
+
+        try:
+            await election.seize()
+            await race(restorer.run(wait, delay=leadership.DURATION - leadership.MARGIN), hold_lease())
+        finally:
+            await election.resign()
+        return report
 
 
 class _Restorer:
-    def __init__(self, client: Client, seal: original.Seal, home: str) -> None:
-        self._client, self._patcher, self._seal, self._home = client, Patcher(client), seal, home
+    def __init__(
+        self, client: Client, patcher: Patcher, seal: original.Seal, home: str, report: Report
+    ) -> None:
+        self._client, self._patcher, self._seal, self._home = client, patcher, seal, home
         self._turns = asyncio.Semaphore(CONCURRENT_PODS)
-        self._report = Report()
+        self._report = report
         self._progress_at = time.monotonic()
         self._unsettled = False
         self._resized: set[str] = set()
 
-    async def run(self, wait: float) -> Report:
-        deadline = time.monotonic() + wait
+    async def run(self, wait: float, delay: float = 0.0) -> None:
+        await asyncio.sleep(delay)
+        self._progress_at = time.monotonic()
+        deadline = self._progress_at + wait
         while True:
             await self._round()
             now = time.monotonic()
             settling = self._unsettled and now < self._progress_at + KUBELET_SECONDS
             if not settling and not (self._report.left and now < deadline):
-                return self._report
+                return
             await asyncio.sleep(ROUND_SECONDS if settling else min(5.0, deadline - now))
 
     async def _round(self) -> None:
@@ -150,13 +174,20 @@ class _Restorer:
                     self._resized.add(name)
                 if name in self._resized and not busy:
                     self._report.restored.add(name)
-                if any(gate.name == names.GATE for gate in pod.spec.scheduling_gates):
-                    await self._patcher.ungate(pod)
-                    self._report.ungated.add(name)
         except ApiError as error:
-            if error.status != 404:
-                self._leave(pod, request, error.message)
-                self._unsettled |= outcome_of(error) != Outcome.REFUSED
+            self._failed(pod, request, error)
+        if any(gate.name == names.GATE for gate in pod.spec.scheduling_gates):
+            try:
+                async with self._turns:
+                    await self._patcher.ungate(pod)
+                self._report.ungated.add(name)
+            except ApiError as error:
+                self._failed(pod, request, error)
+
+    def _failed(self, pod: Pod, request: int, error: ApiError) -> None:
+        if error.status != 404:
+            self._leave(pod, request, error.message)
+            self._unsettled |= outcome_of(error) != Outcome.REFUSED
 
     def _leave(self, pod: Pod, request: int | None, why: str) -> None:
         now = cpu_text(footprint.standing(pod).actual)

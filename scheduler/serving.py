@@ -95,7 +95,6 @@ class Server:
                 await stack.enter_async_context(
                     listening("metrics server", self._monitor.app(), options.metrics_address)
                 )
-            warm = asyncio.get_running_loop().run_in_executor(self._worker, self._warm_up)
             kubernetes = await installation.check_version(client)
             log.info(
                 "starting",
@@ -103,8 +102,7 @@ class Server:
             )
             if options.dry_run:
                 await installation.check_read_access(client)
-                await warm
-                self._catch_signals()
+                await self._get_ready()
                 await race(self._rehearse(client), self._stop.wait())
                 return
             namespace = await installation.find_namespace(client, options.namespace)
@@ -120,8 +118,7 @@ class Server:
                 await stack.enter_async_context(
                     listening("webhook", app, options.webhook_address, options.webhook_tls)
                 )
-            await warm
-            self._catch_signals()
+            await self._get_ready()
             await self._take_turns(client, namespace, seal)
 
     def _warm_up(self) -> None:
@@ -132,8 +129,8 @@ class Server:
             planning.warm_up(planner)
         self._metrics.build.labels(version("cpushare"), model_of(solver), solver).set(1)
 
-    def _catch_signals(self) -> None:
-        """Until now nothing needed finishing, so a signal could simply end the process."""
+    async def _get_ready(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._worker, self._warm_up)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
 

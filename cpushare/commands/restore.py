@@ -13,7 +13,7 @@ def command(
         float, Option(min=0, metavar="SECONDS", help="Go on for this long while some pods have no room.")
     ] = 0,
     force: Annotated[
-        bool, Option("--force", help="Go ahead even though a cpushare still holds the Lease.")
+        bool, Option("--force", help="cpushare is known to be stopped: do not look at its Lease.")
     ] = False,
     unsealed: Annotated[
         bool, Option("--unsealed", help="Believe original-cpu without its seal, if the key is lost.")

@@ -60,7 +60,14 @@ def command(
     scheduler_name: Annotated[str, Option(hidden=True)] = "cpushare",
 ) -> None:
     """Run the scheduler extender, its controller and its webhook."""
+    import os
+    import signal
     import socket
+    import ssl
+
+    # Until it is ready there is nothing to finish, and a container's first process would ignore SIGTERM.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
 
     from scheduler import logs, serving
     from scheduler.config import load_config
@@ -71,16 +78,20 @@ def command(
         raise UserError("--extender-cert, --extender-key and --extender-client-ca go together")
     if (webhook_cert is None) != (webhook_key is None):
         raise UserError("--webhook-cert and --webhook-key go together")
+
+    def tls(
+        certificate: Path | None, key: Path | None, authority: Path | None = None
+    ) -> ssl.SSLContext | None:
+        return server_tls(certificate, key, authority) if certificate and key else None
+
     logs.configure(log_level, log_format == Format.json)
     options = serving.Options(
         config=load_config(config),
         metrics_address=Address.parse(metrics_address, "--metrics-address"),
         extender_address=Address.parse(extender_address, "--extender-address"),
         webhook_address=Address.parse(webhook_address, "--webhook-address"),
-        extender_tls=extender_cert
-        and extender_key
-        and server_tls(extender_cert, extender_key, extender_client_ca),
-        webhook_tls=webhook_cert and webhook_key and server_tls(webhook_cert, webhook_key),
+        extender_tls=tls(extender_cert, extender_key, extender_client_ca),
+        webhook_tls=tls(webhook_cert, webhook_key),
         kubeconfig=kubeconfig,
         context=context,
         namespace=namespace,

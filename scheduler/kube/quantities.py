@@ -20,6 +20,8 @@ def parse(text: str) -> Fraction:
         raise ValueError(f"{text!r} is not a quantity such as 250m, 2 or 1Gi")
     number, exponent, suffix = match.groups()
     scale = Fraction(10) ** max(-99, min(99, int(exponent))) if exponent else _SUFFIXES[suffix]
+    if len(number) > 64:  # Kubernetes takes any number of digits, and Python's integers do not
+        number = repr(min(float(number), 1e99))
     return Fraction(number) * scale
 
 
@@ -31,6 +33,11 @@ def millicores(text: str) -> int:
 @lru_cache(maxsize=1 << 15)
 def mebibytes(text: str) -> int:
     return min(math.ceil(parse(text) / 2**20), LARGEST)
+
+
+@lru_cache(maxsize=1024)
+def count(text: str) -> int:
+    return min(math.ceil(parse(text)), 2**62)
 
 
 def cpu_text(share: int) -> str:

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import field
+from msgspec.structs import force_setattr
 
 T = TypeVar("T")
 
@@ -47,9 +48,23 @@ class Amounts(Record, frozen=True):
     memory: str | None = None
 
 
+def is_device(resource: str) -> bool:
+    """Extended resources, such as GPUs, and huge pages. A pod's request for one always equals its limit."""
+    return "/" in resource or resource.startswith("hugepages-")
+
+
 class Resources(Record, frozen=True):
     requests: Amounts = Amounts()
-    limits: Amounts = Amounts()
+    # Devices have names of any kind, so limits are decoded as a dict, and at once sorted into these two.
+    limits: Amounts = field(default=Amounts(), name="/limits")
+    devices: tuple[tuple[str, str], ...] = field(default=(), name="/devices")
+    unsorted: dict[str, str] | None = field(default=None, name="limits")
+
+    def __post_init__(self) -> None:
+        if (given := self.unsorted) is not None:
+            force_setattr(self, "unsorted", None)
+            force_setattr(self, "limits", Amounts(given.get("cpu"), given.get("memory")))
+            force_setattr(self, "devices", tuple(item for item in given.items() if is_device(item[0])))
 
 
 class ResizeRule(Record, frozen=True):

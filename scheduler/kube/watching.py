@@ -113,7 +113,8 @@ class Watch(Generic[T]):
         yield Changes([], gone, listed=True)
 
     async def _follow(self) -> AsyncGenerator[Changes[T], None]:
-        query = self._query | {
+        query: Query = {
+            **self._query,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from scheduler.kube.quantities import mebibytes, millicores
+from scheduler.kube.quantities import count, mebibytes, millicores
 from scheduler.kube.records import Amounts, Container, Pod, PodSpec
 from scheduler.policy.facts import Kubelet
 
 Containers = tuple[Container, ...]
+Devices = tuple[tuple[str, int], ...]
 
 
 class Demand(NamedTuple):
@@ -72,6 +73,11 @@ def memory(pod: Pod) -> int:
     return max(_asked(spec.containers, spec.init_containers, memory_of)) + memory_of(spec.overhead)
 
 
+def devices(spec: PodSpec) -> Devices:
+    """How much of each device the pod needs."""
+    return _devices(spec.containers, spec.init_containers)
+
+
 def standing(pod: Pod) -> Standing:
     """The pod's CPU by its spec and by its status, and how far the kubelet has come with the spec."""
     spec = spec_cpu(pod)
@@ -121,6 +127,15 @@ def _resizable_requests(apps: Containers, inits: Containers) -> dict[str, int]:
 @lru_cache(maxsize=8192)
 def _asked(apps: Containers, inits: Containers, read: Callable[[Amounts], int]) -> tuple[int, int]:
     return _add_up(apps, inits, lambda container: read(container.resources.requests))
+
+
+@lru_cache(maxsize=4096)
+def _devices(apps: Containers, inits: Containers) -> Devices:
+    def need(name: str) -> int:
+        return max(_add_up(apps, inits, lambda found: count(dict(found.resources.devices).get(name, "0"))))
+
+    wanted = sorted({name for container in apps + inits for name, _ in container.resources.devices})
+    return tuple((name, amount) for name in wanted if (amount := need(name)))
 
 
 def _add_up(apps: Containers, inits: Containers, request: Callable[[Container], int]) -> tuple[int, int]:

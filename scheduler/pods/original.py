@@ -14,6 +14,7 @@ from scheduler import names
 from scheduler.kube.quantities import cpu_text, millicores
 from scheduler.kube.records import Pod
 from scheduler.pods.footprint import cpu_of
+from scheduler.pods.sizing import is_guaranteed
 
 VERSION = 1
 
@@ -90,7 +91,9 @@ def current(pod: Pod, record: Original) -> Original:
         resized = record.containers.get(container.name)
         if resized is None:
             continue
-        spec = cpu_of(container.resources.requests)
+        spec, limit = cpu_of(container.resources.requests), container.resources.limits.cpu
+        if limit and millicores(limit) < millicores(resized.request) and not is_guaranteed(pod):
+            resized = msgspec.structs.replace(resized, request=limit, limit=limit)  # someone lowered it
         if spec == millicores(resized.wrote):
             containers[container.name] = resized
         elif resized.replaced and spec == millicores(resized.replaced) and steps < 2:

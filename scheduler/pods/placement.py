@@ -1,4 +1,4 @@
-"""Which nodes a pod's selector, required node affinity and tolerations allow.
+"""Which nodes a pod's selector, required node affinity, tolerations and devices allow.
 
 kube-scheduler has the last word. This only keeps the queue from making room where a pod cannot go.
 """
@@ -6,7 +6,18 @@ kube-scheduler has the last word. This only keeps the queue from making room whe
 import operator
 from typing import NamedTuple
 
-from scheduler.kube.records import Node, NodeSelector, NodeTerm, PodSpec, Requirement, Taint, Toleration
+from scheduler.kube.quantities import count
+from scheduler.kube.records import (
+    Node,
+    NodeSelector,
+    NodeTerm,
+    PodSpec,
+    Requirement,
+    Taint,
+    Toleration,
+    is_device,
+)
+from scheduler.pods.footprint import Devices, devices
 
 
 class Site(NamedTuple):
@@ -15,21 +26,33 @@ class Site(NamedTuple):
     name: str
     labels: dict[str, str]
     taints: tuple[Taint, ...]
+    devices: dict[str, int]
 
     @classmethod
     def of(cls, node: Node) -> "Site":
         taints = tuple(taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
-        return cls(node.metadata.name, node.metadata.labels, taints)
+        devices = {name: count(text) for name, text in node.status.allocatable.items() if is_device(name)}
+        return cls(node.metadata.name, node.metadata.labels, taints, devices)
 
 
 class Placement(NamedTuple):
     selector: tuple[tuple[str, str], ...]
     affinity: NodeSelector | None
     tolerations: tuple[Toleration, ...]
+    devices: Devices
 
     @classmethod
     def of(cls, spec: PodSpec) -> "Placement":
-        return cls(tuple(spec.node_selector.items()), spec.affinity.node_affinity.required, spec.tolerations)
+        affinity = spec.affinity.node_affinity.required
+        return cls(tuple(spec.node_selector.items()), affinity, spec.tolerations, devices(spec))
+
+    @property
+    def named_nodes(self) -> tuple[str, ...] | None:
+        """The only nodes that it can allow, for a pod such as a DaemonSet's, each of which names its own."""
+        match self.affinity:
+            case NodeSelector((NodeTerm(match_fields=(Requirement(operator="In", values=names),)),)):
+                return names
+        return None
 
     def allows(self, site: Site) -> bool:
         for key, value in self.selector:

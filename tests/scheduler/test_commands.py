@@ -1,5 +1,6 @@
 """explain, restore, serve --dry-run, what serve refuses at start, and what it reports."""
 
+import asyncio
 import json
 import re
 import signal
@@ -124,6 +125,16 @@ def test_the_extender_stays_on_loopback_unless_given_tls():
     assert Options(Config(), here, Address.parse("[::1]:8888", "--extender-address"), here)
 
 
+async def test_restore_makes_a_running_cpushare_stand_by_and_says_that_it_resumes(rig, node, pods):
+    fill(pods, "greedy", cpu="1", annotations=terms(beta=2))
+    pods.wait_for_share("greedy", 2000)
+    running = asyncio.create_task(restoring.restore(rig.plane.kubeconfig, None, None, 0, False, False))
+    await asyncio.to_thread(wait_for, lambda: not rig.replica.leading, "it to stand by")
+    report = await running
+    assert report.restored == {f"{pods.namespace}/greedy"} and "still running" in str(report)
+    rig.replica.wait_until_leading()
+
+
 async def test_restore_removes_gates_gives_requests_back_where_they_fit_and_lists_the_rest(rig, pods):
     async def restore(namespace=None, unsealed=False):
         return await restoring.restore(rig.access, None, namespace, 0, False, unsealed)
@@ -134,8 +145,6 @@ async def test_restore_removes_gates_gives_requests_back_where_they_fit_and_list
     fill(pods, "greedy", cpu="1", annotations=terms(beta=2), nodeSelector=roomy)
     pods.wait_for_share("greedy", 2000)
     pods.create("gated", "1", schedulingGates=[{"name": "example.com/wait"}])
-    with pytest.raises(UserError, match="still running"):
-        await restore()
     rig.replica.serve.stop(signal.SIGTERM)
 
     wrong_key = await restoring.restore(rig.plane.kubeconfig, None, "default", 0, False, False)

@@ -47,6 +47,10 @@ def test_what_kubernetes_refuses_is_no_quantity(text):
         millicores(text)
 
 
+def test_a_quantity_with_thousands_of_digits_is_only_very_large_or_very_small():
+    assert (millicores("9" * 9000), millicores("1." + "0" * 9000)) == (2**40, 1000)
+
+
 def test_memory_is_rounded_up_to_mebibytes():
     assert [mebibytes(text) for text in ("1Gi", "1G", "1", "128974848000m")] == [1024, 954, 1, 123]
 
@@ -270,6 +274,13 @@ def test_a_shrunken_pod_that_raises_its_floor_or_turns_fixed_cannot_claim_room_a
         assert entry.reading.sizing.split(1500) == {"main": 1500}
 
 
+def test_a_limit_that_someone_lowers_below_the_original_becomes_the_original():
+    mirror = a_mirror()
+    pod = resized(mirror, "1", 3, annotations=terms(alpha=0.5))
+    pod["spec"]["containers"] = [container(cpu="1", limit="1500m")]
+    assert bounds(show(mirror, pod)) == (750, 1500, 1500)
+
+
 def test_a_figure_that_is_only_spelt_differently_needs_no_patch():
     assert sizing.changes(
         stored(a_pod(container(cpu="1000m"), container("b", "1"))), {"main": 1000, "b": 9}
@@ -377,6 +388,14 @@ def test_the_mirror_keeps_nothing_of_pods_and_nodes_that_are_gone():
         mirror.flush()
     assert max(mirror.nodes.ids.end, mirror.namespaces.end, mirror.nodes.placements.end) <= 2
     assert not (mirror.by_uid or mirror.by_id or mirror.by_name or len(mirror.policy.describe_nodes().node))
+
+
+def test_a_pod_that_trips_a_bug_is_fixed_load_and_stops_nothing_else(monkeypatch):
+    mirror = a_mirror()
+    with monkeypatch.context() as broken:
+        broken.setattr("scheduler.pods.reading.size", None)
+        assert bounds(show(mirror, a_pod(TWO, name="odd"))) == (2000, 2000, 2000)
+    assert bounds(show(mirror, a_pod(TWO))) == (500, 2000, 2000)
 
 
 def test_a_late_reply_neither_revives_a_deleted_pod_nor_undoes_a_newer_fact():

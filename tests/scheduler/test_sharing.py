@@ -146,6 +146,9 @@ def test_a_statefulsets_pod_keeps_its_request_and_a_cronjobs_does_not(rig, node,
 
 def test_a_pod_with_no_node_to_go_to_blocks_nobody_and_starts_when_one_comes(rig, node, pods):
     pods.create("picky", "1", nodeSelector={"disk": "ssd"})
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node-0"]}]}
+    named = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    fill(pods, "named", cpu="100m", affinity={"nodeAffinity": named})
     pods.create("held", "1", schedulingGates=[{"name": "example.com/wait"}])
     fill(pods, "easy")
     rig.nodes(prefix="ssd", labels={"disk": "ssd"}, taints=[{"key": "reserved", "effect": "NoSchedule"}])
@@ -175,6 +178,23 @@ def test_preferences_are_weighed_and_a_pod_without_any_skips_the_scoring(rig, po
         fill(pods, f"wants-{index}", cpu="100m", affinity={"nodeAffinity": preferred})
         assert pods.get(f"wants-{index}")["spec"]["nodeName"] == f"node-{index}"
     assert scored() >= before + 3
+
+
+def test_room_is_made_on_the_node_that_has_a_gpu_free(rig, pods):
+    def with_gpu(name, **spec):
+        app = container(cpu="4")
+        app["resources"]["limits"] = {"nvidia.com/gpu": "1"}
+        pods.submit(a_pod(app, name=name, **spec))
+        return pods.wait_for_phase(name)["spec"]["nodeName"]
+
+    rig.nodes(20)
+    for name in ("node-7", "node-8"):
+        gpus = {side: {"nvidia.com/gpu": "1"} for side in ("capacity", "allocatable")}
+        rig.plane.request("PATCH", f"/api/v1/nodes/{name}/status", {"status": gpus})
+    with_gpu("first", nodeSelector={"kubernetes.io/hostname": "node-7"})
+    fill(pods, "resident", cpu="4", nodeSelector={"kubernetes.io/hostname": "node-8"})
+    assert with_gpu("second") == "node-8"
+    assert len(rig.proxy.seen("second/resize")) >= 1 and not rig.proxy.seen("first/resize")
 
 
 def test_a_cordoned_node_takes_no_pod_and_a_node_that_shrinks_is_repaired(rig, pods):
