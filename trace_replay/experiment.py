@@ -43,14 +43,16 @@ class Cluster(Protocol):
     ) -> Run: ...
 
 
+@dataclass(frozen=True)
 class Simulator:
+    step: float | None
     usual_speed = None
 
     def fit(self, scenario: Scenario) -> Scenario:
         return scenario
 
     def replay(self, scenario: Scenario, contender: Contender, *, speed: float | None, **terms: Any) -> Run:
-        return simulate(scenario, contender.strategy(), solver=contender.solver, **terms)
+        return simulate(scenario, contender.strategy(), solver=contender.solver, step=self.step, **terms)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Experiment:
     burn: bool = False
     image: str | None = None
     speed: float | None = None
+    step: float | None = None
     workers: int | None = None
     dask: str | None = None
 
@@ -88,12 +91,14 @@ class Experiment:
                 )
         if self.speed is not None and not 0 < self.speed < math.inf:
             raise UserError(f"--speed must be above 0, not {self.speed:g}")
+        if self.step is not None and not 0.001 <= self.step <= 60:
+            raise UserError(f"--step must be from 0.001 to 60 seconds, not {self.step:g}")
         if not self.live and (self.kubeconfig or self.burn or self.speed):
             raise UserError("--kubeconfig, --burn and --speed are for a real cluster, not the simulator")
         if self.image and not self.burn:
             raise UserError("--image is for the pods of --burn")
-        if self.live and (self.dask or self.workers):
-            raise UserError("--dask and --workers are for the simulator: live replays run one at a time")
+        if self.live and (self.dask or self.workers or self.step):
+            raise UserError("--dask, --workers and --step are for the simulator, not a real cluster")
 
     @property
     def live(self) -> bool:
@@ -101,7 +106,7 @@ class Experiment:
 
     def open_cluster(self) -> AbstractContextManager[Cluster]:
         if not self.live:
-            return nullcontext(Simulator())
+            return nullcontext(Simulator(self.step))
         from trace_replay.clusters.live import open_cluster  # loads aiohttp and the Kubernetes client
 
         return open_cluster(self.cluster, self.kubeconfig, burn=self.burn, image=self.image)
@@ -128,7 +133,9 @@ class Experiment:
             "cpushare": version("cpushare"),
             "trace": str(self.trace or "synthetic"),
             "cluster": self.cluster,
-            **{name: getattr(self, name) for name in ("sample", "start", "duration", "alpha", "beta")},
+            **{
+                name: getattr(self, name) for name in ("sample", "start", "duration", "alpha", "beta", "step")
+            },
             "max_pods": max_pods,
             "speed": self.speed or cluster.usual_speed,
             "burn": self.burn,

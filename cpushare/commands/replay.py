@@ -52,6 +52,7 @@ def command(
     ] = None,
     start_latency: Annotated[float | None, Option(help="Mean seconds from binding to running.")] = None,
     resize_latency: Annotated[float | None, Option(help="Mean seconds until a resize shows.")] = None,
+    step: Annotated[float | None, Option(help="Simulated seconds between the policy's turns.")] = None,
     workers: Annotated[int | None, Option(min=1, help="Simulations at once; by default one a core.")] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Simulate on this Dask cluster.")] = None,
     kubeconfig: Annotated[
@@ -95,6 +96,7 @@ def command(
         burn=burn,
         image=image,
         speed=speed,
+        step=step,
         workers=workers,
         dask=dask,
     )

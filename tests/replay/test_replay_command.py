@@ -18,7 +18,7 @@ from cpushare.commands.replay import command
 from trace_replay.contenders import POLICIES, choose
 
 EXAMPLE = f"{Path(__file__).parents[2]}/examples/least_served_policy.py:LeastServed"
-SMALL = ["--max-pods", "300", "--load", "1.6"]
+SMALL = ["--max-pods", "300", "--load", "1.6", "--step", "0.4"]
 OWN_POLICIES = """
 import pathlib, time
 from trace_replay.baselines import Stock
@@ -149,6 +149,7 @@ def test_a_high_floor_does_not_hobble_a_baseline(replay):
         (["--start-latency", "inf"], "--start-latency"),
         (["--set", "head=1"], "headroom"),
         (["--set", "headroom=2"], "headroom"),
+        (["--step", "0"], "--step"),
         (["--burn"], "for a real cluster"),
         (["--cluster", "local", "--workers", "2"], "for the simulator"),
         (["--out", f"{__file__}/below"], "cannot write"),

@@ -51,12 +51,12 @@ def test_the_unlimited_cluster_pays_a_start_up_for_each_stage():
 def test_with_room_to_spare_every_pod_ends_exactly_as_on_the_unlimited_cluster(busy, spec):
     roomy = replace(busy, nodes=replace(busy.nodes, cpu=busy.nodes.cpu * 100, memory=busy.nodes.memory * 100))
     ideal = run_unlimited(busy.workload, Latencies())
-    assert run(roomy, spec, Latencies()).ended == pytest.approx(ideal.ended, abs=1e-6)
+    assert run(roomy, spec, Latencies(), step=0.45).ended == pytest.approx(ideal.ended, abs=1e-6)
 
 
 @pytest.mark.parametrize("spec", POLICIES)
 def test_on_a_crowded_cluster_all_work_is_done_within_capacity_and_no_pod_beats_physics(busy, spec):
-    record, workload = run(busy, spec, Latencies()), busy.workload
+    record, workload = run(busy, spec, Latencies(), step=0.45), busy.workload
     assert (record.capacity_violations, record.pods_failed) == (0, 0)
     assert (record.bound >= record.created - 1e-9).all()
     assert record.started - record.bound == pytest.approx(Latencies().start_of(np.arange(len(record.bound))))
@@ -76,7 +76,7 @@ def test_the_step_does_not_bias_how_fast_a_queue_drains():
     queue = a_scenario((0, a_task(pods=200, request=4000)))
     queue.workload.pod_duration[:] = np.random.default_rng(0).uniform(1, 3, 200)
     without_steps = (1 + queue.workload.pod_duration).sum()  # rounding up would add 50 s
-    assert run(queue, "stock").ended.max() == pytest.approx(without_steps, abs=5)
+    assert run(queue, "stock", step=0.5).ended.max() == pytest.approx(without_steps, abs=5)
 
 
 def test_idle_and_steady_time_is_skipped():
@@ -199,12 +199,14 @@ def test_a_solves_gap_is_the_part_of_the_possible_gain_that_it_misses():
 
 def test_cpushare_halves_stocks_completion_time_on_an_overloaded_cluster():
     scenario = scenarios.build(synthetic.generate(0, 10_000), load=1.4)
-    ours, stock = (measure(scenario, run(scenario, spec)).completion.mean() for spec in POLICIES[:2])
+    ours, stock = (
+        measure(scenario, run(scenario, spec, step=0.5)).completion.mean() for spec in POLICIES[:2]
+    )
     assert ours < stock / 2
 
 
 def test_the_real_trace_replays_whole_within_capacity(test_data):
-    scenario = scenarios.build(test_data / "traces/half-hour", sample=0.01, load=1.4)
-    record = simulate(scenario)
+    scenario = scenarios.build(test_data / "traces/half-hour", sample=0.1, max_pods=2000, load=1.4)
+    record = simulate(scenario, step=0.45)
     assert np.isfinite(record.ended).all()
     assert record.capacity_violations == 0
