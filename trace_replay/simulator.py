@@ -24,8 +24,9 @@ from trace_replay.run import Run, Shares
 from trace_replay.workload import Floats, Ints, Scenario
 
 ALPHA, BETA = 0.25, 1.0  # the defaults of a pod that only names the scheduler
-LONGEST_STEP, FINE_STEP = 0.5, 0.05
-FEW_PODS = 10_000
+# A step pools the room that comes free in it, which the live scheduler does not. That flatters cpushare,
+# most of all on a few small nodes, where fine steps also cost little.
+STEP, FINE_STEP, FEW_PODS = 0.1, 0.05, 10_000
 MOST_TICKS = 1000  # in one step
 STEADY_SECONDS = 3 * MEASURE_EVERY  # without a change; further measurements would only repeat the last
 TIMER_SLACK = 0.5  # of the time without a change, so that pods that run for months cost few steps
@@ -49,19 +50,8 @@ def simulate(
     # Binding takes no time here, so no pod stays in kube-scheduler's queue to hold back the next.
     settings = msgspec.structs.replace(settings or Settings(), max_released=2**31)
     policy = Policy(settings, strategy or Strategy())
-    step = step or usual_step(scenario, latencies)
+    step = step or (FINE_STEP if len(scenario.workload.pod_duration) <= FEW_PODS else STEP)
     return _Simulation(scenario, policy, solver, latencies, alpha, beta, step).run(on_progress)
-
-
-def usual_step(scenario: Scenario, latencies: Latencies) -> float:
-    """No longer than any start-up, so that the wait for the step can be taken out of the start-up.
-
-    A step pools the room that comes free in it. On a few small nodes that changes who gets the room, and
-    there fine steps cost little.
-    """
-    if len(scenario.workload.pod_duration) <= FEW_PODS:
-        return FINE_STEP
-    return min(max(latencies.start * (1 - latencies.start_spread), FINE_STEP), LONGEST_STEP)
 
 
 class _Simulation:
