@@ -34,7 +34,7 @@ class Binder:
     async def _bind(self, entry: Entry, node: str) -> str:
         controller, mirror = self._controller, self._controller.mirror
         deadline, attempts = time.monotonic() + ROOM_SECONDS, 0
-        while controller.working and entry.fact.id in mirror.by_id:
+        while controller.answering and entry.fact.id in mirror.by_id:
             if bound_to := entry.pod.spec.node_name:
                 return "" if bound_to == node else f"the pod is already bound to {bound_to}"
             verdict = Reservation.WAIT
@@ -55,7 +55,7 @@ class Binder:
                 await asyncio.wait_for(controller.ticked.wait(), deadline - time.monotonic())
             except TimeoutError:
                 return f"the other pods of node {node} have not made room yet"
-        return "the pod is gone" if controller.working else "this replica cannot schedule just now"
+        return "the pod is gone" if controller.answering else "this replica cannot schedule just now"
 
     async def _send(self, entry: Entry, node: str) -> tuple[Outcome, str]:
         controller, mirror, pod = self._controller, self._controller.mirror, entry.pod

@@ -163,10 +163,10 @@ def load_config(path: Path | None) -> Config:
 
 
 def _over(given: object, default: object) -> object:
-    """Fill in what is left out or left empty, so that a range may give only its max."""
+    """Fill in what is left out, and sections left empty, so that a range may give only its max."""
     if isinstance(given, dict) and isinstance(default, dict):
         return default | {key: _over(value, default.get(key)) for key, value in given.items()}
-    return default if given is None else given
+    return default if given is None and isinstance(default, dict) else given
 
 
 class _Loader(yaml.SafeLoader):

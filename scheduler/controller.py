@@ -54,8 +54,13 @@ class Controller:
 
     @property
     def working(self) -> bool:
-        """Whether the mirror is complete enough to hand out CPU by."""
+        """Whether the mirror is complete enough to release and resize pods by."""
         return self.follower.current and not self._stopping
+
+    @property
+    def answering(self) -> bool:
+        """Also while pods are listed again: kube-scheduler checks each placement against its own cache."""
+        return self.follower.warm.is_set() and not self._stopping
 
     async def run(self) -> None:
         try:
@@ -64,6 +69,7 @@ class Controller:
                 self._keep_ticking(),
                 self.background.run(),
                 self._events.run(),
+                self._writer.begin_writes(),
                 self._writer.repair_records(),
                 *([self._keep_planning()] if self.mirror.policy.settings.planner != "none" else []),
             )
@@ -81,7 +87,7 @@ class Controller:
 
     def catch_up(self) -> None:
         """Tick now if there is news, for a question about a pod that the policy may not have queued yet."""
-        if self._due.is_set():
+        if self._due.is_set() and self.working:
             self._tick()
 
     def _stop(self) -> None:

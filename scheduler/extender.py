@@ -150,7 +150,7 @@ class Extender:
             controller = self._term[0]
             controller.catch_up()
             entry.turned_away = True
-            if controller.mirror.policy.may_preempt(entry.fact.id):
+            if controller.working and controller.mirror.policy.may_preempt(entry.fact.id):
                 victims = preemption.node_name_to_meta_victims or {
                     node: {
                         "Pods": [{"UID": pod.metadata.uid} for pod in found.pods or ()],
@@ -164,7 +164,7 @@ class Extender:
         """The pod, once we know as much as the caller, whose word alone could revive a deleted pod."""
         version = int(pod.resource_version) if pod.resource_version.isdecimal() else 0
         deadline = asyncio.get_running_loop().time() + WATCH_SECONDS
-        while self._term and (controller := self._term[0]).working:
+        while self._term and (controller := self._term[0]).answering:
             entry = controller.mirror.by_uid.get(pod.uid)
             if entry and entry.fact.version >= version:
                 return entry if entry.fact.managed else None
@@ -180,7 +180,7 @@ class Extender:
     def _why_not(self) -> str:
         if self._term is None:
             return "this replica of cpushare is not the leader"
-        if not self._term[0].working:
+        if not self._term[0].answering:
             return "cpushare is reading the cluster, or stopping"
         return "cpushare does not know this pod as one of its own"
 

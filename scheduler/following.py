@@ -13,7 +13,7 @@ from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Autoscaler, LimitRange, Node, Pod, PodUse, ResourceQuota
 from scheduler.kube.watching import SLICE, decode_each, pages
 from scheduler.mirror import Mirror
-from scheduler.tasks import race
+from scheduler.tasks import give_way, race
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ class Follower:
                         entry = by_name.get(use.metadata.namespace, {}).get(use.metadata.name)
                         if entry and entry.pod.spec.node_name and (cpu := _total(use)) is not None:
                             measured[entry.fact.id] = cpu
-                    await asyncio.sleep(0)
+                    await give_way()
         return measured
 
 

@@ -1,6 +1,5 @@
 """/metrics, the probes, and the leader's side of `cpushare explain`."""
 
-import asyncio
 import hmac
 
 import msgspec
@@ -15,6 +14,7 @@ from scheduler.metrics import Metrics
 from scheduler.mirror import Mirror
 from scheduler.policy import Policy
 from scheduler.scraping import gauge_text
+from scheduler.tasks import give_way
 
 
 class Monitor:
@@ -54,16 +54,16 @@ class Monitor:
                 metrics.cache_age.labels(resource).set(age)
             for text in gauge_text(mirror, policy) if follower.warm.is_set() else ():
                 parts.append(text.encode())
-                await asyncio.sleep(0)
+                await give_way()
         for family in metrics.registry.collect():
             parts.append(generate_latest(_Collected(family)))
-            await asyncio.sleep(0)
+            await give_way()
         return web.Response(
             body=b"".join(parts), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         )
 
     async def _explain(self, request: web.Request) -> web.Response:
-        if not (self.controller and self.controller.working):
+        if not (self.controller and self.controller.answering):
             return _probe(False, "this replica is not scheduling just now; try again")
         mirror = self.controller.mirror
         # Any pod can reach this port, and the answers name other tenants' pods.

@@ -16,6 +16,12 @@ async def race(*works: Coroutine[Any, Any, Any]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def give_way() -> None:
+    """Between two slices of long work: as many turns of the event loop as a request needs to be answered."""
+    for _ in range(3):
+        await asyncio.sleep(0)
+
+
 class Pulse:
     """Wakes all who wait for the next time that something happens."""
 

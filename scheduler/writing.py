@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from functools import partial
 from weakref import WeakValueDictionary
 
 from allocator.errors import UserError
@@ -18,7 +19,7 @@ from scheduler.pods import footprint, original, sizing
 from scheduler.pods.reading import Reading
 from scheduler.policy import Plan
 from scheduler.policy.facts import NO_NODE, Cause, Outcome
-from scheduler.tasks import Background
+from scheduler.tasks import Background, give_way
 
 log = logging.getLogger(__name__)
 
@@ -53,16 +54,25 @@ class Writer:
         self._announcer, self._metrics, self._on_news = announcer, metrics, on_news
         self._turns = {kind: asyncio.Semaphore(CONCURRENT_WRITES) for kind in ("release", "resize", "repair")}
         self._node_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+        self._planned: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
         self._stale: dict[str, None] = {}  # UIDs, oldest first
         self._any_stale = asyncio.Event()
 
     def carry_out(self, plan: Plan) -> None:
         entries = self._mirror.by_id
         for pod, share, cause in zip(*(column.tolist() for column in plan.resizes), strict=True):
-            self._background.start(self._resize(_Write("resize", entries[pod], share), Cause(cause)))
+            self._planned.put_nowait(
+                partial(self._resize, _Write("resize", entries[pod], share), Cause(cause))
+            )
         for pod, share, node in zip(*(column.tolist() for column in plan.releases), strict=True):
             entries[pod].released = node != NO_NODE
-            self._background.start(self._release(_Write("release", entries[pod], share), node))
+            self._planned.put_nowait(partial(self._release, _Write("release", entries[pod], share), node))
+
+    async def begin_writes(self) -> None:
+        """One by one: hundreds begun in one turn of the event loop would hold up filter."""
+        while True:
+            self._background.start((await self._planned.get())())
+            await give_way()
 
     def note_stale_record(self, entry: Entry) -> None:
         self._stale[entry.pod.metadata.uid] = None

@@ -13,11 +13,13 @@ import msgspec
 
 from scheduler.kube.client import ApiError, Client, Query, Status
 from scheduler.kube.records import Object, Page
+from scheduler.tasks import give_way
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
-PAGE = 250
+PAGE = 500
+RELIST_PAGE = 100  # splitting a page cannot be interrupted, and by then there are requests to answer
 SLICE = 16  # objects decoded and handled between two turns of the event loop
 LONGEST_BACKOFF = 4.0
 ABSENT_RECHECK = 120.0
@@ -79,7 +81,7 @@ class Watch(Generic[T]):
                 async with aclosing(self._follow() if self._version else self._list()) as batches:
                     async for changes in batches:
                         yield changes
-                        await asyncio.sleep(0)
+                        await give_way()
                 failures = 0
             except ApiError as error:
                 if error.status in (403, 404) and self._optional:
@@ -99,7 +101,8 @@ class Watch(Generic[T]):
     async def _list(self) -> AsyncGenerator[Changes[T], None]:
         seen: set[str] = set()
         version = ""
-        async with aclosing(pages(self._client, self._path, self._query)) as listing:
+        query = self._query | ({"limit": RELIST_PAGE} if self._known else {})
+        async with aclosing(pages(self._client, self._path, query)) as listing:
             async for page in listing:
                 version, items = page.metadata.resource_version, page.items or []
                 for start in range(0, len(items), SLICE):
@@ -179,7 +182,7 @@ async def pages(
     """A consistent LIST. The server prepares each page while the caller reads the one before."""
 
     def fetch(token: str) -> asyncio.Task[bytes]:
-        paged = {**(query or {}), "limit": PAGE, "continue": token}
+        paged = {"limit": PAGE, **(query or {}), "continue": token}
         return asyncio.create_task(client.request("GET", path, query=paged, timeout=60))
 
     coming = fetch("")

@@ -52,6 +52,7 @@ def test_empty_sections_and_quoted_numbers_are_fine(tmp_path, text):
         "pods: {caps: {utility: [log, linear]}}": "'linear'",
         "namespaces: {weights: {a: 0}}": "namespaces.weights",
         "policy: {}\npolicy: {}": "the key policy is there twice",
+        "namespaces:\n  allow:": "namespaces.allow: Expected `array`",
         "pods: [": "not valid YAML",
         "- a list": "Expected `object`",
         "#" * 2**21: "larger than 1 MiB",

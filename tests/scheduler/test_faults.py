@@ -129,10 +129,14 @@ def test_a_pod_deleted_during_a_gap_in_the_watch_gives_its_cpu_back_after_the_41
     fill(pods, "stays", "goes", cpu="3")
     rig.proxy.mute_pod_watches()
     expired = rig.proxy.inject(POD_WATCH, times=1, status=410)
+    relist = rig.proxy.inject(POD_LIST, held=True)
     pods.delete("goes")
     rig.proxy.cut_pod_watches()
+    wait_for(lambda: relist.hits, "the LIST")
+    assert rig.ask("bind", binding(pods.get("stays"))) == {"Error": ""}, "it answers meanwhile"
+    relist.lift()
     pods.wait_for_share("stays", 3000)
-    assert expired.hits and rig.proxy.seen(POD_LIST)
+    assert expired.hits
 
 
 def test_a_grow_that_another_schedulers_pod_overtakes_fails_no_pod(rig, pods):
