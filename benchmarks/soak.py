@@ -105,9 +105,12 @@ class Findings:
         return bool(growth <= GROWTH_MIB), text
 
 
-def soak(pods: int, kills: int, seed: int, speed: float, say: Callable[[str], None]) -> Findings:
+def soak(pods: int, kills: int, seed: int, rate: float, say: Callable[[str], None]) -> Findings:
+    """Time is compressed so that pods arrive at `rate` a second."""
     scenario = scenarios.build(None, seed=seed, load=LOAD, max_pods=pods)
-    findings = Findings(len(scenario.workload.pod_duration), seed, speed)
+    pods = len(scenario.workload.pod_duration)
+    speed = rate * scenario.workload.window / pods
+    findings = Findings(pods, seed, speed)
     say(f"{findings.pods:,} synthetic pods on {len(scenario.nodes.cpu)} nodes at load {scenario.load:.2f}")
     with ControlPlane() as plane:
         access, flags = grant_access(plane), [f"--time-scale={speed}"]

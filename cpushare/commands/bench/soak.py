@@ -5,10 +5,10 @@ import typer
 
 
 def command(
-    pods: Annotated[int, typer.Option(min=100, max=100_000, help="About how many pods to run.")] = 10_000,
+    pods: Annotated[int, typer.Option(min=100, max=30_000, help="About how many pods to run.")] = 10_000,
     kills: Annotated[int, typer.Option(min=0, max=1000, help="How often to kill -9 the leader.")] = 8,
     seed: Annotated[int, typer.Option(min=0, help="Of the workload and the faults' moments.")] = 0,
-    speed: Annotated[float, typer.Option(min=0.1, max=100, help="Trace seconds for each real second.")] = 4,
+    rate: Annotated[float, typer.Option(min=1, max=1000, help="Pods that arrive each second.")] = 20,
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the findings here as JSON.")] = None,
 ) -> None:
     """Run pods on a local cluster through crashes, an API server restart and a failover. Needs Linux."""
@@ -18,7 +18,7 @@ def command(
 
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
-    findings = soak(pods, kills, seed, speed, typer.echo)
+    findings = soak(pods, kills, seed, rate, typer.echo)
     if out:
         out.write_bytes(msgspec.json.encode(findings))
     typer.echo(f"\n{findings.pods:,} pods and {findings.resizes:,} resizes in {findings.seconds:.0f} s")
