@@ -113,7 +113,7 @@ class Extender:
         # With one node left kube-scheduler skips prioritize and all its own scoring. So choose here, unless
         # it has preferences to weigh: the pod's, a taint's, or its own to spread a service.
         undecided = offer.pod.has_preferences or entry.fact.lasting or mirror.nodes.shunned
-        if len(passed) > 1 and entry.released and not undecided:
+        if len(passed) > 1 and not undecided:
             passed = passed[[mirror.policy.score(entry.fact.id, nodes[passed]).argmax()]]
         taken = passed.tolist()
         reply: dict[str, Any] = {"NodeNames": [names[index] for index in taken]}

@@ -25,12 +25,12 @@ def parse(text: str) -> Fraction:
     return Fraction(number) * scale
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=4096)
 def millicores(text: str) -> int:
     return min(math.ceil(parse(text) * 1000), LARGEST)
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=4096)
 def mebibytes(text: str) -> int:
     return min(math.ceil(parse(text) / 2**20), LARGEST)
 

@@ -21,7 +21,7 @@ T = TypeVar("T", bound=Object)
 PAGE = 500
 RELIST_PAGE = 100  # splitting a page cannot be interrupted, and by then there are requests to answer
 SLICE = 16  # objects decoded and handled between two turns of the event loop
-LONGEST_BACKOFF = 4.0
+LONGEST_BACKOFF = 2.0
 ABSENT_RECHECK = 120.0
 
 

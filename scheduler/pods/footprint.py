@@ -119,17 +119,17 @@ def _progress(pod: Pod) -> Kubelet:
     return Kubelet.ACKNOWLEDGED
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def _resizable_requests(apps: Containers, inits: Containers) -> dict[str, int]:
     return {found.name: cpu_of(found.resources.requests) for found in (*apps, *filter(is_sidecar, inits))}
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=256)
 def _asked(apps: Containers, inits: Containers, read: Callable[[Amounts], int]) -> tuple[int, int]:
     return _add_up(apps, inits, lambda container: read(container.resources.requests))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def _devices(apps: Containers, inits: Containers) -> Devices:
     def need(name: str) -> int:
         return max(_add_up(apps, inits, lambda found: count(dict(found.resources.devices).get(name, "0"))))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
+from sys import intern
 from typing import NamedTuple, TypeVar
 
 from allocator.errors import UserError
@@ -112,7 +113,7 @@ def slim(pod: Pod) -> Pod:
     return Pod(
         Metadata(
             metadata.name,
-            _shared(metadata.namespace),
+            intern(metadata.namespace),
             metadata.uid,
             metadata.resource_version,
             metadata.generation,
@@ -127,8 +128,8 @@ def slim(pod: Pod) -> Pod:
             _shared(spec.init_containers),
             spec.overhead,
             spec.resources,
-            _shared(spec.node_name),
-            _shared(spec.scheduler_name),
+            intern(spec.node_name),
+            intern(spec.scheduler_name),
             spec.scheduling_gates,
             spec.priority,
             spec.priority_class_name,
@@ -137,12 +138,12 @@ def slim(pod: Pod) -> Pod:
             _NOWHERE.affinity if bound else _shared(spec.affinity),
             () if bound else _shared(spec.tolerations),
             spec.os,
-            _shared(spec.restart_policy),
+            intern(spec.restart_policy),
         ),
         PodStatus(
-            _shared(status.phase),
+            intern(status.phase),
             status.reason,
-            _shared(status.qos_class),
+            intern(status.qos_class),
             status.observed_generation,
             conditions,
             _shared(status.container_statuses),
@@ -158,6 +159,6 @@ def _matters(condition: Condition) -> bool:
     return condition.type in _CONDITIONS or (condition.type == "PodScheduled" and condition.status != "True")
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=512)
 def _shared(value: T) -> T:
     return value

@@ -86,7 +86,7 @@ def size(
     return _size(moving, requests, everything, demand, limit_sum, is_guaranteed(pod), alpha, beta, limits)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def _size(
     moving: tuple[Container, ...],
     requests: tuple[int, ...],

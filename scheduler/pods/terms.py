@@ -34,7 +34,7 @@ def read_terms(annotations: dict[str, str], rules: PodRules) -> Terms:
     return _read(tuple(item for item in annotations.items() if item[0] not in _NOT_TERMS), rules)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Terms:
     given = dict(items)
     capped: list[str] = []

@@ -26,7 +26,7 @@ def waiting(rig, pods):
     """A pod that cpushare knows, and that someone else's gate keeps from the real kube-scheduler."""
     rig.nodes(3)
     wait_for(lambda: len(rig.metric("cpushare_node_price", None)) == 3)
-    return pods.create("waiting", "1", schedulingGates=[{"name": "example.com/wait"}])
+    return pods.create("waiting", "1", restartPolicy="Always", schedulingGates=[{"name": "example.com/wait"}])
 
 
 def test_every_form_of_offer_gets_a_valid_reply_within_the_offer(rig, pods, waiting):
