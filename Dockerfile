@@ -39,7 +39,7 @@ ENV PATH=/opt/cpushare/bin:/usr/local/bin:/usr/bin:/bin HOME=/tmp PYTHONUNBUFFER
 RUN python -m compileall -q -x '/(test|tests|site-packages)/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && python -c 'from allocator import solvers; [solvers.warm_up(name) for name in solvers.SOLVERS]' \
  && python -c 'from scheduler.policy import warming; warming.warm_up()' \
- && python -c 'from scheduler import planning; [planning.warm_up(name) for name in ("greedy", "search", "zero", "prior", "hybrid")]' \
+ && python -c 'from allocator.surco.placement import placing; [placing.warm_up(name) for name in placing.METHODS]' \
  && chmod -R a+rX /opt/cpushare/kernels
 USER 65532:65532
 ENTRYPOINT ["cpushare"]

@@ -59,10 +59,11 @@ def private_network():
     with Path("/proc/thread-self/ns/net").open() as host:
         check(libc.unshare(CLONE_NEWNET))
         try:
+            # Without an address of its own the bridge borrows a pod's, and changes it as pods come and go.
             commands = f"""
                 link set lo up
                 address add {API_SERVICE}/32 dev lo
-                link add pods type bridge
+                link add pods address 02:00:00:00:00:01 type bridge
                 address add {GATEWAY}/16 dev pods
                 link set pods up
             """

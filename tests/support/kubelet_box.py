@@ -7,6 +7,7 @@ namespace is the caller's. The kernel closes the pipe however the caller ends, s
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def contain(folder, kubelet):
     """Make the cgroups, run the node inside them, and remove them."""
     for ending in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: None)  # the pipe alone ends us, so that the clean-up always runs
-    made = subtrees(folder)
+    caller, made = os.getppid(), subtrees(folder)
 
     def join():
         for cgroup in made:
@@ -66,6 +67,8 @@ def contain(folder, kubelet):
         for cgroup in made:
             for path, _, _ in os.walk(cgroup, topdown=False):
                 remove_cgroup(Path(path))
+        if os.getppid() != caller:  # it was killed, so it cannot
+            shutil.rmtree(folder)
 
 
 def remove_cgroup(cgroup):

@@ -19,8 +19,9 @@ def write_image(archive, name, programs, command, links=()):
     with tarfile.open(fileobj=layer, mode="w", dereference=True) as files:
         for inside, program in programs.items():
             files.add(program, inside)
-            linked = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
-            for library in re.findall(r"(/\S+) \(0x", linked):
+            # A position-independent Go program needs the loader, which ldd lists only for others.
+            linked = subprocess.run(["ldd", program, "/bin/sh"], capture_output=True, text=True).stdout
+            for library in sorted(set(re.findall(r"(/\S+) \(0x", linked))):
                 files.add(library, library if "ld-linux" in library else f"lib/{Path(library).name}")
         for path, target in links:
             link = tarfile.TarInfo(path)
