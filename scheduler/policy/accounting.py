@@ -81,7 +81,7 @@ def needs_watching(fact: np.record, pod: np.record) -> bool:
     return fact.managed and (
         pod.target > 0
         or pod.stalled
-        or pod.resize != Resize.ACKNOWLEDGED
+        or pod.state != Resize.ACKNOWLEDGED
         or fact.kubelet != Kubelet.ACKNOWLEDGED
     )
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from allocator.compiling import kernel
 from scheduler.policy.accounting import residents, restate_one
-from scheduler.policy.admission import Admission, holds
+from scheduler.policy.admission import Admission
+from scheduler.policy.choosing import holds
 from scheduler.policy.division import Division
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.queue import Queue

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.compiling import kernel
-from scheduler.policy.admission import Obstacle
+from scheduler.policy.choosing import Obstacle
 from scheduler.policy.queue import Queue
 from scheduler.policy.tables import Resize, Stage, Tables
 
@@ -67,7 +67,7 @@ def describe_pod(t: Tables, queue: Queue, row: int, weight: float) -> PodView:
         node=int(pod["node"]),
         share=int(t.facts[row]["spec"]),
         target=int(pod["target"]) or None,
-        resize=Resize(pod["resize"]).name.lower(),
+        resize=Resize(pod["state"]).name.lower(),
         elastic=bool(t.counted[row]["elastic"]),
         weight=weight,
         use=float(pod["use"]) if pod["use"] >= 0 else None,

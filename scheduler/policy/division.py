@@ -4,20 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiling import kernel
 from allocator.curves import best_response
 from allocator.problems import Problems
 from allocator.rounding import whole_shares
 from allocator.solvers import Solutions
-from scheduler.policy.accounting import restate, restate_one
+from scheduler.policy.accounting import restate
 from scheduler.policy.facts import Cause
-from scheduler.policy.ledger import NO_QUOTA, Ledger
+from scheduler.policy.hysteresis import ceiling_of, choose_resizes, expected_share, headroom_of, want
+from scheduler.policy.ledger import Ledger
 from scheduler.policy.settings import Settings
-from scheduler.policy.tables import NO_ROW, Resize, Stage, Tables
+from scheduler.policy.tables import NO_ROW, Stage, Tables
 
 PODS_PER_BATCH = 8192  # filter calls wait while a batch is built
 REFRESH_SECONDS = 15.0  # a pod's weight also moves with its job's pods on other nodes
-USE_MARGIN = 4.0  # on a crowded node, a pod's ceiling over its measured use
+IDLE = 0.1  # of its request; a pod that uses less goes to its floor on a crowded node
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,10 @@ class Division:
     def best_shares(self, rows: np.ndarray, prices: np.ndarray) -> np.ndarray:
         facts = self._ledger.t.facts[rows]
         rigid = facts["rigid"]
-        bounds = ((facts[name] - rigid).astype(np.float64) for name in ("request", "floor", "ceiling"))
-        share = best_response(facts["curve"], facts["shape"], self.weights(rows), *bounds, prices)
+        request, floor, ceiling = (facts[name] - rigid for name in ("request", "floor", "ceiling"))
+        share = best_response(
+            facts["curve"], facts["shape"], self.weights(rows), request, floor, ceiling, prices
+        )
         return share.astype(np.int64) + rigid
 
     def next_batch(self, now: float) -> tuple[Batch | None, float]:
@@ -99,7 +102,7 @@ class Division:
             return
         t.nodes["price"][batch.nodes] = solutions.price
         t.nodes["utility"][batch.nodes] = solutions.utility
-        _choose_resizes(
+        choose_resizes(
             t,
             batch.nodes,
             problems.offsets,
@@ -169,14 +172,6 @@ def _due(t: Tables, interval: float, backlog_limit: int, now: float) -> tuple[np
     return due[:count], wake
 
 
-@inner
-def _expected_share(fact: np.record, pod: np.record) -> int:
-    """What the pod will hold if nothing more is sent."""
-    if pod.stage < Stage.BINDING:
-        return pod.target
-    return pod.sent if pod.resize == Resize.SENT else fact.spec
-
-
 @kernel
 def _gather(
     t: Tables, due: np.ndarray, headroom: float
@@ -202,18 +197,16 @@ def _gather(
         while row != NO_ROW:
             fact, pod, counted = facts[row], pods[row], counts[row]
             if counted.elastic:
-                floor, ceiling = counted.floor if crowded else counted.wanted, fact.ceiling
-                if node.reclaim or t.namespaces[fact.namespace].quota != NO_QUOTA:
-                    ceiling = min(ceiling, fact.request)
-                if crowded and pod.use >= 0:
-                    ceiling = min(ceiling, int(USE_MARGIN * pod.use))
+                floor, ceiling = counted.floor if crowded else counted.wanted, ceiling_of(t, fact, node)
+                if crowded and 0 <= pod.use < min(IDLE * fact.request, 0.9 * fact.floor):
+                    ceiling = floor
                 ceiling = max(ceiling, floor)
                 rows[end] = row
                 columns[0, end] = fact.request - fact.rigid
                 columns[1, end] = floor - fact.rigid
                 columns[2, end] = ceiling - fact.rigid
                 columns[3, end] = fact.shape
-                columns[4, end] = min(max(_expected_share(fact, pod), floor), ceiling) - fact.rigid
+                columns[4, end] = min(max(expected_share(fact, pod), floor), ceiling) - fact.rigid
                 room, floors, end = room - fact.rigid, floors + floor - fact.rigid, end + 1
                 open_choice |= floor < ceiling
             else:
@@ -223,91 +216,15 @@ def _gather(
             node.priced, node.price = False, 0.0
         if end > start and (open_choice or crowded):
             nodes[count], offsets[count + 1] = i, end
-            capacity[count] = max(floors, room - _headroom(node, headroom))
+            capacity[count] = max(floors, room - headroom_of(node, headroom))
             count += 1
             continue
         node.utility = np.nan
         for at in range(start, end):
             fact, pod = facts[rows[at]], pods[rows[at]]
             share = int(columns[1, at]) + fact.rigid
-            if pod.stage == Stage.BOUND and (pod.target > 0 or share != _expected_share(fact, pod)):
-                _want(t, rows[at], share, Cause.ROOM if share > fact.spec else Cause.RECLAIM, node.solved_at)
+            if pod.stage == Stage.BOUND and (pod.target > 0 or share != expected_share(fact, pod)):
+                want(t, rows[at], share, Cause.ROOM if share > fact.spec else Cause.RECLAIM, node.solved_at)
                 settled = True
     end = offsets[count]
     return nodes[:count], offsets[: count + 1], capacity[:count], rows[:end], columns[:, :end], settled
-
-
-@inner
-def _headroom(node: np.record, fraction: float) -> int:
-    # Another scheduler took the last headroom here, and would take the next.
-    return 0 if node.fed else int(fraction * node.cpu)
-
-
-@inner
-def _want(t: Tables, row: int, share: int, cause: Cause, now: float) -> None:
-    pod = t.pods[row]
-    if pod.target == 0 or pod.cause != Cause.REVERT:
-        pod.target, pod.cause = share, cause
-        restate_one(t, row, now)
-
-
-@kernel
-def _choose_resizes(
-    t: Tables,
-    nodes: np.ndarray,
-    offsets: np.ndarray,
-    capacity: np.ndarray,
-    rows: np.ndarray,
-    ids: np.ndarray,
-    shares: np.ndarray,
-    headroom: float,
-    min_step: float,
-    now: float,
-) -> None:
-    """The hysteresis: grow a pod only by a real step, and shrink as few pods as will pay for it."""
-    facts, pods = t.facts, t.pods
-    surplus = np.zeros(len(rows), np.int64)
-    for n in range(len(nodes)):
-        node = t.nodes[nodes[n]]
-        crowded = node.priced = node.wanted > node.cpu
-        shortfall = -int(capacity[n])
-        for at in range(offsets[n], offsets[n + 1]):
-            fact, pod = facts[rows[at]], pods[rows[at]]
-            if pod.stage <= Stage.QUEUED or fact.id != ids[at] or pod.node != nodes[n]:
-                continue
-            share = shares[at] = shares[at] + fact.rigid
-            if pod.stage == Stage.PLANNED:
-                pod.target = min(share, fact.spec)
-                restate_one(t, rows[at], now)
-            holding = _expected_share(fact, pod)
-            if pod.stage == Stage.BOUND:
-                if pod.cause != Cause.REVERT and pod.claim == 0:
-                    pod.target = 0
-                quota = t.namespaces[fact.namespace].quota != NO_QUOTA
-                most = fact.request if node.reclaim or quota else fact.ceiling
-                owed = holding < (fact.floor if crowded else fact.request)
-                worth = share - holding >= max(1, min_step * (fact.request - fact.rigid))
-                if holding > most:
-                    _want(t, rows[at], share, Cause.RECLAIM, now)
-                    holding = share
-                elif share > holding and (owed or (worth and now >= pod.grow_at)):
-                    _want(t, rows[at], share, Cause.ROOM, now)
-                    holding = share
-                elif worth:
-                    node.due = min(node.due, pod.grow_at)
-                surplus[at] = holding - share
-            shortfall += holding - fact.rigid
-        excess = node.committed > node.cpu
-        # Headroom may run half empty before it is topped up. Its size is what the problem left out.
-        kept = min(_headroom(node, headroom), max(0, node.cpu - (node.floors if crowded else node.wanted)))
-        if shortfall <= kept // 2 or (node.coveted and not excess):
-            continue
-        while shortfall > 0:
-            largest = offsets[n]
-            for at in range(offsets[n], offsets[n + 1]):
-                if surplus[at] > surplus[largest]:
-                    largest = at
-            if surplus[largest] <= 0:
-                break
-            _want(t, rows[largest], shares[largest], Cause.EXCESS if excess else Cause.CONTENTION, now)
-            shortfall, surplus[largest] = shortfall - surplus[largest], 0

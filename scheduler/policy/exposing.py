@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scheduler.policy.admission import Obstacle
+from scheduler.policy.choosing import Obstacle
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.queue import Queue
 from scheduler.policy.settings import Settings

@@ -1,6 +1,7 @@
 """What is known of the cluster. It takes facts in any order, and any number of times."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from allocator.compiling import kernel
 from scheduler.policy.accounting import expected_use, restate
@@ -99,7 +100,7 @@ class Ledger:
             self._sweep(now)
         return rows
 
-    def find(self, ids: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
+    def find(self, ids: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The rows of those pods that are still known, and which they are."""
         rows = self.rows.find(np.asarray(ids).tolist())
         known = rows != NO_ROW

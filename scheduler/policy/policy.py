@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from allocator.curves import value
 from allocator.solvers import Solutions
 from scheduler.policy import describing, handover
-from scheduler.policy.admission import Admission, Obstacle
+from scheduler.policy.admission import Admission
 from scheduler.policy.advice import PlacementProblem, placement_problem, replan
+from scheduler.policy.choosing import Obstacle
 from scheduler.policy.division import Batch, Division
 from scheduler.policy.exposing import expose
 from scheduler.policy.facts import NO_NODE, Outcome, Releases, Reservation, Resizes

@@ -41,11 +41,11 @@ def advance(fact: np.record, pod: np.record, patience: float, now: float) -> flo
     """Move a bound pod to its next state. Returns when its state may next change by itself."""
     deadline = pod.since + patience
     late = now >= deadline
-    unanswered = pod.writing or (pod.resize == Resize.SENT and fact.version < pod.proof)
+    unanswered = pod.writing or (pod.state == Resize.SENT and fact.version < pod.proof)
     busy = unanswered or fact.kubelet == Kubelet.WORKING
     if busy and not late:
-        if pod.resize != Resize.SENT and pod.target == 0:
-            pod.resize = Resize.ACKNOWLEDGED
+        if pod.state != Resize.SENT and pod.target == 0:
+            pod.state = Resize.ACKNOWLEDGED
         return deadline
     if pod.writing:
         pod.stalled = True
@@ -53,17 +53,17 @@ def advance(fact: np.record, pod: np.record, patience: float, now: float) -> flo
     if pod.target == fact.spec and pod.claim == 0:
         pod.target = 0
     if busy:
-        if pod.resize == Resize.SENT:
+        if pod.state == Resize.SENT:
             pod.failures += 1
             pod.retry_at = now + backoff(pod.failures)
-        pod.resize = Resize.FAILED
+        pod.state = Resize.FAILED
     elif fact.kubelet == Kubelet.ACKNOWLEDGED:
-        if pod.resize == Resize.SENT and pod.cause != Cause.REVERT:
+        if pod.state == Resize.SENT and pod.cause != Cause.REVERT:
             pod.failures = 0
-        pod.resize = Resize.FAILED if now < pod.retry_at else Resize.ACKNOWLEDGED
+        pod.state = Resize.FAILED if now < pod.retry_at else Resize.ACKNOWLEDGED
     else:
         infeasible = fact.kubelet == Kubelet.INFEASIBLE
-        pod.resize = Resize.INFEASIBLE if infeasible else Resize.DEFERRED
+        pod.state = Resize.INFEASIBLE if infeasible else Resize.DEFERRED
         if fact.spec != fact.actual and (infeasible or (late and pod.target == 0)):
             pod.target, pod.cause = fact.actual, Cause.REVERT
         if not late:
@@ -71,8 +71,8 @@ def advance(fact: np.record, pod: np.record, patience: float, now: float) -> flo
     pod.stalled = busy or (pod.failures >= 2 and now < pod.retry_at)
     if now < pod.retry_at:
         return pod.retry_at
-    if pod.target > 0 and pod.resize == Resize.ACKNOWLEDGED:
-        pod.resize = Resize.WANTED
+    if pod.target > 0 and pod.state == Resize.ACKNOWLEDGED:
+        pod.state = Resize.WANTED
     return np.inf
 
 
@@ -83,7 +83,7 @@ def is_ready(fact: np.record, pod: np.record, now: float) -> bool:
         pod.target > 0
         and not pod.writing
         and now >= pod.retry_at
-        and pod.resize != Resize.SENT
+        and pod.state != Resize.SENT
         and (fact.kubelet != Kubelet.WORKING or pod.stalled)
     )
 
@@ -149,7 +149,7 @@ def _send(t: Tables, rows: np.ndarray, budget: int, grow_after: float, now: floa
             room = node.cpu - node.committed - node.promised - node.contested
             if (extra > 0) != growing or (growing and extra > room):
                 continue
-            pod.resize, pod.writing, pod.since = Resize.SENT, True, now
+            pod.state, pod.writing, pod.since = Resize.SENT, True, now
             pod.target, pod.sent, pod.claim = share, share, max(pod.claim, share)
             pod.grow_at = max(pod.grow_at, now + grow_after)
             if pod.cause == Cause.REVERT:
@@ -174,7 +174,7 @@ def _answered(t: Tables, rows: np.ndarray, outcome: int, versions: np.ndarray, n
             if pod.target == pod.sent:
                 pod.target = 0
         else:
-            pod.resize = Resize.FAILED
+            pod.state = Resize.FAILED
             if outcome != Outcome.THROTTLED:
                 pod.failures += 1
                 first_conflict = outcome == Outcome.CONFLICT and pod.failures == 1

@@ -36,9 +36,9 @@ def _record(ints: str, floats: str = "", flags: str = "", by_tier: str = "") -> 
 STATE = _record(
     # node: where it is planned or bound. job: its job's row. before, after: its node's list of pods.
     # target: the share that it should get, or 0. held: the most that the kubelet may count for it.
-    # claim: the largest share that we sent, until a fact of version `proof` shows what came of it.
+    # state: a Resize. claim: the largest share sent, until a fact of version `proof` shows what came of it.
     # binds: bindings that may yet succeed. bounces: times that kube-scheduler could not place it.
-    "stage node job before after target cause resize held sent claim proof failures binds bounces",
+    "stage node job before after target cause state held sent claim proof failures binds bounces",
     # since: when its stage or its resize began. rank: its place in the order of release.
     # use: measured millicores, or -1. load: the millicores that it is expected to use.
     "since retry_at grow_at rank use load",
