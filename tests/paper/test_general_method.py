@@ -1,4 +1,5 @@
 from itertools import islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -175,3 +176,12 @@ def test_the_grid_search_finds_the_best_of_the_papers_grid_and_passes_over_diver
 
     assert (len(GD_GRID), len(GDM_GRID)) == (25, 2500)
     assert grid_search(GDM_GRID, score, 100, effort) == wanted
+
+
+def test_the_manuals_example_solves_its_problems():
+    manual, names = (Path(__file__).parents[2] / "docs/paper.md").read_text(encoding="utf-8"), {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    program, x = names["program"], names["x"]
+    nearest = (program.objective(program.start).sqrt() - 1).clamp(min=0).square()
+    assert program.violation(x).max() < 0.01
+    torch.testing.assert_close(program.objective(x), nearest, atol=0.01, rtol=0.01)

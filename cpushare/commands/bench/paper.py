@@ -6,7 +6,7 @@ import typer
 
 def command(
     budget: Annotated[
-        str, typer.Option(help="quick (2 minutes), standard (10 minutes), or paper (days of CPU).")
+        str, typer.Option(help="quick (a few minutes), standard (about 15), or paper (days of CPU).")
     ] = "quick",
     seeds: Annotated[
         int | None, typer.Option(min=1, help="Networks for each projection and K. By budget: 1, 3 or 5.")
