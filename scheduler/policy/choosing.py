@@ -54,8 +54,11 @@ def holds(node: np.record, share: int, memory: int, spare: float) -> bool:
 
 @inner
 def _is_saturated(node: np.record, term: np.record) -> bool:
-    """Pods of larger jobs give way by weight, so up to a point their use keeps no smaller job out."""
-    limit = term.saturation * node.cpu - term.load
+    """Pods of larger jobs give way by weight, so up to a point their use keeps no smaller job out.
+
+    The pod's own use is left out. Else each sliver that comes free would go to a lighter pod behind it.
+    """
+    limit = term.saturation * node.cpu
     if node.load <= limit:
         return False
     of_peers = 0.0
@@ -141,6 +144,7 @@ def choose(
     stuck_at = np.full(len(terms), limit, np.int64)  # how many had been admitted when it found no room
     pending = np.empty(len(terms), np.int64)
     count, drains, wake = 0, max(1, len(nodes) // 10), np.inf
+    drain_tries = drains + 16  # each costs a scan of all lanes
     for i in range(len(terms)):
         lane = lanes[terms[i].lane]
         lane.obstacle, pending[i] = Obstacle.NONE, jobs[lane.job].pending
@@ -181,6 +185,7 @@ def choose(
         place = _best_node(nodes, allowed[lane.placement], closed, lane, term, advised, t.header[0].elastic)
         if place == NO_NODE:
             # Drains double in length, with pauses between, as the pods in the way may run for days.
+            drain_tries -= waited >= 1
             if drains and waited >= 1 and int(math.log2(waited)) % 2 == 0:
                 drained = _node_to_drain(nodes, allowed[lane.placement], lane, term)
                 if drained != NO_NODE and not closed[drained]:
@@ -193,11 +198,10 @@ def choose(
                     and other.memory >= lane.memory
                     and other.request >= lane.request
                     and its.share >= term.share
-                    and its.load >= term.load
-                    and its.tier >= term.tier
+                    and (its.tier >= term.tier or waited >= 1)
                     and its.spare >= term.spare
                     and its.saturation <= term.saturation
-                    and now - other.passed_at < max_passed_over
+                    and (now - other.passed_at < max_passed_over or (waited >= 1 and drain_tries <= 0))
                 ):
                     other.obstacle = Obstacle.ROOM
             stuck_at[first] = count

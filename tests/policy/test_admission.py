@@ -202,6 +202,20 @@ def test_a_huge_job_cannot_keep_a_small_one_out_by_saturating_the_nodes():
     assert bound(world, [*rest, small]) == [small]
 
 
+def test_slivers_of_a_saturated_node_do_not_go_to_lighter_pods_that_are_behind():
+    world = World()
+    residents = [world.create(request=200, node=0, job=1) for _ in range(20)]
+    for _ in range(10):
+        world.create(request=200, job=1)
+    world.deliver_all()
+    world.policy.observe_use(residents, [200] * 20, world.now)
+    ahead = [world.create(request=1000, job=2, job_weight=1e6) for _ in range(17)]
+    for pod in residents[:2]:
+        world.end(pod)
+    world.run(3)
+    assert bound(world, ahead)
+
+
 def test_a_pod_planned_for_a_node_that_is_cordoned_goes_elsewhere():
     world = World(nodes=(4000, 4000))
     for node in (0, 1):
