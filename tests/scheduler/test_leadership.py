@@ -30,10 +30,21 @@ def elect(plane, namespace, hostname, seconds=600):
     plane.request("PATCH", path, lease | {"spec": spec}, "application/apply-patch+yaml")
 
 
+def test_on_sigterm_a_write_under_way_is_finished_and_the_lease_is_given_up(rig, node, pods):
+    fill(pods, "a", cpu="4")
+    slow = rig.proxy.inject("PATCH .*/a$", delay=0.5)
+    pods.create("b", "2")
+    wait_for(lambda: slow.hits, "the record of a's original")
+    assert rig.replica.serve.stop(signal.SIGTERM) == 0
+    assert [call.status for call in rig.proxy.seen("/a/resize")] == [200]
+    lease = rig.plane.request("GET", lease_path(names.DEFAULT_NAMESPACE, names.WRITER_LEASE))
+    assert not lease["spec"].get("holderIdentity")
+
+
 def test_only_the_replica_whose_scheduler_leads_writes_and_only_after_a_fresh_list(cluster, pods):
     plane, home = cluster.plane, names.DEFAULT_NAMESPACE
     cluster.nodes()
-    assert cluster.replica.serve.stop(signal.SIGTERM) == 0
+    cluster.replica.serve.stop(signal.SIGTERM)
     elect(plane, home, "nobody")
     with Proxy(plane) as to_a, Proxy(plane) as to_b, audited(plane):
         a, b = (
@@ -113,14 +124,3 @@ async def test_a_scheduler_that_has_stopped_renewing_makes_nobody_the_writer(clu
             await election.win(give_up)
         elect(cluster.plane, pods.namespace, "a")
         await election.win(give_up)
-
-
-def test_on_sigterm_a_write_under_way_is_finished_and_the_lease_is_given_up(rig, node, pods):
-    fill(pods, "a", cpu="4")
-    slow = rig.proxy.inject("PATCH .*/a$", delay=0.5)
-    pods.create("b", "2")
-    wait_for(lambda: slow.hits, "the record of a's original")
-    assert rig.replica.serve.stop(signal.SIGTERM) == 0
-    assert [call.status for call in rig.proxy.seen("/a/resize")] == [200]
-    lease = rig.plane.request("GET", lease_path(names.DEFAULT_NAMESPACE, names.WRITER_LEASE))
-    assert not lease["spec"].get("holderIdentity")

@@ -225,15 +225,15 @@ def test_a_high_priority_pod_shrinks_others_first_and_preempts_when_floors_do_no
     high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1000}
     rig.plane.apply(high | {"metadata": {"name": "high"}})
     fill(pods, "a", "b", annotations=terms(alpha=0.5))
-    late = rig.proxy.inject("/resize$", delay=0.3)  # so that kube-scheduler gets as far as preempt
+    late = rig.proxy.inject("/resize$", held=True)  # so that kube-scheduler gets as far as preempt
     # As after a failure of the webhook: it is not gated.
     ungated = a_pod(container(cpu="2"), name="mild", priorityClassName="high", annotations=terms(alpha=0.5))
     asked = rig.metric("cpushare_request_duration_seconds_count", verb="preempt")
     with rig.without_webhook(pods):
         assert not is_gated(pods.submit(ungated))
-    pods.wait_for_phase("mild")
+    wait_for(lambda: rig.metric("cpushare_request_duration_seconds_count", verb="preempt") > asked, "preempt")
     late.lift()
-    assert rig.metric("cpushare_request_duration_seconds_count", verb="preempt") > asked
+    pods.wait_for_phase("mild")
     assert not any("deletionTimestamp" in pod["metadata"] for pod in pods.all()) and len(pods.all()) == 3
 
     pods.delete("mild")
