@@ -37,5 +37,7 @@ class CapacityAudit:
 
     def _count(self, pod: Ints, sign: int) -> None:
         self._pods += sign * len(pod)
-        for free, amount in zip(self._free, (self._cpu[pod], self._memory[pod], 1), strict=True):
-            np.subtract.at(free, self._node[pod], sign * amount)
+        cpu, memory, slots = self._free
+        np.subtract.at(cpu, self._node[pod], sign * self._cpu[pod])
+        np.subtract.at(memory, self._node[pod], sign * self._memory[pod])
+        np.subtract.at(slots, self._node[pod], sign)

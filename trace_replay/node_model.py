@@ -102,7 +102,7 @@ class NodeModel:
         duration: ArrayLike,
         demand: ArrayLike,
         limit: ArrayLike = np.inf,
-        head_start: ArrayLike = 0.0,
+        head_start: Floats | float = 0.0,
     ) -> Ints:
         """Hand pods to their kubelets, and return an `Admission` for each.
 
