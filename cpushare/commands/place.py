@@ -12,7 +12,7 @@ from allocator.errors import UserError
 
 def command(
     file: Annotated[Path, typer.Argument(help="Problems, one JSON object a line; - for standard input.")],
-    method: Annotated[str, typer.Option(help="greedy, search, zero, prior or hybrid.")] = "hybrid",
+    method: Annotated[str, typer.Option(help="greedy, search, zero, prior or hybrid.")] = "prior",
     seconds: Annotated[
         float | None,
         typer.Option(min=0, max=86400, help="Time for each problem. Without it, answers are repeatable."),

@@ -99,7 +99,7 @@ def surplus(job: Any, idle: float, price: float, table: np.ndarray) -> float:
     return utility(job, share, table) - idle - price * share
 
 
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=True)
+@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=True)  # type: ignore[call-overload]
 def _branch(
     jobs: np.ndarray, capacity: float, table: np.ndarray, shares: np.ndarray, value: float, price: float
 ) -> float:

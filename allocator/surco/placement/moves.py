@@ -15,7 +15,7 @@ from allocator.surco.placement.board import NOBODY, Board, arrange, refresh, res
 from allocator.surco.placement.problem import UNPLACED
 
 _NOISE = 1e-9  # of the nodes' values; a gain within it could be rounding, and lead round in a circle
-_inlined = njit(
+_inlined = njit(  # type: ignore[call-overload]
     error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True
 )
 
