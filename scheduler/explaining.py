@@ -1,39 +1,29 @@
-"""`cpushare explain`: the leader's answer about a pod or a node, and how the command finds the leader."""
+"""`cpushare explain`: find the leader, ask it about a pod or a node, and print the answer."""
 
+import hmac
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import msgspec
-import numpy as np
 
-from allocator import curves
 from allocator.errors import UserError
 from scheduler import installation, names
-from scheduler.http import Address
 from scheduler.kube import ApiError
 from scheduler.kube.quantities import cpu_text
 from scheduler.leadership import read_lease
-from scheduler.mirror import Entry, Mirror
-from scheduler.pods.footprint import cpu_of
-from scheduler.pods.original import Seal
 from scheduler.tables import aligned
 
 TOKEN_HEADER = "X-Cpushare-Token"
-_ADDRESS, _POD = "cpushare.io/address", "cpushare.io/pod"
+ADDRESS, POD = "cpushare.io/address", "cpushare.io/pod"
 _KINDS = {"pod": "pod", "pods": "pod", "po": "pod", "node": "node", "nodes": "node", "no": "node"}
 
 Answer = dict[str, Any]
 
 
-def token(seal: Seal) -> str:
-    return seal.sign(b"explain")
-
-
-def contact(address: Address, pod: str | None) -> dict[str, str]:
-    """The annotations by which the leader's Lease says where to ask."""
-    reachable = address._replace(host="127.0.0.1") if address.host in ("0.0.0.0", "::") else address
-    return {_ADDRESS: str(reachable)} | ({_POD: f"{pod}:{address.port}"} if pod else {})
+def token(key: bytes | None) -> str:
+    """Shows that the caller may read the seal's key."""
+    return hmac.digest(key or b"", b"explain", "sha256").hex()
 
 
 async def ask(
@@ -50,15 +40,15 @@ async def ask(
     async with installation.connect(kubeconfig, context) as client:
         home = await installation.find_namespace(client, installed_in)
         lease = await read_lease(client, home, names.WRITER_LEASE)
-        if not (lease and lease.spec.holder_identity and _ADDRESS in lease.metadata.annotations):
+        if not (lease and lease.spec.holder_identity and ADDRESS in lease.metadata.annotations):
             raise UserError(f"no cpushare is leading in the namespace {home}; --installed-in names another")
-        headers = {TOKEN_HEADER: token(Seal(await installation.read_key(client, home)))}
+        headers = {TOKEN_HEADER: token(await installation.read_key(client, home))}
         where = lease.metadata.annotations
         try:
-            if _POD in where:
-                path = f"/api/v1/namespaces/{home}/pods/{where[_POD]}/proxy/explain"
+            if POD in where:
+                path = f"/api/v1/namespaces/{home}/pods/{where[POD]}/proxy/explain"
                 return await client.get(path, dict, query=query, headers=headers)
-            return await _ask_directly(where[_ADDRESS], query, headers)
+            return await _ask_directly(where[ADDRESS], query, headers)
         except ApiError as error:
             leader = lease.spec.holder_identity
             raise UserError(
@@ -75,80 +65,6 @@ async def _ask_directly(address: str, query: dict[str, str], headers: dict[str, 
             return msgspec.json.decode(await reply.read())
     except (aiohttp.ClientError, TimeoutError) as error:
         raise ApiError(0, str(error) or "timed out") from error
-
-
-def answer(mirror: Mirror, kind: str, name: str, namespace: str | None) -> Answer:
-    """CPU is in millicores, and the price in utility per core."""
-    mirror.flush()
-    if kind == "node":
-        if name not in mirror.nodes.present:
-            raise UserError(f"there is no node {name}")
-        node = mirror.nodes.present[name]
-        pods = [_pod(mirror, entry) for entry in mirror.by_id.values() if entry.fact.node == node]
-        return _node(mirror, node) | {"pods": sorted(pods, key=lambda pod: pod["pod"])}
-    found = [pods[name] for at, pods in mirror.by_name.items() if name in pods and namespace in (None, at)]
-    if not found:
-        raise UserError(
-            f"there is no waiting or running pod {name}" + (f" in {namespace}" if namespace else "")
-        )
-    if len(found) > 1:
-        raise UserError(f"choose with --namespace: {', '.join(entry.name for entry in found[:20])}")
-    pod = _pod(mirror, found[0])
-    on_node = pod["node"] in mirror.nodes.present
-    return pod | {"price": _node(mirror, mirror.nodes.present[pod["node"]])["price"] if on_node else None}
-
-
-def _node(mirror: Mirror, node: int) -> Answer:
-    view = mirror.policy.describe_nodes()
-    row = np.flatnonzero(view.node == node)[0]
-    return {
-        "node": mirror.nodes.ids.keys[node],
-        "allocatable": int(view.allocatable[row]),
-        "requested": int(view.requested[row]),
-        "floors": int(view.floors[row]),
-        "allocated": int(view.committed[row]),
-        "price": float(view.price[row]) * 1000,
-        "utility": float(view.utility[row]),
-    }
-
-
-def _pod(mirror: Mirror, entry: Entry) -> Answer:
-    fact, reading, view = entry.fact, entry.reading, mirror.policy.describe_pod(entry.fact.id)
-    assert view
-    fixed_because = reading.fixed_because if reading else f"it belongs to {entry.pod.spec.scheduler_name}"
-    if not (fixed_because or view.elastic):
-        fixed_because = (
-            "its floor equals its ceiling"
-            if fact.floor == fact.ceiling
-            else "it is ending, or a resize of it was refused"
-        )
-    originals = reading.original.requests if reading and reading.original else {}
-    shares = {found.name: cpu_of(found.resources.requests) for found in entry.pod.spec.containers}
-    verdict = entry.pod.condition("PodScheduled")
-    return {
-        "pod": entry.name,
-        "stage": view.stage,
-        "node": mirror.nodes.ids.keys.get(view.node),
-        "request": fact.request,
-        "floor": fact.floor,
-        "ceiling": fact.ceiling,
-        "share": fact.spec,
-        "inForce": fact.actual,
-        "target": view.target,
-        "resize": view.resize,
-        "use": view.use,
-        "curve": curves.NAMES[fact.curve],
-        "shape": None if fact.curve == curves.MEASURED else fact.shape,
-        "weight": view.weight,
-        "fixedBecause": fixed_because or None,
-        "capped": (reading and reading.terms.capped) or None,
-        "waitsBecause": view.waits_because,
-        "schedulerSays": verdict.message if verdict and verdict.reason != "SchedulingGated" else None,
-        "containers": [
-            {"name": name, "request": originals.get(name, share), "share": share}
-            for name, share in shares.items()
-        ],
-    }
 
 
 def as_text(answer: Answer) -> str:

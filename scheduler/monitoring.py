@@ -7,7 +7,7 @@ from aiohttp import web
 from prometheus_client import Metric, generate_latest
 
 from allocator.errors import UserError
-from scheduler import explaining
+from scheduler import answering, explaining
 from scheduler.controller import Controller
 from scheduler.following import Follower
 from scheduler.metrics import Metrics
@@ -68,11 +68,11 @@ class Monitor:
         mirror = self.controller.mirror
         # Any pod can reach this port, and the answers name other tenants' pods.
         given = request.headers.get(explaining.TOKEN_HEADER, "").encode(errors="replace")
-        if not hmac.compare_digest(given, explaining.token(mirror.seal).encode()):
+        if not hmac.compare_digest(given, explaining.token(mirror.seal.key).encode()):
             raise web.HTTPForbidden(text="use `cpushare explain`")
         try:
             query = request.query
-            answer = explaining.answer(
+            answer = answering.answer(
                 mirror, query.get("kind", ""), query.get("name", ""), query.get("namespace")
             )
         except UserError as error:

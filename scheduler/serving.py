@@ -17,7 +17,7 @@ import uvloop
 
 from allocator import solvers
 from allocator.errors import UserError
-from scheduler import explaining, installation, names, planning
+from scheduler import answering, installation, names, planning
 from scheduler.clock import Clock
 from scheduler.config import Config
 from scheduler.controller import Controller
@@ -148,7 +148,7 @@ class Server:
 
     async def _take_turns(self, client: Client, namespace: str, seal: Seal) -> None:
         options = self._options
-        contact = explaining.contact(options.metrics_address, os.environ.get("POD_NAME"))
+        contact = answering.contact(options.metrics_address, os.environ.get("POD_NAME"))
         election = Election(
             client, namespace, options.hostname, options.extender_address.port, options.standalone, contact
         )

@@ -51,10 +51,7 @@ class Seal:
     """Writes records and tells ours from others. With no key it takes any record of the right pod."""
 
     def __init__(self, key: bytes | None) -> None:
-        self._key = key
-
-    def sign(self, message: bytes) -> str:
-        return hmac.digest(self._key or b"", message, "sha256")[:16].hex()
+        self.key = key
 
     def read(self, pod: Pod) -> Original | None:
         """The pod's record, unless it is missing, copied or forged. UserError if its format is unknown."""
@@ -71,16 +68,17 @@ class Seal:
                     f" version {VERSION}: upgrade cpushare, or remove the annotation"
                 )
             record = msgspec.json.decode(text, type=Original)
-            if self._key is None:
+            if self.key is None:
                 return record if min(current(pod, record).requests.values(), default=1) > 0 else None
         except (ValueError, RecursionError, msgspec.DecodeError):
             return None
-        sealed = self._key and hmac.compare_digest(self.close(record).seal.encode(), record.seal.encode())
+        sealed = self.key and hmac.compare_digest(self.close(record).seal.encode(), record.seal.encode())
         return record if sealed else None
 
     def close(self, record: Original) -> Original:
         unsealed = msgspec.structs.replace(record, seal="")
-        return msgspec.structs.replace(record, seal=self.sign(msgspec.json.encode(unsealed)))
+        digest = hmac.digest(self.key or b"", msgspec.json.encode(unsealed), "sha256")
+        return msgspec.structs.replace(record, seal=digest[:16].hex())
 
 
 def current(pod: Pod, record: Original) -> Original:
