@@ -34,6 +34,11 @@ def preamble(document: dict[str, Any]) -> str:
         "Gain is the part of the possible gain that is left once the answer is cut to fit.\n"
         "- A baseline's brackets hold its learning rates for x and λ, then its momenta. "
         "GD and GDM are tuned for the last iteration, as in the paper; GDM, early for the first 100.\n"
+        + (
+            "- This budget trains too briefly for its verdicts to count.\n"
+            if budget["name"] == "quick"
+            else ""
+        )
     )
 
 
