@@ -29,7 +29,8 @@ class Answerer:
         self, solver: str = "clstm", model: str | PathLike[str] | None = None, **options: Any
     ) -> None:
         check_name(solver)
-        self._solver, self._options = solver, options | {"model": models.load(Path(model)) if model else None}
+        self._solver, self._options = solver, options
+        self._model = models.load(Path(model)) if model else None
         self.statuses: Counter[str] = Counter()
         self.backstop_needed = self.backstop_won = 0
 
@@ -85,7 +86,7 @@ class Answerer:
                 sound = np.array(["error" not in answer for answer in answers])
                 problems, start = problems.take(np.flatnonzero(sound)), start[sound[owner]]
                 answers = list(itertools.compress(answers, sound))
-            solutions = solve_batch(problems, self._solver, start, **self._options)
+            solutions = solve_batch(problems, self._solver, start, model=self._model, **self._options)
         shares, spans = solutions.shares.tolist(), itertools.pairwise(problems.offsets.tolist())
         columns = (solutions.status, solutions.utility, solutions.bound, solutions.price, problems.capacity)
         for answer, (first, end), status, utility, bound, price, capacity in zip(

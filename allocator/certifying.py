@@ -5,7 +5,7 @@ import numpy as np
 from allocator.branching import improve
 from allocator.compiling import inner, kernel
 from allocator.jobs import marginal, respond
-from allocator.price_search import floor_utility, spare_capacity, total_utility
+from allocator.price_search import EPSILON, floor_utility, spare_capacity, total_utility
 
 # What is known of a problem. It begins OPEN.
 STATES = range(7)
@@ -91,7 +91,7 @@ def certify(
     tolerance: float,
     max_branches: int,
 ) -> None:
-    """Finish every problem that `triage` left. Without `backstop`, the search gives only bound and price."""
+    """Finish every problem that `triage` left. Without `backstop`, a search only finds a missing bound."""
     for b in range(len(capacity)):
         node, own, answer = jobs[offsets[b] : offsets[b + 1]], shares[offsets[b] : offsets[b + 1]], answers[b]
         if answer.state == INFEASIBLE or answer.state == UNCONTENDED:
@@ -101,15 +101,19 @@ def certify(
             _make_feasible(node, capacity[b], own)
             answer.utility = proposed = total_utility(node, own, table)
         best = proposed
-        if answer.state != CERTIFIED:
+        searching = answer.state != CERTIFIED if backstop else answer.iterations == 0
+        if searching:
             found = own if backstop else np.empty(len(own))
-            branches = max_branches * 512 // max(len(node), 512)  # so that time grows no faster than the node
+            branches = max_branches * 512 // max(len(node), 512)  # so time grows no faster than the node
             best, answer.bound, answer.price = improve(
                 node, capacity[b], table, found, proposed, answer.price, tolerance, branches
             )
-            if backstop:
-                answer.utility, answer.state = best, REPLACED if best > proposed else BACKED_UP
-        rounding = 1e-12 * (abs(best) + answer.price * capacity[b])
-        if answer.bound - best > rounding and answer.state != CERTIFIED:
-            answer.unproven = answer.bound - best > tolerance * (best - floor_utility(node, table)) + rounding
+        size = abs(best) + answer.price * capacity[b]
+        for job in node:
+            size += job.weight  # utilities of opposite signs can hide large terms in a small sum
+        rounding = 4.0 * (len(node) + 16) * EPSILON * size
+        if searching and backstop:
+            answer.utility, answer.state = best, REPLACED if best > proposed else BACKED_UP
+            gap = answer.bound - best - rounding - 1e-13 * abs(best)
+            answer.unproven = gap > 0.0 and gap > tolerance * (best - floor_utility(node, table))
         answer.bound = max(answer.bound, best) + rounding

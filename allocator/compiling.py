@@ -14,10 +14,12 @@ import numba
 import platformdirs
 from numba.core import caching
 
+_njit: Any = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    dispatcher = _njit(nogil=True)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
 
@@ -27,9 +29,7 @@ def inner(function: Callable[..., Any]) -> Any:
 
     Without a wrapper and reference counts it compiles in half the time.
     """
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(
-        function
-    )
+    return _njit(no_cpython_wrapper=True, _nrt=False)(function)
 
 
 @functools.cache

@@ -68,7 +68,13 @@ def _ipopt(count: int) -> Callable[..., Any]:
         casadi.dot(w, curve.value(z, s)) for curve, w, s in zip(FORMULAS, weights, shapes, strict=True)
     )
     program = {"x": z, "p": casadi.vertcat(*weights, *shapes, size), "f": -total, "g": casadi.dot(size, z)}
-    options = {"print_level": 0, "sb": "yes", "tol": 1e-5, "mu_strategy": "adaptive", "jac_d_constant": "yes"}
+    options: dict[str, Any] = {
+        "print_level": 0,
+        "sb": "yes",
+        "tol": 1e-5,
+        "mu_strategy": "adaptive",
+        "jac_d_constant": "yes",
+    }
     return casadi.nlpsol("node", "ipopt", program, {"ipopt": options, "print_time": False})
 
 

@@ -191,16 +191,10 @@ def _move_price(node: Node, count: int, weights: np.ndarray, row: np.ndarray, fi
     for k in range(layout.PRICE_INPUTS):
         row[INPUTS + k] = inputs[k]
     cell.step(weights, row, 1, first, False)
-    moves = (
-        unrest / (1.0 + unrest),
-        newton,
-        halfway,
-        to_centre * abs(excess) / (1.0 + abs(excess)),
-        node.step,
-    )
-    step = 0.0
-    for k in range(len(moves)):
-        step += row[OUTPUTS + k] * moves[k]
+    leaps, leap = (unrest / (1.0 + unrest), halfway, to_centre, node.step), 0.0
+    for k in range(len(leaps)):
+        leap += row[OUTPUTS + 1 + k] * leaps[k]
+    step = row[OUTPUTS] * newton + leap * 0.5 * abs(newton)
     node.step = min(max(step, -PRICE_STEP_LIMIT), PRICE_STEP_LIMIT)
     node.log_price += node.step
 
@@ -279,10 +273,14 @@ def _certified(work: np.ndarray, node: Node) -> bool:
     scale = min(max(abs(node.gain + node.at_floor), 0.02 * node.gain), node.gain)
     if not node.bound - node.gain <= layout.TOLERANCE * scale:
         return False
-    for w in work:  # noqa: SIM110 (Numba has no generator expressions)
-        if w.concave and abs(w.extra - w.knee) > layout.SHARE_TOLERANCE * w.width:
+    absorbed = 1e-9
+    for w in work:
+        if not w.concave:
+            absorbed = np.inf
+        elif abs(w.extra - w.knee) > layout.SHARE_TOLERANCE * w.width:
             return False
-    return True
+        absorbed += min(w.knee if node.excess > 0.0 else w.width - w.knee, layout.PRICE_TOLERANCE * w.give)
+    return abs(node.excess) <= absorbed
 
 
 @kernel

@@ -16,7 +16,9 @@ from numba.extending import intrinsic, models, register_model
 WIDTH = 16
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
 _FUSED = ("contract",)
-Builder = Value = Any
+Builder = Any  # an llvmlite IRBuilder
+Value = Any
+_intrinsic: Any = intrinsic  # Numba's annotation counts the typing context as an argument
 
 
 class _Lanes(types.Type):
@@ -87,12 +89,12 @@ softsign = _unary(_softsign)
 tanh = _unary(lambda builder, x: _multiply_add(builder, _sigmoid(builder, x, 2.0), _all(2), _all(-1)))
 
 
-@intrinsic
+@_intrinsic
 def multiply(_: Any, a: Any, b: Any) -> Any:
     return _LANES(a, b), lambda context, builder, signature, arguments: builder.fmul(*arguments)
 
 
-@intrinsic
+@_intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _LANES(a, b, c), lambda context, builder, signature, arguments: _multiply_add(builder, *arguments)
 
@@ -102,7 +104,7 @@ def _address(context: Any, builder: Builder, signature: Any, arguments: list[Val
     return builder.gep(array.data, [arguments[1]])
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
     """array.flat[at : at + WIDTH], unchecked"""
 
@@ -113,7 +115,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
     return _LANES(array, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def repeat(_: Any, array: Any, at: Any) -> Any:
     """array.flat[at], in every lane"""
 
@@ -125,7 +127,7 @@ def repeat(_: Any, array: Any, at: Any) -> Any:
     return _LANES(array, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Builder, signature: Any, arguments: list[Value]) -> Value:
         address = _address(context, builder, signature, arguments)

@@ -13,8 +13,8 @@ OUTPUT_GAIN, OUTPUT_LIMIT = 3.0, 20.0  # a job's outputs are logarithms, scaled 
 PRICE_STEP_LIMIT = 12.0
 TINY = 1e-100
 
-# An iterate is certified when its gap to the bound is within TOLERANCE of its gain, and every concave job
-# is within SHARE_TOLERANCE of its range from what it would buy at the price. The gap alone would not
-# notice the jobs of least weight.
+# An iterate is certified when its gap to the bound is within TOLERANCE of its gain. That alone would not
+# notice the jobs of least weight. So each concave job must also be within SHARE_TOLERANCE of its range from
+# what it would buy at the price; and where all are concave, a price within PRICE_TOLERANCE must clear.
 TOLERANCE = 5e-4
-SHARE_TOLERANCE = 0.01
+SHARE_TOLERANCE = PRICE_TOLERANCE = 0.01

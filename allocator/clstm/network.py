@@ -74,7 +74,7 @@ class Network(nn.Module):
         self.job_head = nn.Linear(HIDDEN, layout.JOB_OUTPUTS)
         with torch.no_grad():  # training starts from damped Newton steps, and jobs that lean to their knees
             self.price_head.weight *= 0.1
-            self.price_head.bias.copy_(torch.tensor([0, 0.5, 0.1, 0, 0, 0]))
+            self.price_head.bias.copy_(torch.tensor([0.6, 0, 0.2, 0, 0, 0]))
             self.job_head.weight *= 0.3
             self.job_head.bias.copy_(torch.tensor([0, -0.3, 0.5, -1, 0, 0, -1]))
 
@@ -133,10 +133,14 @@ class Network(nn.Module):
 
 def certified(batch: Batch, state: State) -> Tensor:
     """Which nodes' latest iterates are good enough to stop at."""
-    gain, miss = state.now.gain, (state.now.extra - state.market.knee).abs()
+    gain, market = state.now.gain, state.market
     scale = (gain + batch.total(batch.at_floor)).abs().clamp(0.02 * gain, gain)
-    astray = batch.concave & (miss > layout.SHARE_TOLERANCE * batch.width)
-    return (state.bound - gain <= layout.TOLERANCE * scale) & (batch.total(astray.double()) == 0)
+    astray = batch.concave & ((state.now.extra - market.knee).abs() > layout.SHARE_TOLERANCE * batch.width)
+    room = market.knee.where(batch.each(market.excess > 0), batch.width - market.knee)
+    near = room.minimum(layout.PRICE_TOLERANCE * market.give)
+    strays, bent, absorbed = batch.total(torch.stack([astray, ~batch.concave, near]))
+    clears = (bent > 0) | (market.excess.abs() <= absorbed + 1e-9)
+    return (state.bound - gain <= layout.TOLERANCE * scale) & (strays == 0) & clears
 
 
 def newton_step(market: Market) -> Tensor:
@@ -228,8 +232,9 @@ def _price_inputs(survey: Survey, state: State) -> tuple[list[Tensor], Tensor, T
         (state.best_gain - state.now.gain) / gap,
         *survey.facts,
     ]
-    moves = [softsign(unrest), newton, halfway, to_centre * softsign(excess.abs()), state.step]
-    return inputs, torch.stack(moves, 1), low, high
+    # Each move vanishes with the Newton step, so that a price that clears stays put.
+    leaps = torch.stack([softsign(unrest), halfway, to_centre, state.step], 1) * 0.5 * newton.abs()[:, None]
+    return inputs, torch.cat([newton[:, None], leaps], 1), low, high
 
 
 @torch.no_grad()
