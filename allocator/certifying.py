@@ -4,6 +4,7 @@ import numpy as np
 
 from allocator.branching import improve
 from allocator.compiling import inner, kernel
+from allocator.formulas import NEARLY_STRAIGHT
 from allocator.jobs import marginal, respond
 from allocator.price_search import EPSILON, floor_utility, spare_capacity, total_utility
 
@@ -112,6 +113,7 @@ def certify(
         for job in node:
             size += job.weight  # utilities of opposite signs can hide large terms in a small sum
         rounding = 4.0 * (len(node) + 16) * EPSILON * size
+        rounding += 100.0 * NEARLY_STRAIGHT * answer.price * spare_capacity(node, capacity[b])
         if searching and backstop:
             answer.utility, answer.state = best, REPLACED if best > proposed else BACKED_UP
             gap = answer.bound - best - rounding - 1e-13 * abs(best)
