@@ -124,11 +124,12 @@ def _add_to_job(counted: np.record, job: np.record, namespace: np.record, sign: 
     if counted.node == NO_NODE:
         job.waiting += sign * counted.request
         job.waiting_memory += sign * counted.memory
-        namespace.waiting += sign * counted.request
     else:
         job.running_pods += sign
         job.running += sign * counted.request
         namespace.running += sign * counted.request
+        namespace.running_memory += sign * counted.memory
+        namespace.running_pods += sign
 
 
 @inner

@@ -44,7 +44,9 @@ class Admission:
         terms["saturation"] = np.inf
         if strategy.elastic:
             terms["load"] = use_ratio * lanes["request"]
-            ordinary = lanes["priority"] <= self._ledger.lowest_priority
+            # Only a raised priority gets past saturation and into the express room.
+            _, lowest = self._ledger.lowest_priorities(int(lanes["priority"].max()), now)
+            ordinary = lanes["priority"] <= max(0, lowest)
             terms["spare"] = settings.express_room * (ordinary & ~strategy.is_small(waiting, settings))
             if t.header["measured"][0]:
                 terms["saturation"][ordinary] = settings.saturation

@@ -95,6 +95,8 @@ def _best_node(
         )
         # kube-scheduler's own score weighs both alike; ours by what the pod needs of each.
         pressure = cpu * cpu_fill + memory * memory_fill if by_need else cpu_fill + memory_fill
+        if by_need and pressure == 0:
+            pressure = node.pods / node.slots
         if lane.bounces:
             # kube-scheduler knows of a constraint that we do not, so try the nodes in a scattered order.
             pressure = (i + 1) * (lane.bounces + lane.job) * 0.6180339887 % 1.0
@@ -143,7 +145,11 @@ def choose(
     closed = np.zeros(len(nodes), np.bool_)
     stuck_at = np.full(len(terms), limit, np.int64)  # how many had been admitted when it found no room
     pending = np.empty(len(terms), np.int64)
-    count, drains, wake = 0, max(1, len(nodes) // 10), np.inf
+    schedulable, cpu, memory, slots = 0, 1, 1, 1
+    for node in nodes:
+        schedulable += node.schedulable
+        cpu, memory, slots = cpu + node.cpu, memory + node.memory, slots + node.slots
+    count, drains, wake = 0, max(1, schedulable // 10), np.inf
     drain_tries = drains + 16  # each costs a scan of all lanes
     for i in range(len(terms)):
         lane = lanes[terms[i].lane]
@@ -153,7 +159,7 @@ def choose(
             lane.obstacle, wake = Obstacle.BACKOFF, min(wake, lane.not_before)
 
     while count < limit:
-        first, best = -1, (0, 0.0, 0.0, 0.0, 0.0)
+        first, best = -1, (0, 0.0, 0.0, 0, 0.0, 0.0)
         for i in range(len(terms)):
             lane = lanes[terms[i].lane]
             if lane.obstacle != Obstacle.NONE or lane.pods == 0:
@@ -165,10 +171,14 @@ def choose(
                 lane.obstacle = Obstacle.BACKOFF
             else:
                 since = min(job.served_at, lane.passed_at)
+                dominant = max(
+                    namespace.running / cpu, namespace.running_memory / memory, namespace.running_pods / slots
+                )
                 order = (
                     -lane.priority,
-                    namespace.running / namespace.weight if fair_to_namespaces else 0.0,
+                    dominant / namespace.weight if fair_to_namespaces else 0.0,
                     since if now - since >= max_passed_over else np.inf,
+                    lane.bounces,
                     terms[i].key,
                     lane.created,
                 )
@@ -214,13 +224,23 @@ def choose(
         node.load += term.load
         node.tier_load[term.tier] += term.load
         node.pods += 1
-        namespaces[lane.namespace].running += lane.request
+        namespace = namespaces[lane.namespace]
+        namespace.running += lane.request
+        namespace.running_memory += lane.memory
+        namespace.running_pods += 1
         chosen[count], places[count], ranks[count] = first, place, term.key
         count += 1
         lane.pods, lane.passed_at, jobs[lane.job].served_at = lane.pods - 1, np.inf, now
         term.advised += 1
         for i in range(len(terms)):
-            if lanes[terms[i].lane].job == lane.job:
+            sibling = lanes[terms[i].lane]
+            if sibling.job == lane.job:
+                if (
+                    sibling.pods
+                    and sibling.created < lane.created
+                    and (terms[i].share > term.share or sibling.memory > lane.memory)
+                ):
+                    sibling.passed_at = min(sibling.passed_at, now)
                 terms[i].key += term.step
                 pending[i] += 1
 

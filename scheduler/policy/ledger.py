@@ -22,7 +22,7 @@ from scheduler.policy.tables import (
     grown,
 )
 
-NO_QUOTA = 2**62
+NO_QUOTA = _NO_PRIORITY = 2**62
 # How long an ended pod's late facts are recognised, and an empty job keeps its history between stages.
 LINGER_SECONDS = 120.0
 
@@ -47,7 +47,8 @@ class Ledger:
         self.rows = Rows()
         self.job_rows = Rows()
         self.allowed = np.ones((1, 0), np.bool_)  # placement x node
-        self.lowest_priority = np.iinfo(np.int64).max  # of any pod seen
+        self._lowest_seen = _NO_PRIORITY
+        self._lowest_bound, self._lowest_at = (_NO_PRIORITY, _NO_PRIORITY), -np.inf
         self._ended: tuple[set[int], set[int]] = (set(), set())
         self._swept_at = -np.inf
 
@@ -86,7 +87,7 @@ class Ledger:
         rows, jobs = self.rows.take(ids), self.job_rows.take(facts["job"].tolist())
         node, namespace, placement, priority = _extremes(facts)
         self._make_room(node, namespace, placement)
-        self.lowest_priority = min(self.lowest_priority, priority)
+        self._lowest_seen = min(self._lowest_seen, priority)
         return _absorb(self.t, facts, rows, jobs, _NEW_STATE, now)
 
     def forget_pods(self, ids: list[int], now: float) -> np.ndarray:
@@ -105,6 +106,14 @@ class Ledger:
         rows = self.rows.find(np.asarray(ids).tolist())
         known = rows != NO_ROW
         return rows[known], known
+
+    def lowest_priorities(self, highest: int, now: float) -> tuple[int, int]:
+        """The lowest priority of all bound pods, and of ours, to compare with priorities up to `highest`."""
+        if highest <= self._lowest_seen:  # as on most clusters, so they are spared the scan
+            return highest, highest
+        if now >= self._lowest_at + 1:
+            self._lowest_bound, self._lowest_at = _lowest_bound(self.t), now
+        return self._lowest_bound
 
     def _sweep(self, now: float) -> None:
         self._swept_at = now
@@ -140,6 +149,18 @@ def _extremes(facts: np.ndarray) -> tuple[int, int, int, int]:
         node, namespace = max(node, fact.node), max(namespace, fact.namespace)
         placement, priority = max(placement, fact.placement), min(priority, fact.priority)
     return node, namespace, placement, priority
+
+
+@kernel
+def _lowest_bound(t: Tables) -> tuple[int, int]:
+    facts, pods = t.facts, t.pods
+    of_all = of_ours = _NO_PRIORITY
+    for row in range(len(pods)):
+        if pods[row].stage == Stage.BOUND:
+            of_all = min(of_all, facts[row].priority)
+            if facts[row].managed:
+                of_ours = min(of_ours, facts[row].priority)
+    return of_all, of_ours
 
 
 @kernel
@@ -186,7 +207,7 @@ def _absorb(
                 pod.stage, pod.node, pod.since, pod.target = Stage.BOUND, fact.node, now, 0
                 pod.retry_at, pod.failures, pod.writing = 0, 0, False
                 job.window = min(2 * job.window, 1 << 40)
-            if fact.kubelet == Kubelet.INFEASIBLE:
+            if fact.kubelet == Kubelet.INFEASIBLE and fact.spec != fact.actual:
                 pod.pinned = True
             note_status(fact, pod)
         fresh[count] = row

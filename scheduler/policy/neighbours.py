@@ -7,6 +7,7 @@ from scheduler.policy.ledger import Ledger
 from scheduler.policy.tables import Stage, Tables
 
 YIELD_SECONDS = 2.0  # what their scheduler needs to notice room and bind
+MOST_OFFERED_SECONDS = 10.0  # its longest backoff; a pod that leaves room for longer waits for something else
 WORK_PER_TICK = 500_000  # pods times nodes; the newest pods stand for the rest
 
 
@@ -42,11 +43,15 @@ class Neighbours:
 def _mark(t: Tables, rows: np.ndarray, allowed: np.ndarray, now: float) -> float:
     facts, pods, nodes = t.facts, t.pods, t.nodes
     wake = np.inf
+    for row in rows:
+        pod = pods[row]
+        if pod.offered_at:
+            pod.offered, pod.offered_at = pod.offered + min(now - pod.offered_at, YIELD_SECONDS), 0
     for i in range(len(nodes)):
         node = nodes[i]
         node.contested, node.coveted, reclaim = 0, False, False
         for row in rows:
-            fact = facts[row]
+            fact, pod = facts[row], pods[row]
             if not (
                 node.schedulable
                 and allowed[fact.placement, i]
@@ -56,10 +61,14 @@ def _mark(t: Tables, rows: np.ndarray, allowed: np.ndarray, now: float) -> float
             if fact.unschedulable:
                 reclaim |= node.floors + fact.request <= node.cpu
                 node.coveted |= node.fed > 0 and node.lasting_cpu + fact.request <= node.cpu
-            until = max(pods[row].since, node.freed_at) + YIELD_SECONDS
-            if now < until and node.bound + node.contested + fact.request <= node.cpu:
+            until = max(pod.since, node.freed_at) + YIELD_SECONDS
+            if (
+                now < until
+                and pod.offered < MOST_OFFERED_SECONDS
+                and node.bound + node.contested + fact.request <= node.cpu
+            ):
                 node.contested += fact.request
-                wake = min(wake, until)
+                wake, pod.offered_at = min(wake, until), now
         if reclaim != node.reclaim:
             node.reclaim, node.due = reclaim, min(node.due, now)
     return wake

@@ -12,7 +12,7 @@ from scheduler.policy.admission import Admission
 from scheduler.policy.advice import PlacementProblem, placement_problem, replan
 from scheduler.policy.choosing import Obstacle
 from scheduler.policy.division import Batch, Division
-from scheduler.policy.exposing import expose
+from scheduler.policy.exposing import Exposer
 from scheduler.policy.facts import NO_NODE, Outcome, Releases, Reservation, Resizes
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.measuring import note_use
@@ -42,6 +42,7 @@ class Policy:
         self._admission = Admission(self._ledger, self._queue, settings, strategy)
         self._division = Division(self._ledger, settings)
         self._neighbours = Neighbours(self._ledger)
+        self._exposer = Exposer(self._ledger, self._queue, settings)
         self._resizer = Resizer(settings)
 
     def observe_node(self, node: int, cpu: int, memory: int, pods: int, schedulable: bool = True) -> None:
@@ -83,7 +84,7 @@ class Policy:
             order = np.lexsort((t.pods["rank"][planned], -t.facts["priority"][planned]))
             planned = handover.release(t, planned[order], settings.max_released - released, now)
         releases = Releases(t.facts["id"][planned], t.pods["target"][planned], t.pods["node"][planned])
-        exposed, expose_at = expose(self._ledger, self._queue, settings, now)
+        exposed, expose_at = self._exposer.expose(now)
         if len(exposed):
             let_out = (t.facts["id"][exposed], t.facts["spec"][exposed], np.full(len(exposed), NO_NODE))
             releases = Releases(*map(np.concatenate, zip(releases, let_out, strict=True)))
@@ -100,6 +101,7 @@ class Policy:
     def released(self, pods: ArrayLike, outcome: Outcome, now: float) -> None:
         if outcome != Outcome.DONE:
             rows, _ = self._ledger.find(pods)
+            self._exposer.failed(rows, now)
             handover.note_release(self._ledger.t, rows, int(outcome), float(now))
             self._sync(rows)
 
@@ -162,10 +164,13 @@ class Policy:
     def may_preempt(self, pod: int) -> bool:
         """Only a pod that shrinking cannot make room for. Tick first, so that admission has seen it."""
         row = self._ledger.rows.get(pod)
-        if row is None or self._ledger.t.pods[row]["stage"] != Stage.QUEUED:
+        if row is None:
             return False
-        lane = self._queue.lane_of.get(row)
-        return lane is not None and self._queue.lanes[lane]["obstacle"] in (Obstacle.ROOM, Obstacle.BACKOFF)
+        if (lane := self._queue.lane_of.get(row)) is not None:
+            return self._queue.lanes[lane]["obstacle"] in (Obstacle.ROOM, Obstacle.BACKOFF)
+        # It has had room before and was still not placed, so what is in its way is not CPU.
+        state = self._ledger.t.pods[row]
+        return bool(state["stage"] == Stage.RELEASED and state["bounces"])
 
     def placement_problem(self, limit: int) -> PlacementProblem | None:
         """The next pods to be placed, if there are several, for a planner to place together."""

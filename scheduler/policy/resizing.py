@@ -64,7 +64,8 @@ def advance(fact: np.record, pod: np.record, patience: float, now: float) -> flo
     else:
         infeasible = fact.kubelet == Kubelet.INFEASIBLE
         pod.state = Resize.INFEASIBLE if infeasible else Resize.DEFERRED
-        if fact.spec != fact.actual and (infeasible or (late and pod.target == 0)):
+        ours = fact.spec == pod.sent or fact.spec != fact.request  # another's resize is the new request
+        if ours and fact.spec != fact.actual and (infeasible or (late and pod.target == 0)):
             pod.target, pod.cause = fact.actual, Cause.REVERT
         if not late:
             return deadline

@@ -44,7 +44,7 @@ class Strategy:
     """cpushare's own strategy. Subclass it for another one."""
 
     elastic = True  # else a pod keeps its entry share, and headroom and measured use play no part
-    fair_to_namespaces = True  # the namespace with the least running CPU over weight goes first
+    fair_to_namespaces = True  # the namespace with the least part of the cluster over its weight goes first
     bounds_waiting = True  # a job that was passed over for too long goes first, and gets a node drained
 
     def order(self, waiting: Waiting) -> Order:

@@ -40,8 +40,9 @@ STATE = _record(
     # binds: bindings that may yet succeed. bounces: times that kube-scheduler could not place it.
     "stage node job before after target cause state held sent claim proof failures binds bounces",
     # since: when its stage or its resize began. rank: its place in the order of release.
+    # offered: seconds for which another scheduler's pod has had room, as of `offered_at`.
     # use: measured millicores, or -1. load: the millicores that it is expected to use.
-    "since retry_at grow_at rank use load",
+    "since retry_at grow_at rank use load offered offered_at",
     # pinned: a resize of it was refused for good. stalled: its resizes do not go through for now.
     # fed: it is another scheduler's, and took room that we made. watched: it is in `Tables.watched`.
     "writing pinned stalled fed watched",
@@ -75,7 +76,7 @@ JOB = _record(
     "namespace running waiting waiting_memory pods running_pods elastic_pods pending window",
     "weight attained pod_seconds ended stamp served_at use_ratio",
 )
-NAMESPACE = _record("running waiting quota", "weight")
+NAMESPACE = _record("running running_memory running_pods quota", "weight")
 HEADER = _record("watched backlog changes", "use_ratio", "elastic measured")
 
 

@@ -18,6 +18,7 @@ def warm_up() -> None:
         Pod(pod, 1, 1000, 250, 1000, 1000, 1000, 1000, node=node) for pod, node in enumerate([0, 1, -1, -1])
     ]
     policy.observe_pods(as_facts([*pods, Pod(4, 1, 1, 1, 1, 1, 1, 1, managed=False)]), 0)
+    policy.observe_pods(as_facts([pods[-1]._replace(id=5, priority=1)]), 0)
     policy.observe_use([0], [1000], 0)
     policy.observe_use([], [], 0)
     policy.placement_problem(2)

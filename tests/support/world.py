@@ -72,12 +72,14 @@ class World:
         self.events.append(pod)
 
     def deliver(self, event):
+        self.wake = 0
         if isinstance(event, Pod):
             self.policy.observe_pods(as_facts([event]), self.now)
         else:
             self.policy.forget_pods([event], self.now)
 
     def relist(self):
+        self.wake = 0
         self.policy.forget_pods([pod for pod in range(self.created) if pod not in self.pods], self.now)
         self.policy.observe_pods(as_facts(stored.fact for stored in self.pods.values()), self.now)
 
@@ -87,12 +89,13 @@ class World:
             for pod, share in zip(pods.tolist(), shares.tolist(), strict=True):
                 seen = self.policy._ledger.t.facts[self.policy._ledger.rows[pod]]["version"]
                 self.writes.append(Write(verb, pod, share, int(seen)))
-        self.batch = plan.batch or self.batch
+        self.batch, self.wake = plan.batch or self.batch, plan.wake
         return plan
 
     def solve(self):
         batch, self.batch = self.batch, None
         if batch:
+            self.wake = 0
             self.policy.accept(batch, solve_batch(batch.problems, "price", batch.start), self.now)
 
     def apply(self, write):
@@ -116,6 +119,7 @@ class World:
         return Outcome.DONE
 
     def reply(self, write, outcome, version):
+        self.wake = 0
         if write.verb == "resize":
             self.policy.resized([write.pod], outcome, [version], self.now)
         elif write.verb == "release":
@@ -153,7 +157,7 @@ class World:
         if pod in self.unplaceable:
             offered = offered[:0]
         if fact.managed and len(offered):
-            self.deliver(fact)  # a filter call carries the pod
+            self.policy.observe_pods(as_facts([fact]), self.now)  # a filter call carries the pod
             offered = offered[self.policy.filter(pod, offered)]
         if not len(offered):
             if not fact.unschedulable:
@@ -166,12 +170,16 @@ class World:
                 self.writes.append(Write("bind", pod, node, 0))
 
     def step(self, seconds=0.25):
-        """Everything happens once, in order and without a fault."""
+        """Everything happens once, in order and without a fault. Like `serve`, it ticks only when due."""
         self.now += seconds
         self.deliver_all()
-        self.tick()
-        self.solve()
-        self.tick()
+        for _ in range(50):
+            if self.now < self.wake:
+                break
+            self.tick()
+            self.solve()
+        else:
+            raise AssertionError("the policy asks for ticks without end")
         self.apply_all()
         for pod in list(self.pods):
             self.run_kubelet(pod)
@@ -179,6 +187,7 @@ class World:
             self.apply_all()
 
     def run(self, seconds, step=0.25):
+        self.wake = 0  # the test may have told the policy something
         for _ in range(round(seconds / step)):
             self.step(step)
 

@@ -1,0 +1,119 @@
+from scheduler.policy.facts import Kubelet, Outcome
+from tests.support.world import World
+
+
+def run_with_churn(world, seconds, life, each_second=lambda: None):
+    """Our pods end `life` seconds after they are bound. Returns those that did."""
+    started, ended = {}, []
+    for _ in range(seconds):
+        each_second()
+        world.run(1, step=0.5)
+        for pod in [pod for pod in world.pods if world.is_bound(pod) and world[pod].managed]:
+            if world.now - started.setdefault(pod, world.now) >= life:
+                ended.append(world[pod])
+                world.end(pod)
+    return ended
+
+
+def test_a_low_priority_pod_does_not_switch_saturation_off_for_ordinary_ones():
+    world = World()
+    world.create(request=0, priority=-10, managed=False, node=0)
+    residents = [world.create(node=0) for _ in range(4)]
+    world.run(1)
+    world.policy.observe_use(residents, [1000] * 4, world.now)
+    ordinary, urgent = world.create(), world.create(priority=100)
+    world.run(3)
+    assert (world.is_bound(ordinary), world.is_bound(urgent)) == (False, True)
+
+
+def test_unplaceable_pods_do_not_keep_their_siblings_waiting():
+    world = World(nodes=(64_000,))
+    world.unplaceable.update(world.create(job=1) for _ in range(45))
+    world.run(20)
+    sibling = world.create(job=1)
+    world.run(10)
+    assert world.is_bound(sibling)
+
+
+def test_one_tenant_s_oversized_pods_do_not_hide_another_s_from_autoscalers():
+    world = World(nodes=())
+    for _ in range(20):
+        world.create(request=10**6, namespace=1)
+    world.run(1)
+    ordinary = world.create()
+    world.run(35, step=1)
+    assert not world[ordinary].gated
+
+
+def test_letting_a_preemptor_out_is_tried_again_after_a_failed_write():
+    world = World()
+    world.create(request=4000, alpha=1, node=0)
+    urgent = world.create(priority=100)
+    world.deliver_all()
+    world.tick()
+    world.reply(world.writes.pop(), Outcome.THROTTLED, 0)
+    world.run(3)
+    assert not world[urgent].gated
+
+
+def test_the_most_urgent_pod_is_let_out_to_preempt_and_one_pod_of_a_job_at_a_time():
+    world = World()
+    world.create(request=4000, alpha=1, node=0, priority=-10)
+    for _ in range(60):
+        world.create()
+    world.run(1)
+    urgent = [world.create(job=1, priority=1000, created=world.now + n / 100) for n in range(5)]
+    world.run(2)
+    assert [world[pod].gated for pod in urgent] == [False, True, True, True, True]
+
+
+def test_a_pod_that_room_did_not_help_may_preempt():
+    world = World()
+    world.unplaceable.add(pod := world.create(priority=10))
+    world.run(2)
+    assert not world.policy.may_preempt(pod)
+    world.run(4)
+    assert world.policy.describe_pod(pod).stage == "released"
+    assert world.policy.may_preempt(pod)
+
+
+def test_tiny_cpu_requests_win_a_tenant_no_more_of_the_memory():
+    world = World(nodes=(64_000,), memory=20)
+    for namespace, request in enumerate((10, 1000)):
+        for _ in range(100):
+            world.create(request=request, memory=1, namespace=namespace, job=namespace)
+    ended = [fact.namespace for fact in run_with_churn(world, 20, life=3)]
+    assert 0.45 < sum(ended) / len(ended) < 0.55
+
+
+def test_pods_without_requests_are_spread_over_the_nodes():
+    world = World(nodes=(4000,) * 3)
+    for _ in range(12):
+        world.create(request=0)
+    world.run(1)
+    assert [len(world.residents(node)) for node in range(3)] == [4, 4, 4]
+
+
+def test_a_large_pod_does_not_starve_behind_its_own_job_s_small_ones():
+    world = World(memory=4, max_passed_over_seconds=10)
+    world.create(job=1, memory=1, node=0)
+    large = world.create(request=2000, job=1, memory=4)
+    ended = run_with_churn(world, 25, life=2, each_second=lambda: world.create(job=1, memory=1))
+    assert large in [fact.id for fact in ended]
+
+
+def test_someone_else_s_deferred_resize_is_not_taken_back():
+    world = World(nodes=(1500,))
+    service = world.create(alpha=1, node=0)
+    world.update(service, request=2000, floor=2000, ceiling=2000, spec=2000, kubelet=Kubelet.DEFERRED)
+    world.run(60, step=1)
+    assert not world.resizes()
+
+
+def test_room_is_not_kept_for_ever_for_another_scheduler_s_pod_that_never_takes_it():
+    world = World()
+    world.unplaceable.add(world.create(request=3000, managed=False))
+    run_with_churn(world, 30, life=1, each_second=lambda: world.create(request=100, alpha=1))
+    large = world.create(request=3000, alpha=1)
+    ended = run_with_churn(world, 4, life=1, each_second=lambda: world.create(request=100, alpha=1))
+    assert large in [fact.id for fact in ended]
