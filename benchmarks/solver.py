@@ -110,7 +110,9 @@ def command_line(lines: int) -> Iterator[str]:
         yield table_row("1 line, compiling the kernels", f"{_run(small, cold):.1f}")
         yield table_row("1 line", f"{_run(small, cold):.2f}")
         yield table_row(f"{lines:,} lines of 10 mixed jobs", f"{_run(large, cold):.2f}")
-    parse = timeit.timeit(lambda: all(records.parse(text, records.ProblemSpec) for text in texts), number=1)
+    parse = timeit.timeit(
+        lambda: all(records.parse(text, records.ProblemSpec) for text in texts), timer=_clock, number=1
+    )
     yield table_row("of which parsing", f"{parse:.2f}")
     yield table_row("of which solving", f"{_seconds(partial(_shares, problems)):.2f}")
 
@@ -122,19 +124,27 @@ def _shares(problems: Problems, solver: str = "clstm", **options: Any) -> np.nda
     return solutions.shares
 
 
+def _clock() -> float:
+    """Wall time; or with one thread and no GPU, CPU time, which other work on the machine disturbs less."""
+    if torch.get_num_threads() > 1 or devices.has_cuda():
+        return time.perf_counter()
+    spent = os.times()
+    return time.process_time() + spent.children_user + spent.children_system
+
+
 def _seconds(work: Callable[[], Any]) -> float:
     """The best of at least three runs, and of as many as fit in half a second."""
     times: list[float] = []
     while len(times) < 3 or sum(times) < 0.5:
-        times.append(timeit.timeit(work, number=1))
+        times.append(timeit.timeit(work, timer=_clock, number=1))
     return min(times)
 
 
 def _run(path: Path, environment: dict[str, str]) -> float:
-    began = time.perf_counter()
+    began = _clock()
     command = [sys.executable, "-m", "cpushare", "solve", str(path)]
     subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - began
+    return _clock() - began
 
 
 def _as_dicts(problems: Problems) -> list[dict[str, Any]]:
