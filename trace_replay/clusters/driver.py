@@ -72,7 +72,7 @@ class Driver:
             pods_failed=len(self._failures),
             used=self._use,
             wall_seconds=time.monotonic() - self._origin,
-            notes=[*self._notes, *self._lag_notes(), *self._auditor.violations[:3], *self._failures[:3]],
+            notes=[*self._notes, *self._auditor.violations[:3], *self._failures[:3]],
         )
 
     def _now(self) -> float:
@@ -161,7 +161,7 @@ class Driver:
             else:
                 self._progress.finish(pod, now)
 
-    def _lag_notes(self) -> list[str]:
+    def lag_notes(self) -> list[str]:
         lags = (self._seen - self._progress.created)[np.isfinite(self._seen)]
         if not len(lags) or lags.mean() <= LATE * self._maker.workload.pod_duration.mean():
             return []

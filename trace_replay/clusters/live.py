@@ -96,7 +96,9 @@ def open_cluster(
 async def _on_real_nodes(stage: Stage, maker: PodMaker, on_progress: Callable[[int], None]) -> Run:
     async with Client(stage.kubeconfig, agent="replay") as client:
         driver = Driver(Writer(client), maker, Auditor(await burning.real_nodes(client)))
-        return await driver.run(on_progress, stage.check)
+        run = await driver.run(on_progress, stage.check)
+    run.notes += driver.lag_notes()
+    return run
 
 
 async def _on_virtual_nodes(
@@ -113,6 +115,7 @@ async def _on_virtual_nodes(
             await stack.enter_async_context(serve_metrics(stage.plane, kubelet, writer))
         driver = Driver(Writer(client), maker, Auditor(nodes.allocatable), kubelet.used)
         run = await driver.run(on_progress, stage.check, kubelet.run())
+    run.notes += driver.lag_notes()
     if not stage.plane and not entry.contender.uses_kube_scheduler:
         run.notes.append("On this cluster the policy saw no measured use of the virtual pods.")
     return run
