@@ -64,7 +64,7 @@ class Binder:
         try:
             await controller.patcher.bind(pod, node)
             controller.metrics.bound.inc()
-            controller.metrics.wait.observe((mirror.clock.now() - entry.fact.created) / mirror.clock.scale)
+            controller.metrics.wait.observe((mirror.clock.now() - entry.created) / mirror.clock.scale)
             log.debug("bound", extra={"pod": entry.name, "node": node})
         except ApiError as error:
             outcome = told = outcome_of(error)

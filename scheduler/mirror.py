@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
 
     pod: Pod
     fact: facts.Pod
+    created: float
     reading: Reading | None = None  # of an opted-in pod
     owns_pods: bool = False
     writing: int = 0  # how many writes to it are under way
@@ -149,6 +151,7 @@ class Mirror:
         if managed:
             reading, curve = self._read_managed(pod, number, standing.spec, owns_pods, before)
             sizing, job, weight = reading.sizing, _job_of(pod, owns_pods), reading.terms.weight
+        created = entry.created if entry else self.clock.creation(metadata.creation_timestamp)
         gated = any(gate.name == names.GATE for gate in spec.scheduling_gates)
         verdict = pod.condition("PodScheduled")
         fact = facts.Pod(
@@ -170,7 +173,7 @@ class Mirror:
             *curve,
             spec.priority,
             facts.ANYWHERE if spec.node_name else self.nodes.hold_placement(spec, managed),
-            last.created if last else self.clock.creation(metadata.creation_timestamp),
+            float(math.floor(created)),  # so that the queue can treat a job's pods of one second as one
             gated,
             len(spec.scheduling_gates) > gated or metadata.deletion_timestamp is not None,
             not spec.node_name and verdict is not None and verdict.reason == "Unschedulable",
@@ -185,7 +188,9 @@ class Mirror:
             self._drop_places(entry.fact)
             entry.pod, entry.fact, entry.reading, entry.owns_pods = pod, fact, reading, owns_pods
         else:
-            entry = self.by_uid[metadata.uid] = self.by_id[number] = Entry(pod, fact, reading, owns_pods)
+            entry = self.by_uid[metadata.uid] = self.by_id[number] = Entry(
+                pod, fact, created, reading, owns_pods
+            )
             self.by_name[metadata.namespace][metadata.name] = entry
             self.managed[namespace] += managed
         if owners != metadata.owner_references:
