@@ -60,7 +60,7 @@ def test_two_busy_pods_use_cpu_in_proportion_to_their_shares(node, pods):
     assert restarts(pods.all()) == 0
 
 
-def test_200_arrivals_on_a_full_node_cause_no_outofcpu_and_no_restart(node, pods):
+def test_200_arrivals_on_a_full_node_cause_no_outofcpu_and_no_restart(node, pods, cpushare):
     residents = [f"resident-{number}" for number in range(2)]
     for name in residents:
         pods.submit(busybox_pod(name, "1", restartPolicy="Always", **OURS))
@@ -71,7 +71,7 @@ def test_200_arrivals_on_a_full_node_cause_no_outofcpu_and_no_restart(node, pods
         return pods.plane.request("GET", f"{pods.path}?fieldSelector={LIVE}")["items"]
 
     chance, started = random.Random(0), time.monotonic()
-    with audited(node.plane):
+    with audited(node.plane) as auditor:
         for number in range(200):
             cpu, scheduler = (
                 ("20m", "default-scheduler") if number % 10 == 5 else (chance.choice(SIZES), "cpushare")
@@ -83,6 +83,7 @@ def test_200_arrivals_on_a_full_node_cause_no_outofcpu_and_no_restart(node, pods
         seconds = time.monotonic() - started
         for name in residents:
             pods.wait_for_share(name, 1000)
+        assert (auditor.violations, auditor.refused) == ([], {}), cpushare.serve.last_lines()
 
     everyone = pods.all()
     resizes = {pod["metadata"]["name"]: pod["metadata"]["generation"] - 1 for pod in everyone}
