@@ -105,7 +105,7 @@ def _recount(fact: np.record, pod: np.record, counted: np.record, may_resize: bo
     counted.wanted = max(fact.request, counted.floor) if counted.elastic else share
     counted.load = pod.load if may_resize else share
     counted.lasting = fact.lasting or not fact.managed
-    counted.fed = pod.fed
+    counted.fed = counted.committed if pod.fed else 0
     counted.pending = Stage.QUEUED < pod.stage < Stage.BOUND
 
 
@@ -149,6 +149,24 @@ def _add_to_node(counted: np.record, node: np.record, sign: int) -> None:
         node.lasting_cpu += sign * counted.floor
         node.lasting_memory += sign * counted.memory
         node.lasting_pods += sign
+
+
+@inner
+def headroom_of(node: np.record) -> int:
+    """What another scheduler's pods took of it is not made up, or they would take that too."""
+    least = node.floors if node.wanted > node.cpu else node.wanted
+    return max(0, min(node.headroom - node.fed, node.cpu - least))
+
+
+@inner
+def room_of(node: np.record) -> int:
+    """The CPU that we may hand out now.
+
+    Another scheduler may be binding a pod that we have not seen yet. So where one has been at work, half of
+    a crowded node's headroom stays free for that pod.
+    """
+    margin = headroom_of(node) // 2 if node.shared and node.wanted > node.cpu and not node.coveted else 0
+    return node.cpu - node.committed - max(node.contested, margin)
 
 
 @inner

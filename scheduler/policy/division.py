@@ -9,9 +9,9 @@ from allocator.curves import best_response
 from allocator.problems import Problems
 from allocator.rounding import whole_shares
 from allocator.solvers import Solutions
-from scheduler.policy.accounting import restate
+from scheduler.policy.accounting import headroom_of, restate
 from scheduler.policy.facts import Cause
-from scheduler.policy.hysteresis import ceiling_of, choose_resizes, expected_share, headroom_of, want
+from scheduler.policy.hysteresis import ceiling_of, choose_resizes, expected_share, want
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.settings import Settings
 from scheduler.policy.tables import NO_ROW, Stage, Tables
@@ -75,7 +75,7 @@ class Division:
         nodes, wake = _due(t, settings.solve_interval_seconds, self._backlog_limit, now)
         if not len(nodes):
             return None, min(wake, refresh_at)
-        nodes, offsets, capacity, rows, columns, settled = _gather(t, nodes, settings.headroom)
+        nodes, offsets, capacity, rows, columns, settled = _gather(t, nodes)
         if settled:
             wake = now
         if not len(nodes):
@@ -110,7 +110,6 @@ class Division:
             batch.rows,
             batch.pod_ids,
             whole_shares(problems, solutions.shares),
-            settings.headroom,
             settings.min_step,
             now,
         )
@@ -174,7 +173,7 @@ def _due(t: Tables, interval: float, backlog_limit: int, now: float) -> tuple[np
 
 @kernel
 def _gather(
-    t: Tables, due: np.ndarray, headroom: float
+    t: Tables, due: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
     """Build the problems. A node that leaves nothing to choose is settled here, without a solve."""
     facts, pods, counts = t.facts, t.pods, t.counted
@@ -216,7 +215,7 @@ def _gather(
             node.priced, node.price = False, 0.0
         if end > start and (open_choice or crowded):
             nodes[count], offsets[count + 1] = i, end
-            capacity[count] = max(floors, room - headroom_of(node, headroom))
+            capacity[count] = max(floors, room - headroom_of(node))
             count += 1
             continue
         node.utility = np.nan

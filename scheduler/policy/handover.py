@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.compiling import inner, kernel
-from scheduler.policy.accounting import needs_watching, restate, restate_one
+from scheduler.policy.accounting import needs_watching, restate, restate_one, room_of
 from scheduler.policy.choosing import holds
 from scheduler.policy.facts import NO_NODE, Outcome, Reservation
 from scheduler.policy.resizing import advance, backoff, is_ready
@@ -91,7 +91,7 @@ def release(t: Tables, rows: np.ndarray, limit: int, now: float) -> np.ndarray:
     for row in rows:
         fact, pod = t.facts[row], t.pods[row]
         node = t.nodes[pod.node]
-        free = node.cpu - node.committed - node.contested
+        free = room_of(node)
         least = min(pod.target, fact.spec)
         if t.counted[row].elastic and node.wanted > node.cpu:
             least = min(fact.floor, fact.spec) if node.priced else node.cpu + 1
@@ -133,10 +133,7 @@ def takes(t: Tables, row: int, place: int) -> bool:
     if pod.stage >= Stage.BINDING or (pod.stage > Stage.QUEUED and place == pod.node):
         return place == pod.node
     node = t.nodes[place]
-    return (
-        holds(node, fact.spec, fact.memory, 0.0)
-        and node.committed + node.promised + node.contested + fact.spec <= node.cpu
-    )
+    return holds(node, fact.spec, fact.memory, 0.0) and node.promised + fact.spec <= room_of(node)
 
 
 @kernel
@@ -163,7 +160,7 @@ def reserve(t: Tables, rows: np.ndarray, places: np.ndarray, now: float) -> np.n
         elif pod.stage != Stage.BOUND:
             node = t.nodes[place]
             kept = counted.committed if counted.node == place else 0
-            if node.committed - kept + node.contested + fact.spec > node.cpu:
+            if fact.spec - kept > room_of(node):
                 verdicts[at] = Reservation.WAIT
             else:
                 pod.stage, pod.node, pod.since, pod.binds = Stage.BINDING, place, now, 1

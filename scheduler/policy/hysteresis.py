@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.compiling import inner, kernel
-from scheduler.policy.accounting import restate_one
+from scheduler.policy.accounting import headroom_of, restate_one
 from scheduler.policy.facts import Cause
 from scheduler.policy.ledger import NO_QUOTA
 from scheduler.policy.tables import Resize, Stage, Tables
@@ -15,12 +15,6 @@ def expected_share(fact: np.record, pod: np.record) -> int:
     if pod.stage < Stage.BINDING:
         return pod.target
     return pod.sent if pod.state == Resize.SENT else fact.spec
-
-
-@inner
-def headroom_of(node: np.record, fraction: float) -> int:
-    # Another scheduler took the last headroom here, and would take the next.
-    return 0 if node.fed else int(fraction * node.cpu)
 
 
 @inner
@@ -48,7 +42,6 @@ def choose_resizes(
     rows: np.ndarray,
     ids: np.ndarray,
     shares: np.ndarray,
-    headroom: float,
     min_step: float,
     now: float,
 ) -> None:
@@ -84,9 +77,8 @@ def choose_resizes(
                 surplus[at] = holding - share
             shortfall += holding - fact.rigid
         excess = node.committed > node.cpu
-        # Headroom may run half empty before it is topped up. Its size is what the problem left out.
-        kept = min(headroom_of(node, headroom), max(0, node.cpu - (node.floors if crowded else node.wanted)))
-        if shortfall <= kept // 2 or (node.coveted and not excess):
+        # Headroom may run half empty before it is topped up.
+        if shortfall <= headroom_of(node) // 2 or (node.coveted and not excess):
             continue
         while shortfall > 0:
             largest = offsets[n]

@@ -33,7 +33,8 @@ _NEW_STATE = blank(STATE, node=NO_NODE, use=-1)
 
 
 class Ledger:
-    def __init__(self, elastic: bool) -> None:
+    def __init__(self, elastic: bool, headroom: float) -> None:
+        self._headroom = headroom if elastic else 0.0
         self.t = Tables(
             facts=np.zeros(0, POD),
             pods=np.zeros(0, STATE),
@@ -60,6 +61,7 @@ class Ledger:
         if record["cpu"] != cpu:
             record["due"] = -np.inf
         record["cpu"], record["memory"], record["slots"] = cpu, memory, pods
+        record["headroom"] = int(self._headroom * cpu)
         record["schedulable"], record["known"] = schedulable, known
 
     def observe_placement(self, placement: int, nodes: np.ndarray) -> None:
@@ -203,6 +205,7 @@ def _absorb(
         if fact.node != NO_NODE:
             if pod.stage != Stage.BOUND:
                 node = t.nodes[fact.node]
+                node.shared |= not (first or fact.managed)
                 pod.fed = not (first or fact.managed) and node.wanted + fact.request > node.cpu
                 pod.stage, pod.node, pod.since, pod.target = Stage.BOUND, fact.node, now, 0
                 pod.retry_at, pod.failures, pod.writing = 0, 0, False

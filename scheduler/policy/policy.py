@@ -38,7 +38,7 @@ class Policy:
 
     def __init__(self, settings: Settings, strategy: Strategy) -> None:
         self.settings, self.strategy = settings, strategy
-        self._ledger, self._queue = Ledger(strategy.elastic), Queue()
+        self._ledger, self._queue = Ledger(strategy.elastic, settings.headroom), Queue()
         self._admission = Admission(self._ledger, self._queue, settings, strategy)
         self._division = Division(self._ledger, settings)
         self._neighbours = Neighbours(self._ledger)

@@ -11,7 +11,7 @@ A grow counts from the moment that it is sent. A shrink counts only once it is f
 import numpy as np
 
 from allocator.compiling import inner, kernel
-from scheduler.policy.accounting import is_elastic, restate, restate_one
+from scheduler.policy.accounting import is_elastic, restate, restate_one, room_of
 from scheduler.policy.facts import Cause, Kubelet, Outcome, Resizes
 from scheduler.policy.settings import Settings
 from scheduler.policy.tables import Resize, Stage, Tables
@@ -147,7 +147,7 @@ def _send(t: Tables, rows: np.ndarray, budget: int, grow_after: float, now: floa
                     pod.target = 0
                     continue
             extra = share - t.counted[row].committed
-            room = node.cpu - node.committed - node.promised - node.contested
+            room = room_of(node) - node.promised
             if (extra > 0) != growing or (growing and extra > room):
                 continue
             pod.state, pod.writing, pod.since = Resize.SENT, True, now

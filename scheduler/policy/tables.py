@@ -50,22 +50,24 @@ STATE = _record(
 
 # What a pod now adds to the totals, so that it can be taken out again.
 COUNTED = _record(
-    "node job namespace request committed promised floor wanted memory tier",
+    "node job namespace request committed promised floor wanted memory tier fed",
     "load",
-    "lasting elastic fed pending",
+    "lasting elastic pending",
 )
 
 NODE = _record(
     # committed: all that its pods may hold, with the room kept for released ones. bound: the part that
     # other schedulers see. promised: the shares of planned pods. floors: the least that all its pods
     # can hold. wanted: what they hold when none is below its request.
-    # contested: room that another scheduler's waiting pods are about to take.
+    # contested: room that another scheduler's waiting pods are about to take. fed: what its pods took of
+    # the room that we made.
     "cpu memory slots first committed bound promised floors wanted requested used_memory pods "
-    "lasting_cpu lasting_memory lasting_pods fed contested",
+    "lasting_cpu lasting_memory lasting_pods headroom fed contested",
     "load price utility solved_at due freed_at",
     # priced: `price` is from a solve while crowded. reclaim: no share above a request, for now.
+    # shared: another scheduler has put a pod here while we watched.
     # coveted: whatever we free, another scheduler's pod would take.
-    "known schedulable priced reclaim coveted",
+    "known schedulable priced reclaim coveted shared",
     "tier_load",
 )
 

@@ -82,6 +82,18 @@ def test_pods_of_other_schedulers_cannot_ratchet_ours_down(full):
     assert 0 < fed[0] == fed[-1] <= 6
 
 
+def test_a_node_that_another_scheduler_uses_keeps_room_for_a_pod_that_we_have_not_seen(full):
+    full.create()
+    full.run(3)
+    full.create(request=20, managed=False)
+    full.run(3)
+    for _ in range(40):
+        full.create(request=300)
+        full.step()
+        assert full.committed(0) + 20 <= 4000
+    assert len(full.residents(0)) > 20
+
+
 def test_a_grow_waits_while_another_scheduler_may_take_the_room(full):
     newcomer = full.create()
     full.run(3)
