@@ -13,6 +13,7 @@ from scheduler.policy.tables import NO_ROW, TIERS, Resize, Stage, Tables
 
 SERVICE_MEMORY_SECONDS = 1800.0  # how fast a job's attained service fades
 RUN_TIME_MEMORY_SECONDS = 300.0  # and its pods' run times, which differ from stage to stage
+PRIOR_RUN_SECONDS, LONGEST_RUN_SECONDS = 30.0, 1000.0
 FEW_PODS = 16  # jobs up to this size all count as equally small
 
 
@@ -170,10 +171,19 @@ def room_of(node: np.record) -> int:
 
 
 @inner
+def run_time(job: np.record, now: float) -> float:
+    """Seconds run over pods ended, from a prior of one ordinary pod. A running pod counts as partly ended."""
+    seconds = job.pod_seconds + job.running_pods * max(now - job.stamp, 0.0)
+    return min((seconds + PRIOR_RUN_SECONDS) / (job.ended + 1 + 0.3 * job.running_pods), LONGEST_RUN_SECONDS)
+
+
+@inner
 def tier(job: np.record) -> int:
+    """The job's size, in doublings of an ordinary pod's work."""
     if job.pods <= FEW_PODS:
         return 0
-    return min(TIERS - 1, int(math.log2(max((job.running + job.waiting) / 1000, 1.0))))
+    size = (job.running + job.waiting) / 1000 * (run_time(job, job.stamp) / PRIOR_RUN_SECONDS)
+    return min(TIERS - 1, int(math.log2(max(size, 1.0))))
 
 
 @inner

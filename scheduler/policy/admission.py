@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.compiling import kernel
-from scheduler.policy.accounting import restate
+from scheduler.policy.accounting import restate, run_time
 from scheduler.policy.choosing import TERMS, choose
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.queue import Queue
@@ -12,7 +12,6 @@ from scheduler.policy.strategy import Strategy, Waiting
 from scheduler.policy.tables import Stage, Tables
 
 WORK_PER_TICK = 1_000_000  # lanes and nodes looked at; filter calls wait while a tick runs
-PRIOR_RUN_SECONDS, LONGEST_RUN_SECONDS = 30.0, 1000.0
 _OF_JOB = ("weight", "running", "running_pods", "waiting", "waiting_memory", "attained")
 
 
@@ -32,7 +31,7 @@ class Admission:
             **{name: lanes[name] for name in ("pods", "request", "floor", "memory", "created")},
             **{f"job_{name}": jobs[name] for name in _OF_JOB},
             job_use_ratio=use_ratio,
-            job_run_time=_run_time(jobs, now),
+            job_run_time=_run_times(jobs, now),
             cluster_cpu=max(1, int(t.nodes["cpu"].sum())),
             cluster_memory=max(1, int(t.nodes["memory"].sum())),
         )
@@ -93,11 +92,12 @@ class Admission:
         return np.array(nodes, np.int64)
 
 
-def _run_time(jobs: np.ndarray, now: float) -> np.ndarray:
-    """Seconds run over pods ended, from a prior of one ordinary pod. A running pod counts as partly ended."""
-    seconds = jobs["pod_seconds"] + jobs["running_pods"] * np.maximum(now - jobs["stamp"], 0)
-    ended = jobs["ended"] + 0.3 * jobs["running_pods"]
-    return np.minimum((seconds + PRIOR_RUN_SECONDS) / (ended + 1), LONGEST_RUN_SECONDS)
+@kernel
+def _run_times(jobs: np.ndarray, now: float) -> np.ndarray:
+    seconds = np.empty(len(jobs))
+    for i in range(len(jobs)):
+        seconds[i] = run_time(jobs[i], now)
+    return seconds
 
 
 @kernel
