@@ -27,7 +27,7 @@ def named(name: str, shape: float | None = None) -> tuple[int, float]:
     """The checked (curve, shape) of a built-in curve."""
     curve = IDS.get(name.strip().lower())
     if curve is None:
-        raise UserError(f"unknown curve {name[:40]!r}: choose from {', '.join(NAMES)}")
+        raise UserError(f"unknown curve {name[:40]!r}: utility must be one of {', '.join(NAMES)}")
     if curve == MEASURED:
         raise UserError("a measured curve needs its points")
     if shape is None:
