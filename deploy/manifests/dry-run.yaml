@@ -212,8 +212,10 @@ spec:
           httpGet:
             path: /healthz
             port: 9090
-          periodSeconds: 10
-          timeoutSeconds: 10
+          periodSeconds: 2
+          timeoutSeconds: 3
+          failureThreshold: 4
+          terminationGracePeriodSeconds: 1
         resources:
           requests:
             cpu: 500m

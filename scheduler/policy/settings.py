@@ -19,8 +19,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
     expose_after_seconds: Seconds = 30.0
     max_exposed: Annotated[int, Meta(ge=0)] = 16  # waiting pods that node autoscalers get to see
     solve_interval_seconds: Seconds = 1.0  # between two solves of a node where no pod waits
-    min_step: Annotated[float, Meta(ge=0, le=1)] = 0.2  # of its request, for a pod to be worth growing
-    grow_after_seconds: Seconds = 2.0  # after a pod's last resize
+    min_step: Annotated[float, Meta(ge=0, le=1)] = 0.3  # of its request, for a pod to be worth growing
+    grow_after_seconds: Seconds = 3.0  # after a pod's last resize
     acknowledge_seconds: Timeout = 15.0  # then we stop counting on the kubelet
     resizes_per_second: Annotated[float, Meta(gt=0)] = 200.0
     planner: Literal["none", "greedy", "search", "zero", "prior", "hybrid"] = "none"

@@ -145,17 +145,16 @@ def test_the_image_starts_unprivileged_with_no_compiling_and_schedules_pods(inst
     assert "1200m" in subprocess.check_output([*explain, f"--namespace={pods.namespace}"], text=True)
 
 
-def test_the_standby_takes_over_from_a_leader_that_is_deleted_or_hangs(node, installed_on, pods):
+def test_scheduling_resumes_after_the_leader_is_deleted_or_hangs(node, installed_on, pods):
     plane, first = installed_on, leader(installed_on)
     with timed("from deleting the leader to the next"):
         plane.request("DELETE", f"/api/v1/namespaces/{NAMESPACE}/pods/{first}")
         second = wait_for(lambda: (name := leader(plane)) != first and name, "the standby to lead")
     arrive(pods, "a")
     plane.kubectl("rollout", "status", "--namespace", NAMESPACE, "deployment/cpushare")
-    with timed("from the leader's cpushare hanging to the next"):
+    with timed("from the leader's cpushare hanging to the next pod running"):
         process_of(node, second).suspend()
-        wait_for(lambda: leader(plane) not in (second, False), "the standby to lead")
-    arrive(pods, "b")
+        arrive(pods, "b")
 
 
 def test_an_upgrade_replaces_the_replicas_and_a_bad_one_stops_nothing(installed_on, pods):

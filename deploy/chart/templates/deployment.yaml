@@ -93,10 +93,14 @@ spec:
             httpGet: {path: /readyz, port: 9090}
             periodSeconds: 2
             timeoutSeconds: 5
+          # A restarted kube-scheduler can win its Lease back before the standby's does, so a hung cpushare
+          # must not wait long for its own restart.
           livenessProbe:
             httpGet: {path: /healthz, port: 9090}
-            periodSeconds: 10
-            timeoutSeconds: 10
+            periodSeconds: 2
+            timeoutSeconds: 3
+            failureThreshold: 4
+            terminationGracePeriodSeconds: 1
           resources:
             {{- $resources := deepCopy (.Values.resources | default dict) }}
             {{- if .Values.gpu.enabled }}
@@ -119,7 +123,7 @@ spec:
             {{- range .Values.kubeScheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          # This probes cpushare: when it is down, this kube-scheduler stops, and the other pod's takes the Lease.
+          # This probes cpushare: when it is down, this kube-scheduler restarts, and so gives up the Lease.
           livenessProbe:
             httpGet: {path: /healthz, port: 9090}
             periodSeconds: 2
