@@ -82,11 +82,8 @@ def _best_node(
         node = nodes[i]
         if closed[i] or not allowed[i] or not holds(node, term.share, lane.memory, term.spare):
             continue
-        if node.wanted + lane.request > node.cpu:
-            # Floors must leave a shared node the margin of `room_of`.
-            margin = node.headroom if node.shared and node.pods > node.lasting_pods else 0
-            if node.floors + term.share + margin > node.cpu or _is_saturated(node, term):
-                continue
+        if node.wanted + lane.request > node.cpu and _is_saturated(node, term):
+            continue
         if node.coveted and node.committed + node.promised + term.share > node.cpu:
             continue
         if i == advised:

@@ -65,7 +65,7 @@ def choose_resizes(
                 if pod.cause != Cause.REVERT and pod.claim == 0:
                     pod.target = 0
                 owed = holding < (fact.floor if crowded else fact.request)
-                worth = share - holding >= max(1, min_step * (fact.request - fact.rigid))
+                worth = share - holding >= max(1, min(min_step * (fact.request - fact.rigid), node.cpu / 10))
                 if holding > ceiling_of(t, fact, node):
                     want(t, rows[at], share, Cause.RECLAIM, now)
                     holding = share

@@ -61,6 +61,7 @@ class Ledger:
         if record["cpu"] != cpu:
             record["due"] = -np.inf
         record["cpu"], record["memory"], record["slots"] = cpu, memory, pods
+        record["shared"] &= known  # its id may go to another node
         record["headroom"] = int(self._headroom * cpu)
         record["schedulable"], record["known"] = schedulable, known
 

@@ -27,6 +27,16 @@ def test_residents_shrink_for_a_newcomer_and_get_their_requests_back(full):
     assert shares(full) == [1000] * 4
 
 
+def test_floors_may_fill_a_node_that_another_scheduler_has_used():
+    world = World()
+    foreign = world.create(request=100, managed=False)
+    world.run(1)
+    world.end(foreign)
+    pods = [world.create(request=2000, alpha=0.5) for _ in range(4)]
+    world.run(5)
+    assert [world[pod].actual for pod in pods if world.is_bound(pod)] == [1000] * 4
+
+
 def test_a_quiet_cluster_gets_no_writes_and_no_ticks(full):
     full.create()
     full.run(60)

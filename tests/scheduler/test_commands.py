@@ -144,6 +144,7 @@ async def test_restore_removes_gates_gives_requests_back_where_they_fit_and_list
     fill(pods, "a", "b", "c", nodeSelector=crowded)
     fill(pods, "greedy", cpu="1", annotations=terms(beta=2), nodeSelector=roomy)
     pods.wait_for_share("greedy", 2000)
+    wait_for(lambda: all(1200 < pods.share(name) < 1350 for name in "abc"), "the three to share alike")
     pods.create("gated", "1", schedulingGates=[{"name": "example.com/wait"}])
     rig.replica.serve.stop(signal.SIGTERM)
 
