@@ -59,7 +59,7 @@ def someones_cluster():
 
 
 def test_the_command_replays_on_a_local_control_plane(tmp_path):
-    options = ["--cluster=local", "--max-pods=40", "--load=3", "--speed=10", f"--out={tmp_path}"]
+    options = ["--cluster=local", "--max-pods=60", "--seed=1", "--speed=10", f"--out={tmp_path}"]
     command = [sys.executable, "-m", "cpushare", "replay", "--policy=cpushare", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
