@@ -15,8 +15,6 @@ def solve(problems: Any, solver: str = "clstm", model: str | PathLike[str] | Non
     from allocator.answering import Answerer  # not above, so that importing the package costs nothing
 
     answerer = Answerer(solver, model)
-    return (
-        answerer.answer([problems])[0]
-        if isinstance(problems, dict | str)
-        else answerer.answer(list(problems))
-    )
+    alone = isinstance(problems, dict | str)
+    answers, _ = answerer.answer([problems] if alone else list(problems))
+    return answers[0] if alone else answers

@@ -13,6 +13,7 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 _njit: Any = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
@@ -77,8 +78,10 @@ class _Cache(caching.FunctionCache):
     _impl_class = _CacheImplementation
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it could compile, SciPy too: a third of a short command's time.
+        rtsys.initialize(context)
         with contextlib.suppress(OSError):  # such as a home folder that this user may not enter
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # a read-only image keeps what it compiled in memory

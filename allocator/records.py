@@ -2,10 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -75,6 +74,14 @@ def check_capacity(capacity: float) -> None:
         raise UserError(f"capacity must be from 0 to {LARGEST:g}, not {capacity:g}")
 
 
+def check_problem(capacity: float, jobs: int) -> None:
+    check_capacity(capacity)
+    if not jobs:
+        raise UserError("the problem has no jobs")
+    if jobs > MAX_JOBS:
+        raise UserError(f"the problem has {jobs:,} jobs, and the limit is {MAX_JOBS:,}")
+
+
 @dataclass
 class JobColumns:
     columns: tuple[np.ndarray, ...]  # request, floor, ceiling, weight, shape, curve: as `Problems` takes them
@@ -85,10 +92,46 @@ class JobColumns:
 @contextmanager
 def job_columns(specs: Sequence[JobSpec]) -> Iterator[JobColumns]:
     """Check jobs and lay them out. Their measured curves last until the context ends."""
-    request, alpha, beta, weight, start = (
-        np.fromiter(map(attrgetter(name), specs), float, len(specs))
-        for name in ("request", "alpha", "beta", "weight", "share")
+    held = []
+
+    def curve_of(j: int) -> tuple[int, float]:
+        curve, shape = _curve_of(specs[j])
+        if curve == curves.MEASURED:
+            held.append(shape)
+        return curve, shape
+
+    # Most jobs name a built-in curve exactly and give a good shape. The rest are taken one by one.
+    curve = np.array(
+        [_PLAIN_IDS.get(spec.utility, -1) if spec.points is None else -1 for spec in specs], np.int64
     )
+    shape = np.array([spec.shape for spec in specs], float)
+    if np.isnan(shape).any():
+        shape = np.where([spec.shape is None for spec in specs], DEFAULT_SHAPES[curve], shape)
+    numbers = (
+        [spec.request for spec in specs],
+        [spec.alpha for spec in specs],
+        [spec.beta for spec in specs],
+        [spec.weight for spec in specs],
+        [spec.share for spec in specs],
+    )
+    try:
+        yield check_jobs([np.fromiter(each, float, len(specs)) for each in numbers], curve, shape, curve_of)
+    finally:
+        for row in held:
+            measured.release(row)
+
+
+def check_jobs(
+    numbers: list[np.ndarray],
+    curve: np.ndarray,
+    shape: np.ndarray,
+    curve_of: Callable[[int], tuple[int, float]],
+) -> JobColumns:
+    """Check columns: `numbers` holds request, alpha, beta, weight and share.
+
+    Where a curve is -1 or a shape is out of range, `curve_of` gives that job's two, or says what is wrong.
+    """
+    request, alpha, beta, weight, start = numbers
     faults: dict[int, str] = {}
     for name, values, least, most in (
         ("request", request, SMALLEST, LARGEST),
@@ -101,37 +144,22 @@ def job_columns(specs: Sequence[JobSpec]) -> Iterator[JobColumns]:
             faults.setdefault(j, f"{name} must be {sign}from {least:g} to {most:g}, not {values[j]:g}")
     for j in np.flatnonzero(alpha > beta).tolist():
         faults.setdefault(j, f"alpha ({alpha[j]:g}) is above beta ({beta[j]:g})")
-
-    # Most jobs name a built-in curve exactly and give a good shape. The rest are taken one by one.
-    curve = np.array(
-        [_PLAIN_IDS.get(spec.utility, -1) if spec.points is None else -1 for spec in specs], np.int64
-    )
-    shape = np.array([spec.shape for spec in specs], float)
-    for j in np.flatnonzero(np.isnan(shape)).tolist():
-        if specs[j].shape is None:
-            shape[j] = curves.DEFAULT_SHAPES[curve[j]]
-    lowest, highest = _SHAPE_RANGES[:, curve]
-    held = []
-    try:
-        for j in np.flatnonzero((curve < 0) | ~((lowest <= shape) & (shape <= highest))).tolist():
-            try:
-                if j not in faults:
-                    curve[j], shape[j] = _curve_of(specs[j])
-                    held += [shape[j]] if curve[j] == curves.MEASURED else []
-            except UserError as error:
-                faults[j] = str(error)
-        with np.errstate(all="ignore"):  # faulty jobs may hold anything
-            columns = (request, alpha * request, beta * request, weight, shape, curve)
-        yield JobColumns(columns, start, faults)
-    finally:
-        for row in held:
-            measured.release(row)
+    plain = (curve >= 0) & (_LEAST_SHAPES[curve] <= shape) & (shape <= _MOST_SHAPES[curve])
+    for j in np.flatnonzero(~plain).tolist():
+        try:
+            if j not in faults:
+                curve[j], shape[j] = curve_of(j)
+        except UserError as error:
+            faults[j] = str(error)
+    with np.errstate(all="ignore"):  # faulty jobs may hold anything
+        return JobColumns((request, alpha * request, beta * request, weight, shape, curve), start, faults)
 
 
 _PLAIN_IDS = {None: curves.LOG} | {
     name: curve for name, curve in curves.IDS.items() if curve != curves.MEASURED
 }
-_SHAPE_RANGES = np.array(curves.SHAPE_RANGES).T
+DEFAULT_SHAPES = np.array(curves.DEFAULT_SHAPES)
+_LEAST_SHAPES, _MOST_SHAPES = np.array(curves.SHAPE_RANGES).T
 
 
 def _curve_of(spec: JobSpec) -> tuple[int, float]:

@@ -25,12 +25,19 @@ BACKSTOP_EFFORT = (layout.TOLERANCE, 64)
 EXACT_EFFORT = (1e-6, 100_000)
 
 _JOBS_PER_THREAD = 10_000
-_MOST_THREADS = 8
+THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)  # type: ignore[attr-defined]
 
 
 def check_name(solver: str) -> None:
     if solver not in SOLVERS:
         raise UserError(f"unknown solver {solver!r}: choose from {', '.join(SOLVERS)}")
+
+
+def is_compiled(solver: str, device: str | None) -> bool:
+    """Whether a small batch runs as compiled code, without PyTorch."""
+    if solver in _NETWORK:
+        return not devices.wants_cuda(device, jobs=1)
+    return solver in (*_SEARCHING, "proportional")
 
 
 def solve_batch(
@@ -102,8 +109,7 @@ def _propose(solver: str, problems: Problems) -> np.ndarray:
 
 def _in_threads(work: Callable[[int, int], None], problems: Problems) -> None:
     """Call `work` on ranges of problems that cover the batch."""
-    cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    threads = min(len(problems.request) // _JOBS_PER_THREAD, cores, _MOST_THREADS)
+    threads = min(len(problems.request) // _JOBS_PER_THREAD, THREADS)
     if threads < 2:
         work(0, len(problems))
         return

@@ -19,17 +19,17 @@ def command(
     strict: Annotated[bool, typer.Option("--strict", help="Fail unless every answer is ok.")] = False,
 ) -> None:
     """Divide nodes' CPU among jobs. Writes one answer a line, in order."""
-    gc.set_threshold(
-        500_000
-    )  # answers make many objects and no cycles: collecting took a quarter of the time
+    # Answers make many objects and no cycles, so collecting would take a quarter of the time for nothing.
+    gc.set_threshold(500_000)
     from allocator.answering import Answerer
     from allocator.jsonl import read_lines
+    from allocator.streaming import Stream
 
-    answerer = Answerer(solver, model, iterations=iterations, device=device)
-    sys.stdout.buffer.writelines(answerer.answer_lines(read_lines(file)))
+    stream = Stream(Answerer(solver, model, iterations=iterations, device=device))
+    sys.stdout.buffer.writelines(stream.answer(read_lines(file)))
     sys.stdout.flush()
-    if not answerer.statuses:
+    if not stream.statuses:
         raise UserError(f"{file} holds no problems")
-    typer.echo(answerer.summary(), err=True)
-    if strict and set(answerer.statuses) != {"ok"}:
+    typer.echo(stream.summary(), err=True)
+    if strict and set(stream.statuses) != {"ok"}:
         raise typer.Exit(1)

@@ -86,3 +86,49 @@ class Solution(_message.Message):
     error: str
     id: str
     def __init__(self, status: _Optional[_Union[Solution.Status, str]] = ..., shares: _Optional[_Iterable[float]] = ..., utility: _Optional[float] = ..., bound: _Optional[float] = ..., price: _Optional[float] = ..., error: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class ProblemColumns(_message.Message):
+    __slots__ = ("capacity", "job_count", "request", "alpha", "beta", "weight", "utility", "shape", "share")
+    class Curve(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        LOG: _ClassVar[ProblemColumns.Curve]
+        QUADRATIC: _ClassVar[ProblemColumns.Curve]
+        SIGMOID: _ClassVar[ProblemColumns.Curve]
+        AMDAHL: _ClassVar[ProblemColumns.Curve]
+    LOG: ProblemColumns.Curve
+    QUADRATIC: ProblemColumns.Curve
+    SIGMOID: ProblemColumns.Curve
+    AMDAHL: ProblemColumns.Curve
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    JOB_COUNT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    UTILITY_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    capacity: _containers.RepeatedScalarFieldContainer[float]
+    job_count: _containers.RepeatedScalarFieldContainer[int]
+    request: _containers.RepeatedScalarFieldContainer[float]
+    alpha: _containers.RepeatedScalarFieldContainer[float]
+    beta: _containers.RepeatedScalarFieldContainer[float]
+    weight: _containers.RepeatedScalarFieldContainer[float]
+    utility: _containers.RepeatedScalarFieldContainer[ProblemColumns.Curve]
+    shape: _containers.RepeatedScalarFieldContainer[float]
+    share: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, capacity: _Optional[_Iterable[float]] = ..., job_count: _Optional[_Iterable[int]] = ..., request: _Optional[_Iterable[float]] = ..., alpha: _Optional[_Iterable[float]] = ..., beta: _Optional[_Iterable[float]] = ..., weight: _Optional[_Iterable[float]] = ..., utility: _Optional[_Iterable[_Union[ProblemColumns.Curve, str]]] = ..., shape: _Optional[_Iterable[float]] = ..., share: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class SolutionColumns(_message.Message):
+    __slots__ = ("shares", "status", "utility", "bound", "price")
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    UTILITY_FIELD_NUMBER: _ClassVar[int]
+    BOUND_FIELD_NUMBER: _ClassVar[int]
+    PRICE_FIELD_NUMBER: _ClassVar[int]
+    shares: _containers.RepeatedScalarFieldContainer[float]
+    status: _containers.RepeatedScalarFieldContainer[Solution.Status]
+    utility: _containers.RepeatedScalarFieldContainer[float]
+    bound: _containers.RepeatedScalarFieldContainer[float]
+    price: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, shares: _Optional[_Iterable[float]] = ..., status: _Optional[_Iterable[_Union[Solution.Status, str]]] = ..., utility: _Optional[_Iterable[float]] = ..., bound: _Optional[_Iterable[float]] = ..., price: _Optional[_Iterable[float]] = ...) -> None: ...

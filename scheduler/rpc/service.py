@@ -1,66 +1,33 @@
-"""Solve: messages to the problems that `allocator.solve` takes, and its answers back."""
+"""The service's methods. Each answers in steps, and stops when its caller no longer waits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
 
 from allocator.answering import Answerer
-from allocator.records import MAX_JOBS
+from allocator.errors import UserError
 from scheduler.rpc import allocator_pb2 as messages
+from scheduler.rpc import columns, rows
 from scheduler.rpc.client import SERVICE
-
-JOBS_PER_STEP = 4096  # between two looks at whether the caller still waits
-# Asking a field for its name makes a new string each time.
-_NAMES = {field: field.name for kind in (messages.Problem, messages.Job) for field in kind.DESCRIPTOR.fields}
 
 
 def handler(answerer: Answerer) -> grpc.GenericRpcHandler:
-    def solve(request: messages.SolveRequest, context: grpc.ServicerContext) -> messages.SolveResponse:
-        response = messages.SolveResponse()
+    def method(steps: Callable[..., Iterator[None]], takes: Any, gives: Any) -> grpc.RpcMethodHandler:
+        def call(request: Any, context: grpc.ServicerContext) -> Any:
+            response = gives()
+            try:
+                for _ in steps(answerer, request, response):
+                    if not context.is_active():
+                        context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "the caller no longer waits")
+            except UserError as error:
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:500])
+            return response
 
-        def refuse(fault: str, ahead: int = 0) -> None:
-            joint = "." if fault.startswith("jobs[") else ": "
-            where = f"problems[{len(response.solutions) + ahead}]"
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"{where}{joint}{fault}"[:500])
+        return grpc.unary_unary_rpc_method_handler(call, takes.FromString, gives.SerializeToString)
 
-        for index, problem in enumerate(request.problems):
-            if len(problem.jobs) > MAX_JOBS:  # before they are unpacked, which takes memory
-                refuse(f"jobs has {len(problem.jobs):,} entries, and the limit is {MAX_JOBS:,}", index)
-        for step in _steps(request.problems):
-            if not context.is_active():
-                context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "the caller no longer waits")
-            for answer in answerer.answer(step):
-                if answer["status"] == "invalid":
-                    refuse(answer["error"])
-                response.solutions.add(**answer | {"status": answer["status"].upper()})
-        return response
-
-    method = grpc.unary_unary_rpc_method_handler(
-        solve, messages.SolveRequest.FromString, messages.SolveResponse.SerializeToString
-    )
-    return grpc.method_handlers_generic_handler(SERVICE, {"Solve": method})
-
-
-def _steps(problems: Iterable[messages.Problem]) -> Iterator[list[dict[str, Any]]]:
-    step, jobs = [], 0
-    for problem in problems:
-        step.append(_present(problem) | {"jobs": list(map(_job, problem.jobs))})
-        jobs += 1 + len(problem.jobs)
-        if jobs >= JOBS_PER_STEP:
-            yield step
-            step, jobs = [], 0
-    if step:
-        yield step
-
-
-def _job(job: messages.Job) -> dict[str, Any]:
-    fields = _present(job)
-    if "points" in fields:
-        fields["points"] = [(point.share, point.throughput) for point in job.points]
-    return fields
-
-
-def _present(message: messages.Problem | messages.Job) -> dict[str, Any]:
-    """Absent fields stay absent, so that the defaults and the checks are the allocator's own."""
-    return {_NAMES[field]: value for field, value in message.ListFields()}
+    methods = {
+        "Solve": method(rows.answer, messages.SolveRequest, messages.SolveResponse),
+        "SolveColumns": method(columns.answer, messages.ProblemColumns, messages.SolutionColumns),
+    }
+    return grpc.method_handlers_generic_handler(SERVICE, methods)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from allocator import jsonl, measured, solve
+from allocator import jsonl, measured, solve, streaming
 from allocator.answering import Answerer
 from allocator.errors import UserError
+from allocator.streaming import Stream
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "problems.jsonl"
 GOOD = {"capacity": 3, "jobs": [{"request": 2}, {"request": 2, "weight": 1.5}]}
@@ -21,7 +22,7 @@ def one_job(**fields):
 def answers_to(path):
     return [
         json.loads(line)
-        for block in Answerer().answer_lines(jsonl.read_lines(path))
+        for block in Stream(Answerer()).answer(jsonl.read_lines(path))
         for line in block.splitlines()
     ]
 
@@ -96,6 +97,18 @@ def test_an_oversized_line_is_refused(tmp_path, monkeypatch):
     path.write_text(json.dumps(GOOD))
     with pytest.raises(UserError, match="line 1: over 50"):
         answers_to(path)
+
+
+def test_blocks_are_answered_in_order_up_to_a_line_that_cannot_be_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "_SMALL_BLOCK", 500)
+    monkeypatch.setattr(jsonl, "MAX_CHARACTERS", 200)
+    path = tmp_path / "problems.jsonl"
+    path.write_text("".join(json.dumps(GOOD | {"id": n}) + "\n" for n in range(300)) + "x" * 300)
+    stream, blocks = Stream(Answerer()), []
+    with pytest.raises(UserError, match="line 301"):
+        blocks.extend(stream.answer(jsonl.read_lines(path)))
+    assert [json.loads(line)["id"] for line in b"".join(blocks).splitlines()] == list(range(300))
+    assert stream.statuses == {"ok": 300}
 
 
 def test_measured_curves_are_forgotten_once_answered():

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import signal
@@ -8,19 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
+import numpy as np
 import pytest
 from google.protobuf import descriptor_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_tools import protoc
 
 import allocator
+from allocator import curves
 from allocator.answering import Answerer
 from allocator.errors import UserError
 from allocator.records import MAX_JOBS, JobSpec, ProblemSpec
 from scheduler.http import Address
 from scheduler.rpc import allocator_pb2 as messages
-from scheduler.rpc import server, service
-from scheduler.rpc.client import SERVICE, solver_on
+from scheduler.rpc import columns, rows, server, service
+from scheduler.rpc.client import SERVICE, column_solver_on, solver_on
 from trace_replay.clusters.binaries import program
 from trace_replay.clusters.certificates import loopback_key_pair
 from trace_replay.clusters.processes import Processes, wait_for
@@ -58,6 +61,12 @@ def solve(address):
         yield lambda *problems, **options: solver_on(channel)(
             messages.SolveRequest(problems=problems), **options
         )
+
+
+@pytest.fixture
+def solve_columns(address):
+    with listening(address), grpc.insecure_channel(str(address), DIRECT) as channel:
+        yield lambda **fields: column_solver_on(channel)(messages.ProblemColumns(**fields))
 
 
 def refusal(call, *problems, **options):
@@ -124,6 +133,56 @@ def test_a_faulty_field_is_named(solve, problem, words):
     assert words in details
 
 
+def test_columns_get_the_answers_that_jobs_do_across_steps(solve_columns, monkeypatch):
+    monkeypatch.setattr(columns, "JOBS_PER_STEP", 50)
+    random = np.random.default_rng(0)
+    counts = [*random.integers(1, 20, 30), 120, 3]
+    job = {
+        "request": random.uniform(1, 2, sum(counts)),
+        "beta": random.uniform(1, 2, sum(counts)),
+        "utility": random.choice(curves.NAMES[:4], sum(counts)),
+        "share": random.choice([1, np.nan], sum(counts)),
+    }
+    capacities = random.uniform(0.2, 1.5, len(counts)) * counts
+    jobs = (dict(zip(job, row, strict=True)) for row in zip(*job.values(), strict=True))
+    expected = allocator.solve(
+        {"capacity": capacity, "jobs": list(itertools.islice(jobs, count))}
+        for capacity, count in zip(capacities, counts, strict=True)
+    )
+    job["utility"] = [name.upper() for name in job["utility"]]
+    found = solve_columns(capacity=capacities, job_count=counts, **job)
+    statuses = [messages.Solution.Status.Name(status).lower() for status in found.status]
+    assert statuses == [answer["status"] for answer in expected]
+    assert set(statuses) == {"ok", "infeasible"}
+    for n, shares in enumerate(np.split(np.array(found.shares), np.cumsum(counts)[:-1])):
+        if statuses[n] == "ok":
+            figures = {name: getattr(found, name)[n] for name in ("utility", "bound", "price")}
+            assert expected[n] == figures | {"status": "ok", "shares": shares.tolist()}
+    assert solve_columns() == messages.SolutionColumns()
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"job_count": [3]}, "job_count has 1 entries, and capacity 2"),
+        ({"job_count": [3, 0]}, "problems[1]: the problem has no jobs"),
+        ({"job_count": [1, 2**32 - 1]}, "the limit is 65,536"),
+        ({"capacity": [1, float("nan")]}, "problems[1]: capacity must be"),
+        ({"request": []}, "request has 0 entries, and job_count sums to 3"),
+        ({"alpha": [0.5]}, "alpha has 1 entries"),
+        ({"weight": [1, 1, 0]}, "problems[1].jobs[1]: weight must be"),
+        ({"utility": [0, 4, 0]}, "problems[1].jobs[0]: utility 4 is not a Curve"),
+        ({"utility": [-9, 0, 0]}, "problems[0].jobs[0]: utility -9"),
+        ({"utility": ["AMDAHL"] * 3, "shape": [1, 1, 2]}, "problems[1].jobs[1]: the shape of amdahl"),
+    ],
+)
+def test_a_faulty_column_is_named(solve_columns, fields, words):
+    sound = {"capacity": [1, 1], "job_count": [1, 2], "request": [1, 1, 1]}
+    code, details = refusal(solve_columns, **sound | fields)
+    assert code == grpc.StatusCode.INVALID_ARGUMENT
+    assert words in details
+
+
 def test_a_request_past_the_limit_is_refused(solve):
     assert refusal(solve, PROBLEM | {"id": "x" * 2**20})[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert solve(PROBLEM).solutions[0].id == "node-7"
@@ -151,7 +210,7 @@ def test_work_ends_when_the_caller_gives_up(address, monkeypatch):
         grpc._server._Context, "is_active", lambda self: contexts.append(self) or is_active(self)
     )
     monkeypatch.setattr(Answerer, "answer", stalled)
-    monkeypatch.setattr(service, "JOBS_PER_STEP", 1)
+    monkeypatch.setattr(rows, "JOBS_PER_STEP", 1)
     with listening(address), grpc.insecure_channel(str(address), DIRECT) as channel:
         call = solver_on(channel).future(messages.SolveRequest(problems=[PROBLEM] * 5))
         wait_for(lambda: bool(steps), "the first step")
@@ -214,3 +273,4 @@ def test_the_generated_code_and_the_allocator_match_the_proto(tmp_path):
     assert fresh == descriptor_pb2.FileDescriptorProto.FromString(messages.DESCRIPTOR.serialized_pb)
     assert set(messages.Job.DESCRIPTOR.fields_by_name) == set(JobSpec.__struct_fields__)
     assert set(messages.Problem.DESCRIPTOR.fields_by_name) == set(ProblemSpec.__struct_fields__)
+    assert [name.lower() for name in messages.ProblemColumns.Curve.keys()] == list(curves.NAMES[:4])  # noqa: SIM118
