@@ -34,12 +34,10 @@ COPY --from=build /opt/cpushare /opt/cpushare
 COPY --from=build /cpushare /opt/cpushare
 # Numba would compile for the builder's processor, and again at every start on any other.
 ENV PATH=/opt/cpushare/bin:/usr/local/bin:/usr/bin:/bin HOME=/tmp PYTHONUNBUFFERED=1 \
-    NUMBA_CACHE_DIR=/opt/cpushare/kernels NUMBA_CPU_NAME=generic
+    NUMBA_CACHE_DIR=/opt/cpushare/kernels CPUSHARE_KERNELS=portable
 # The base ships the standard library without its bytecode, which a read-only root could never keep.
 RUN python -m compileall -q -x '/(test|tests|site-packages)/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
- && python -c 'from allocator import solvers; [solvers.warm_up(name) for name in solvers.SOLVERS]' \
- && python -c 'from scheduler.policy import warming; warming.warm_up()' \
- && python -c 'from allocator.surco.placement import placing; [placing.warm_up(name) for name in placing.METHODS]' \
+ && python -m scheduler.prebuilding \
  && chmod -R a+rX /opt/cpushare/kernels
 USER 65532:65532
 ENTRYPOINT ["cpushare"]

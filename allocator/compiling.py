@@ -15,6 +15,10 @@ import platformdirs
 from numba.core import caching
 from numba.core.runtime import rtsys
 
+from allocator import processors
+
+processors.aim()
+KERNELS: list[Any] = []  # all that have been defined
 _njit: Any = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 
 
@@ -22,6 +26,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     dispatcher = _njit(nogil=True)(function)
     dispatcher._cache = _Cache(function)
+    KERNELS.append(dispatcher)
     return dispatcher
 
 

@@ -1,12 +1,18 @@
 import os
 import subprocess
 import sys
+from collections import defaultdict
+from unittest.mock import Mock
+
+import llvmlite.binding
+
+from allocator import processors
 
 
-def answer(folder, cache):
+def answer(folder, cache, **settings):
     """Run a kernel in a new process: its result, and whether it came from the cache."""
     program = "from package.outer import outer; print(outer(), len(outer.stats.cache_hits))"
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"} | settings
     return subprocess.check_output(
         [sys.executable, "-c", program], cwd=folder, env=environment, text=True
     ).split()
@@ -26,3 +32,27 @@ def test_the_cache_is_reused_follows_imports_and_need_not_be_writable(tmp_path):
     (package / "number.py").write_text(number.format(2))
     assert answer(tmp_path, tmp_path / "cache") == ["2", "0"]
     assert answer(tmp_path, package / "number.py" / "no folder can be made here") == ["2", "0"]
+
+
+def test_prebuilt_kernels_serve_this_processor_and_older_ones(tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/outer.py").write_text(
+        "from allocator.compiling import kernel\n@kernel\ndef outer(): return 7"
+    )
+    build = "from scheduler.prebuilding import prebuild; from package.outer import outer; prebuild(outer)"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, env=environment, check=True)
+    for older in ({}, {"NUMBA_CPU_NAME": "generic"}):
+        assert answer(tmp_path, tmp_path / "cache", CPUSHARE_KERNELS="portable", **older) == ["7", "1"]
+
+
+def test_a_processor_gets_no_level_whose_features_it_lacks(monkeypatch):
+    def best(*lacking):
+        features = defaultdict(lambda: True, dict.fromkeys(lacking, False))
+        monkeypatch.setattr(llvmlite.binding, "get_host_cpu_features", lambda: Mock(get=features.__getitem__))
+        return processors.best_level()
+
+    monkeypatch.setattr(llvmlite.binding, "get_process_triple", lambda: "x86_64-unknown-linux-gnu")
+    assert [best(), best("avx512vl"), best("fma")] == ["x86-64-v4", "x86-64-v3", "generic"]
+    monkeypatch.setattr(llvmlite.binding, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    assert best() == "generic"

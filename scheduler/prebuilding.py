@@ -1,0 +1,42 @@
+"""`python -m scheduler.prebuilding` fills the kernel cache for every processor that an image may meet."""
+
+import importlib
+import multiprocessing
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from allocator import compiling, processors, solvers
+from allocator.surco.placement import placing
+from scheduler.policy import warming
+
+Wanted = list[tuple[str, str, list[Any]]]  # each kernel's module, name and signatures
+
+
+def warm_up() -> None:
+    for solver in solvers.SOLVERS:
+        solvers.warm_up(solver)
+    for method in placing.METHODS:
+        placing.warm_up(method)
+    warming.warm_up()
+
+
+def prebuild(use_kernels: Callable[[], None]) -> None:
+    """Kernels run only here. For other levels they are compiled alone, as this processor may lack those."""
+    use_kernels()
+    wanted = [(kernel.__module__, kernel.__name__, kernel.signatures) for kernel in compiling.KERNELS]
+    for level in processors.levels():
+        os.environ.update(NUMBA_CPU_NAME=level, NUMBA_CPU_FEATURES="")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            fresh.submit(_compile, wanted).result()
+
+
+def _compile(wanted: Wanted) -> None:
+    for module, name, signatures in wanted:
+        for signature in signatures:
+            getattr(importlib.import_module(module), name).compile(signature)
+
+
+if __name__ == "__main__":
+    prebuild(warm_up)
