@@ -302,7 +302,7 @@ class Mirror:
 def _rule_of(item: Object) -> tuple[str, str, object]:
     name = item.metadata.name
     if isinstance(item, LimitRange):
-        return "limit_ranges", name, item.spec.limits
+        return "limit_ranges", name, item.spec.limits or ()
     if isinstance(item, ResourceQuota):
         return "quotas", name, item.spec
     assert isinstance(item, Autoscaler)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,10 +12,10 @@ from scheduler import installation, leadership, names
 from scheduler.following import NOT_ENDED
 from scheduler.kube import ApiError, Client, list_all
 from scheduler.kube.quantities import cpu_text, millicores
-from scheduler.kube.records import Node, Pod
+from scheduler.kube.records import Limit, LimitRange, Node, Pod
 from scheduler.leadership import Election, is_live, read_lease
 from scheduler.patching import Patcher, outcome_of
-from scheduler.pods import footprint, original, sizing
+from scheduler.pods import fixed_load, footprint, original, sizing
 from scheduler.policy.facts import Kubelet, Outcome
 from scheduler.tables import aligned
 from scheduler.tasks import race
@@ -96,6 +96,7 @@ class _Restorer:
         self._progress_at = time.monotonic()
         self._unsettled = False
         self._resized: set[str] = set()
+        self._limit_ranges: defaultdict[str, dict[str, tuple[Limit, ...]]] = defaultdict(dict)
 
     async def run(self, wait: float, delay: float = 0.0) -> None:
         await asyncio.sleep(delay)
@@ -113,6 +114,9 @@ class _Restorer:
         """Shrinks free nothing until a later round sees them acknowledged."""
         nodes = await list_all(self._client, "/api/v1/nodes", Node)
         pods = await list_all(self._client, "/api/v1/pods", Pod, NOT_ENDED)
+        self._limit_ranges.clear()
+        for found in await list_all(self._client, "/api/v1/limitranges", LimitRange):
+            self._limit_ranges[found.metadata.namespace][found.metadata.name] = found.spec.limits or ()
         free = Counter(
             {node.metadata.name: millicores(node.status.allocatable.get("cpu", "0")) for node in nodes}
         )
@@ -133,14 +137,19 @@ class _Restorer:
         await asyncio.gather(*(self._restore(pod, requests, free) for pod, requests in wanted))
 
     def _originals(self, pod: Pod) -> dict[str, int] | None:
-        """None for a record that we cannot vouch for. It is left as it is: the key may be the wrong one."""
+        """None leaves the pod's share and record as they are, as when the key may be the wrong one."""
         try:
             record = self._seal.read(pod)
         except UserError as error:
             self._leave(pod, None, str(error))
             return None
         if record:
-            return original.current(pod, record).requests
+            requests = original.current(pod, record).requests
+            harm = fixed_load.would_gain_defaults(pod, self._limit_ranges[pod.metadata.namespace])
+            if harm and sizing.changes(pod, requests):
+                self._leave(pod, footprint.cpu_demand(pod.spec, requests).total, harm)
+                return None
+            return requests
         if pod.metadata.uid in pod.metadata.annotations.get(names.ORIGINAL, ""):
             why = f"its record was not sealed with the key in {self._home}; see --namespace and --unsealed"
             self._leave(pod, None, why)

@@ -196,10 +196,12 @@ class Limit(Record, frozen=True):
     min: Amounts = Amounts()
     max: Amounts = Amounts()
     max_limit_request_ratio: Amounts = Amounts()
+    default: Amounts = Amounts()
+    default_request: Amounts = Amounts()
 
 
 class LimitRangeSpec(Record, frozen=True):
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[Limit, ...] | None = None  # null when empty
 
 
 class LimitRange(Object, frozen=True):

@@ -2,7 +2,7 @@
 
 from scheduler import names
 from scheduler.config import PodRules
-from scheduler.kube.records import Owner, Pod, QuotaSpec, Scope
+from scheduler.kube.records import Amounts, Limit, Owner, Pod, QuotaSpec, Scope
 from scheduler.pods.footprint import cpu_of, has_pod_level_resources
 from scheduler.pods.sizing import is_guaranteed, movable
 
@@ -35,6 +35,21 @@ def cannot_be_resized(pod: Pod) -> str:
             if rule.resource_name == "cpu" and rule.restart_policy == "RestartContainer":
                 return f"the resizePolicy of container {container.name} would restart it"
     return ""
+
+
+def would_gain_defaults(pod: Pod, limit_ranges: dict[str, tuple[Limit, ...]]) -> str:
+    """The API server fills in a LimitRange's defaults at every resize, also for a pod older than they are."""
+    for name, limits in limit_ranges.items():
+        for limit in (found for found in limits if found.type == "Container"):
+            for container in pod.spec.containers + pod.spec.init_containers:
+                has = container.resources
+                if _lacks(has.limits, limit.default) or _lacks(has.requests, limit.default_request):
+                    return f"a resize would give container {container.name} the defaults of LimitRange {name}"
+    return ""
+
+
+def _lacks(amounts: Amounts, defaults: Amounts) -> bool:
+    return bool((defaults.cpu and not amounts.cpu) or (defaults.memory and not amounts.memory))
 
 
 def better_left_alone(

@@ -85,8 +85,10 @@ def read_pod(
         record = original.current(pod, record)
     originals = record.requests if record else {}
     terms = Terms(error=error) if error else read_terms(pod.metadata.annotations, rules)
-    if reason := fixed_load.cannot_be_resized(pod):
-        return Reading(fixed(spec), terms, fixed_because=reason)
+    if reason := fixed_load.cannot_be_resized(pod) or fixed_load.would_gain_defaults(
+        pod, tenancy.limit_ranges
+    ):
+        return Reading(fixed(spec), terms, record, record is not written, reason)
 
     reason = terms.error or fixed_load.would_evade_quota(pod, tenancy.quotas)
     if not tenancy.allowed:

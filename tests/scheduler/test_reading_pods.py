@@ -150,6 +150,23 @@ def test_a_limit_range_narrows_the_bounds_until_it_is_deleted(limit, expected):
     assert bounds(entry) == (500, 2000, 3000)
 
 
+@pytest.mark.parametrize(
+    ("pod", "defaults", "floor"),
+    [
+        (a_pod(TWO), {"default": {"cpu": "3"}}, 2000),
+        (a_pod(TWO), {"defaultRequest": {"memory": "1Gi"}}, 2000),
+        (a_pod(TWO, initContainers=[sidecar("s", None)]), {"defaultRequest": {"cpu": "1"}}, 2000),
+        (a_pod(TWO), {"defaultRequest": {"cpu": "1"}}, 500),
+        (a_pod(container(cpu="2", memory_limit="1Gi")), {"default": {"memory": "64Mi"}}, 500),
+    ],
+)
+def test_a_pod_that_lacks_a_limit_ranges_defaults_is_fixed_load(pod, defaults, floor):
+    mirror = a_mirror()
+    entry = show(mirror, pod)
+    show_rule(mirror, records.LimitRange, limits=[{"type": "Container", **defaults}])
+    assert entry.fact.floor == floor
+
+
 def test_a_vertical_autoscaler_on_a_cronjob_covers_its_jobs_pods():
     mirror = a_mirror()
     covered = show(mirror, a_pod(TWO, name="a", owners=[owner("Job", "nightly-2910")]))

@@ -1,7 +1,9 @@
 """What one tenant can and cannot do to another."""
 
 import json
+import signal
 
+from scheduler import restoring
 from scheduler.kube.quantities import millicores
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import condition, wait_for
@@ -49,6 +51,28 @@ def test_a_limit_range_raises_the_floor_so_that_no_resize_is_refused(rig, node, 
     fill(pods, "a", "b", "c", "d", limit="2", annotations=terms(alpha=0.25))
     assert [pods.share(name) for name in "abcd"] == [1000] * 4
     assert {call.status for call in rig.proxy.seen("/resize$")} <= {200, 409}
+
+
+async def test_no_resize_gives_a_running_pod_the_defaults_of_a_newer_limit_range(rig, node, pods):
+    async def restore():
+        return await restoring.restore(rig.access, None, None, 0, True, False)
+
+    fill(pods, "old", cpu="4")
+    neighbours = rig.pods()
+    fill(neighbours, "a")
+    limits = {"limits": [{"type": "Container", "default": {"memory": "64Mi"}}]}
+    path = f"/api/v1/namespaces/{pods.namespace}/limitranges"
+    rig.plane.request("POST", path, {"metadata": {"name": "small"}, "spec": limits})
+    assert "LimitRange small" in rig.event(pods, "old", "FixedLoad")
+    neighbours.delete("a")
+    fill(pods, "new", cpu="100m")
+    with rig.stopped(signal.SIGTERM):
+        assert "LimitRange small" in (await restore()).left[f"{pods.namespace}/old"][2]
+    assert "limits" not in pods.get("old")["spec"]["containers"][0]["resources"]
+
+    pods.delete("new")
+    rig.plane.request("PATCH", f"{path}/small", {"spec": {"limits": None}})
+    pods.wait_for_share("old", 4000)
 
 
 def test_shrinking_does_not_get_round_a_quota_and_growing_does_not_fill_it(rig, node, pods):
