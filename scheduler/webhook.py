@@ -1,4 +1,4 @@
-"""The admission webhook: puts our gate on each new pod that opted in. It never denies a pod."""
+"""The admission webhook: gates each new pod that we will queue, and no other. It never denies a pod."""
 
 import base64
 from typing import Any
@@ -8,6 +8,8 @@ import msgspec
 from scheduler import names
 from scheduler.config import NodePool
 from scheduler.kube.records import Named, Record, Toleration
+
+_GATE = Named(names.GATE)
 
 
 class _Spec(Record, frozen=True):
@@ -40,18 +42,24 @@ class Gate:
         request = review.request
         response: dict[str, Any] = {"uid": request.uid, "allowed": True}
         spec = request.object.spec if request.object else _Spec()
-        # A pod that names its node cannot be gated, and no gate can be added later.
-        if request.operation == "CREATE" and spec.scheduler_name == self._scheduler and not spec.node_name:
-            patch = [
-                *_append("schedulingGates", spec.scheduling_gates, [Named(names.GATE)]),
+        if request.operation == "CREATE" and (patch := self._patch(spec)):
+            response |= {
+                "patchType": "JSONPatch",
+                "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
+            }
+        return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+    def _patch(self, spec: _Spec) -> list[dict]:
+        if spec.scheduler_name == self._scheduler and not spec.node_name:
+            return [
+                *_append("schedulingGates", spec.scheduling_gates, [_GATE]),
                 *_append("tolerations", spec.tolerations, self._tolerations),
             ]
-            if patch:
-                response |= {
-                    "patchType": "JSONPatch",
-                    "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
-                }
-        return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        # A copy of a waiting pod, or one that a later webhook gave a node or another scheduler. With our gate
+        # it would be refused, or wait for ever.
+        if spec.scheduling_gates and _GATE in spec.scheduling_gates:
+            return [{"op": "remove", "path": f"/spec/schedulingGates/{spec.scheduling_gates.index(_GATE)}"}]
+        return []
 
 
 def _append(field: str, present: tuple | None, wanted: list) -> list[dict]:

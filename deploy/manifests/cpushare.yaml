@@ -458,8 +458,10 @@ webhooks:
       path: /gate
   failurePolicy: Ignore
   matchConditions:
-  - expression: has(object.spec.schedulerName) && object.spec.schedulerName == 'cpushare'
-    name: opted-in
+  - expression: has(object.spec.schedulerName) && (object.spec.schedulerName == 'cpushare'
+      || has(object.spec.schedulingGates) && object.spec.schedulingGates.exists(gate,
+      gate.name == 'cpushare.io/queue') && !object.spec.schedulerName.startsWith('cpushare-replay-'))
+    name: opted-in-or-gated
   name: gate.cpushare.io
   reinvocationPolicy: IfNeeded
   rules:

@@ -5,7 +5,7 @@ sideEffects: None
 # A pod that arrives without the gate is still scheduled, with less control of order.
 failurePolicy: Ignore
 timeoutSeconds: 3
-# Another webhook may be the one that sets schedulerName.
+# A later webhook may set or change schedulerName, or set nodeName.
 reinvocationPolicy: IfNeeded
 rules:
   - apiGroups: [""]
@@ -14,5 +14,9 @@ rules:
     resources: [pods]
     scope: Namespaced
 matchConditions:
-  - name: opted-in
-    expression: has(object.spec.schedulerName) && object.spec.schedulerName == 'cpushare'
+  # Our pods, and pods that carry our gate to another scheduler. A replay's schedulers remove it themselves.
+  - name: opted-in-or-gated
+    expression: >-
+      has(object.spec.schedulerName) && (object.spec.schedulerName == 'cpushare' ||
+      has(object.spec.schedulingGates) && object.spec.schedulingGates.exists(gate, gate.name == 'cpushare.io/queue') &&
+      !object.spec.schedulerName.startsWith('cpushare-replay-'))

@@ -1,5 +1,6 @@
 """The extender's and the webhook's side of the wire."""
 
+import asyncio
 import base64
 import http.client
 import json
@@ -10,13 +11,14 @@ import msgspec
 import pytest
 import urllib3
 
+from scheduler import manifests
 from scheduler.config import NodePool, PoolToleration
 from scheduler.http import LARGEST_BODY, Address, json_app, listening, server_tls
 from scheduler.metrics import Metrics
 from scheduler.webhook import Gate, Review
 from tests.support.builders import terms
-from tests.support.cluster import wait_for
-from tests.support.scheduler_rig import fill
+from tests.support.cluster import a_pod, wait_for
+from tests.support.scheduler_rig import fill, is_gated
 from trace_replay.clusters.certificates import loopback_key_pair
 from trace_replay.clusters.processes import Processes
 
@@ -99,6 +101,32 @@ def test_the_webhook_gates_only_our_unbound_pods_and_keeps_other_gates(rig, pods
     assert gates("both", schedulingGates=[{"name": "a.io/b"}]) == ["a.io/b", "cpushare.io/queue"]
     assert gates("again", schedulingGates=[{"name": "cpushare.io/queue"}]) == ["cpushare.io/queue"]
     assert gates("placed", nodeName="somewhere") == gates("theirs", scheduler="default-scheduler") == []
+    copied = [{"name": "a.io/b"}, {"name": "cpushare.io/queue"}]
+    assert gates("copy", scheduler="default-scheduler", schedulingGates=copied) == ["a.io/b"]
+    assert len(gates("replayed", scheduler="cpushare-replay-0", schedulingGates=copied)) == 2
+
+
+@pytest.mark.parametrize("field", ["schedulerName", "nodeName"])
+async def test_a_pod_that_a_later_webhook_takes_from_us_loses_our_gate(rig, pods, field):
+    async def take(review):
+        patch = json.dumps([{"op": "add", "path": f"/spec/{field}", "value": "other"}])
+        changed = {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
+        return review | {"response": {"uid": review["request"]["uid"], "allowed": True, **changed}}
+
+    def taken():
+        pod = rig.plane.request("POST", f"{pods.path}?dryRun=All", a_pod("probe", "1"))
+        return pod["spec"].get(field) == "other" and pod
+
+    address, tls = Address("127.0.0.1", rig.plane.processes.free_port()), rig.plane.tls
+    later = manifests.webhook_configuration(f"https://{address}", tls.certificate.read_bytes())
+    later["metadata"]["name"] = "later"  # webhooks are called in the order of their names
+    later["webhooks"][0]["namespaceSelector"] = {
+        "matchLabels": {"kubernetes.io/metadata.name": pods.namespace}
+    }
+    app = json_app({"gate": (dict, take)}, Metrics())
+    async with listening("test", app, address, server_tls(tls.certificate, tls.key)):
+        rig.plane.apply(later)
+        assert not is_gated(await asyncio.to_thread(wait_for, taken))
 
 
 async def test_the_webhook_adds_the_node_pools_tolerations_once():
