@@ -12,7 +12,7 @@ from scheduler.pods.footprint import cpu_of
 
 def contact(address: Address, pod: str | None) -> dict[str, str]:
     """The annotations by which the leader's Lease says where to ask."""
-    reachable = address._replace(host="127.0.0.1") if address.host in ("0.0.0.0", "::") else address
+    reachable = address._replace(host="127.0.0.1") if address.host in ("", "0.0.0.0", "::") else address
     return {ADDRESS: str(reachable)} | ({POD: f"{pod}:{address.port}"} if pod else {})
 
 

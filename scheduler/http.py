@@ -25,13 +25,13 @@ Verb = tuple[type[Any], Callable[[Any], Awaitable[Any]]]  # a request's type, an
 
 
 class Address(NamedTuple):
-    host: str
+    host: str  # empty for every address, of IPv4 and IPv6 alike
     port: int
 
     @classmethod
     def parse(cls, text: str, flag: str) -> "Address":
         host, colon, port = text.rpartition(":")
-        if not (colon and host and port.isdecimal() and 0 < int(port) < 65536):
+        if not (colon and port.isdecimal() and 0 < int(port) < 65536):
             raise UserError(f"{flag} must be HOST:PORT, such as 127.0.0.1:8888, not {text!r}")
         return cls(host.strip("[]"), int(port))
 
@@ -126,7 +126,9 @@ async def listening(
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address.host, address.port, ssl_context=tls, backlog=1024).start()
+            await web.TCPSite(
+                runner, address.host or None, address.port, ssl_context=tls, backlog=1024
+            ).start()
         except OSError as error:
             raise UserError(f"the {what} cannot listen on {address}: {error.strerror}") from None
         log.info("listening", extra={"server": what, "address": str(address)})

@@ -179,7 +179,7 @@ spec:
         args:
         - serve
         - --config=/etc/cpushare/cpushare.yaml
-        - --metrics-address=0.0.0.0:9090
+        - --metrics-address=:9090
         - --log-level=info
         - --log-format=json
         - --dry-run

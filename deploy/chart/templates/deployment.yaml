@@ -60,11 +60,11 @@ spec:
           args:
             - serve
             - --config=/etc/cpushare/cpushare.yaml
-            - --metrics-address=0.0.0.0:9090
+            - --metrics-address=:9090
             - --log-level={{ .Values.logLevel }}
             - --log-format=json
             {{- if $live }}
-            - --webhook-address=0.0.0.0:9443
+            - --webhook-address=:9443
             - --webhook-cert=/etc/webhook/tls.crt
             - --webhook-key=/etc/webhook/tls.key
             {{- else }}
