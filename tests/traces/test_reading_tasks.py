@@ -1,9 +1,10 @@
+import pyarrow.compute as pc
 import pytest
 
 from allocator.errors import UserError
-from tests.support.trace_files import MACHINES, a_task, a_trace, an_instance
+from tests.support.trace_files import MACHINES, a_task, a_trace, an_instance, assert_same_jobs
 from trace_replay import traces
-from trace_replay.traces import Selection, dag
+from trace_replay.traces import Selection, dag, tables
 
 
 def read(tmp_path, *rows, selection=None, **others):
@@ -167,3 +168,14 @@ def test_the_order_of_instance_rows_tells_a_policy_nothing(tmp_path):
     ascending = read(tmp_path, a_task(pods=20), batch_instance="".join(rows)).pod_duration.tolist()
     descending = read(tmp_path, a_task(pods=20), batch_instance="".join(rows[::-1])).pod_duration.tolist()
     assert ascending == descending != sorted(ascending) == list(range(1, 21))
+
+
+def test_the_tasks_are_not_hashed_again_for_each_block_of_instances(tmp_path, monkeypatch):
+    jobs = [f"j_{n}" for n in range(200)]
+    instances = "".join(an_instance("ins", job=job, end=100 + n + 1) for n, job in enumerate(jobs))
+    folder = a_trace(tmp_path, "".join(a_task(job=job) for job in jobs), batch_instance=instances)
+    whole, hashed, index_in = traces.read(folder).workload, [], pc.index_in
+    monkeypatch.setattr(tables, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(pc, "index_in", lambda cells, keys: hashed.append(len(keys)) or index_in(cells, keys))
+    assert_same_jobs(traces.read(folder).workload, whole)
+    assert 0 < sum(hashed) <= 2 * len(jobs)

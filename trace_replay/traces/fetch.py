@@ -121,7 +121,7 @@ def _verbatim(table: Format) -> Format:
 def _keep_jobs(blocks: Iterable[pa.Table], table: Format, jobs: pa.Array, path: Path) -> None:
     official = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
     with pa.output_stream(path) as file:
-        for rows in blocks:
+        for rows in tables.for_lookup(blocks, len(jobs)):
             pyarrow.csv.write_csv(
                 rows.filter(pc.is_in(rows["job_name"], jobs)).select(table.columns), file, official
             )

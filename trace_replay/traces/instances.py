@@ -18,10 +18,7 @@ from trace_replay.traces.formats import (
 )
 from trace_replay.workload import Floats, Ints, offsets
 
-_RUN = pa.schema(
-    [("task", pa.int32()), ("name", pa.string())]
-    + [(name, pa.float64()) for name in ("attempt", "duration", "use")]
-)
+_RUN = pa.schema([("task", pa.int32()), ("duration", pa.float64()), ("use", pa.float64())])
 
 
 def pods(
@@ -31,8 +28,7 @@ def pods(
     width = tasks.instance_num.to_numpy(np.int64)
     left_out: Counter[str] = Counter()
     runs = _finished_runs(path, tasks, left_out) if path else _RUN.empty_table()
-    task = runs["task"].to_numpy()
-    found = np.bincount(task, minlength=len(tasks))
+    found = np.bincount(runs["task"].to_numpy(), minlength=len(tasks))
     left_out["their task has more of them than its instance_num"] += int(np.maximum(found - width, 0).sum())
 
     # Each task's own runs, or else its estimate, are dealt round its pods.
@@ -78,9 +74,9 @@ def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> p
     """The one successful attempt of each instance of these tasks."""
     jobs, names = pa.array(tasks.job_name, pa.string()), pa.array(tasks.task_name, pa.string())
     keys = pc.binary_join_element_wise(jobs, names, "\n")
-    parts = [_RUN.empty_table()]
+    parts, retried = [_RUN.empty_table()], []
     wanted = pc.unique(jobs)
-    for block in timed_blocks(path, INSTANCES):
+    for block in tables.for_lookup(timed_blocks(path, INSTANCES), len(keys)):
         rows = block.filter(pc.is_in(block["job_name"], wanted))
         left_out["their jobs are not replayed"] += len(block) - len(rows)
         if not len(rows):
@@ -97,18 +93,16 @@ def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> p
         }.items():
             left_out[reason] += int((kept & ~sound).sum())
             kept &= sound
-        name = pc.if_else(
-            tables.numbers(rows, "total_seq_no") == 1, "", rows["instance_name"]
-        )  # to save memory
-        columns = [task, name, rows["seq_no"], end - start, rows["cpu_avg"]]
-        parts.append(pa.table(columns, schema=_RUN).filter(kept))
-    runs = pa.concat_tables(parts)
-
-    named = np.flatnonzero(pc.not_equal(runs["name"], "").fill_null(False).to_numpy())
-    attempts = runs.select(["task", "name", "attempt"]).take(named).to_pandas().set_index(named)
-    attempts = attempts.sort_values("attempt", kind="stable")
-    superseded = attempts.index[attempts.duplicated(["task", "name"], keep="last")]
-    left_out["a later attempt of the same instance is used"] += len(superseded)
-    kept = np.ones(len(runs), bool)
-    kept[superseded] = False
-    return runs.select(["task", "duration", "use"]).filter(kept)
+        runs = pa.table([task, end - start, rows["cpu_avg"]], schema=_RUN)
+        # To save memory, only an instance that may have several attempts keeps its name.
+        has_name = pc.not_equal(rows["instance_name"], "").fill_null(False).to_numpy()
+        named = has_name & (tables.numbers(rows, "total_seq_no") != 1)
+        parts.append(runs.filter(kept & ~named))
+        runs = runs.append_column("name", rows["instance_name"]).append_column("attempt", rows["seq_no"])
+        retried.append(runs.filter(kept & named))
+    if retried:
+        attempts = pa.concat_tables(retried).to_pandas().sort_values("attempt", kind="stable")
+        last = attempts.drop_duplicates(["task", "name"], keep="last")
+        left_out["a later attempt of the same instance is used"] += len(attempts) - len(last)
+        parts.append(pa.Table.from_pandas(last.sort_index(), _RUN, preserve_index=False))
+    return pa.concat_tables(parts)

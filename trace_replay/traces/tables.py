@@ -17,6 +17,7 @@ from trace_replay.traces import files
 from trace_replay.traces.layout import HEAD_LINES, Format, Layout, detect, plain, split
 
 BLOCK_BYTES = 8 << 20
+ROWS_PER_NAME = 3
 LONGEST_LINE = 1 << 16
 LARGEST_NUMBER = 1e12  # keeps every later product inside 64 bits
 BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "None", r"\N"]
@@ -48,9 +49,25 @@ def stream(source: str, raw: IO[bytes], table: Format) -> Iterator[pa.Table]:
                 block, line = block[sum(map(len, head[: layout.skip])) :], 1 + layout.skip
             rows = _parse_quickly(block, layout, table)
             yield _parse_by_line(source, line, block, layout, table) if rows is None else rows
-            line += block.count(b"\n") or block.count(b"\r")
+            newlines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))  # bytes.count is slow
+            line += int(newlines) or block.count(b"\r")
     if layout is None:
         raise UserError(f"{source}: the file is empty")
+
+
+def for_lookup(parts: Iterable[pa.Table], names: int) -> Iterator[pa.Table]:
+    """The same rows, in parts that are worth looking up among so many names.
+
+    Arrow hashes the names again for each part, so with small parts the time would be quadratic.
+    """
+    held, rows = [], 0
+    for part in parts:
+        held.append(part)
+        if (rows := rows + len(part)) >= ROWS_PER_NAME * names:
+            yield pa.concat_tables(held)
+            held, rows = [], 0
+    if held:
+        yield pa.concat_tables(held)
 
 
 def first_lines(path: Path) -> list[str]:

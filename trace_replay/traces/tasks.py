@@ -25,7 +25,7 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
     """
     candidates = _jobs_near_window(path, selection) if selection.windowed else None
     parts, arrivals, total, kept, first, last = [], [], 0, 0, np.inf, -np.inf
-    for rows in timed_blocks(path, TASKS):
+    for rows in tables.for_lookup(timed_blocks(path, TASKS), len(candidates or ())):
         total += len(rows)
         starts = tables.numbers(rows, "start_time")
         first, last = (
