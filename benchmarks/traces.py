@@ -1,4 +1,4 @@
-"""Time and memory of the trace readers, on generated tables as large as the official ones."""
+"""Time and memory of the trace readers and the report, each on an input and on one ten times as large."""
 
 import multiprocessing
 import os
@@ -7,7 +7,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,62 +17,146 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from benchmarks import report
 from benchmarks.memory import peak_bytes
-from trace_replay import traces
-from trace_replay.traces import synthetic
-from trace_replay.traces.formats import INSTANCES, MACHINE_MEMORY, MILLICORES_PER_UNIT, TASKS
+from trace_replay import scenario, traces
+from trace_replay.traces import Selection, alibaba, synthetic
+from trace_replay.traces.formats import INSTANCES, MACHINE_MEMORY, MACHINES, MILLICORES_PER_UNIT, TASKS
 from trace_replay.workload import Workload
 
+# The official tables' rows.
+TASK_ROWS, MACHINE_ROWS, OPENB_PODS, OPENB_NODES = 14_295_731, 17_592, 8152, 1523
 PERIOD = 1800  # the tables repeat one half hour, under new job names
 PODS_PER_PERIOD = 1_400_000
-WINDOW = traces.Selection(start=2 * PERIOD, duration=PERIOD)
+WINDOW = Selection(start=2 * PERIOD, duration=PERIOD)
+TIMES = 1, 10
+TITLES = "What", "Size", "Seconds", "Peak MB", "pandas, s", "pandas, MB"
 
 
-def run(task_rows: int) -> Iterator[str]:
-    """The lines of a Markdown table. Each row is measured in a process of its own."""
-    workload = synthetic.generate(pods=PODS_PER_PERIOD).workload
-    tasks, instances = _one_period(workload)
-    yield "| Reading half an hour from | Rows | MB | Reader | Seconds | Peak MB |"
-    yield "| --- | --- | --- | --- | --- | --- |"
+class Row(NamedTuple):
+    what: str
+    size: str
+    work: Callable[..., Any]
+    peer: Callable[[], Any] | None = None
+    prepare: Callable[[], Any] | None = None  # not timed; `work` is given what it returns
+
+
+def run(scale: float = 1.0) -> Iterator[str]:
+    """The lines of a Markdown table. Each figure is measured in a process of its own."""
+    yield _line(*TITLES)
+    yield _line("---", *["---:"] * (len(TITLES) - 1))
     with tempfile.TemporaryDirectory(prefix="cpushare-bench-") as scratch:
-        table, archive = Path(scratch, "batch_task.csv"), Path(scratch, "batch_task.tar.gz")
-        for rows in task_rows // 10, task_rows:
-            written = _write(table, tasks, max(round(rows / len(tasks)), 2))
-            yield _row("cpushare", _read, table, table, written)
-            yield _row("pandas, selecting only", _select_with_pandas, table, table, written)
-        with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
-            tar.add(table, table.name)
-        yield _row("cpushare", _read, archive, archive, written)
-
-        _write(table, tasks, 20)
-        for periods in 2, 20:
-            runs = Path(scratch, "batch_instance.csv")
-            yield _row("cpushare", _read, table, runs, _write(runs, instances, periods))
+        for row in _rows(Path(scratch), scale):
+            peer = _in_new_process(row.peer, None) if row.peer else ("", "")
+            yield _line(row.what, row.size, *_in_new_process(row.work, row.prepare), *peer)
 
 
-def _row(reader: str, read: Callable[[Path], int], path: Path, subject: Path, rows: int) -> str:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        seconds, peak = process.submit(_measure, read, path).result()
-    size = subject.stat().st_size / 1e6
-    return f"| {subject.name} | {rows:,} | {size:,.0f} | {reader} | {seconds:.1f} | {peak / 1e6:,.0f} |"
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
-def _measure(read: Callable[[Path], int], path: Path) -> tuple[float, int]:
+def _in_new_process(work: Callable[..., Any], prepare: Callable[[], Any] | None) -> tuple[str, str]:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "trace_replay.results.plots"])
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(_measure, work, prepare).result()
+
+
+def _measure(work: Callable[..., Any], prepare: Callable[[], Any] | None) -> tuple[str, str]:
+    given = [prepare()] if prepare else []
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from what is held now
     began = time.perf_counter()
-    if not read(path):
-        raise RuntimeError(f"{read.__name__} found no task in {path}")
-    return time.perf_counter() - began, peak_bytes(os.getpid())
+    work(*given)
+    return f"{time.perf_counter() - began:.2f}", f"{peak_bytes(os.getpid()) / 1e6:,.0f}"
 
 
-def _read(path: Path) -> int:
-    return len(traces.read(path, WINDOW).workload.task_job)
+def _rows(folder: Path, scale: float) -> Iterator[Row]:
+    """A row's files last until the next row is asked for."""
+    pods = round(scale * PODS_PER_PERIOD)
+    yield from _alibaba_rows(folder, pods)
+    for times in TIMES:
+        path = _write_machines(folder / "machine_meta.csv", rows := times * round(scale * MACHINE_ROWS))
+        read = partial(alibaba.machines, path, [])
+        yield Row(path.name, f"{rows:,} rows", read, partial(_load, path, MACHINES.columns))
+    for times in TIMES:
+        path = _write_openb(folder, rows := times * round(scale * OPENB_PODS))
+        yield Row("openb", f"{rows:,} pods", partial(traces.read, path), partial(_load, path))
+    for times in TIMES:
+        generate = partial(synthetic.generate, 0, times * pods)
+        yield Row("Building the scenario", f"{times * pods:,} pods", scenario.build, prepare=generate)
+    for times in TIMES:
+        prepare = partial(report.a_run, times * pods // 10)
+        yield Row("Measuring a run", f"{times * pods // 10:,} pods", report.measure_run, prepare=prepare)
+    for what, write in report.PARTS.items():
+        for times in TIMES:
+            prepare = partial(report.results, jobs := times * round(scale * report.JOBS), report.SEEDS)
+            yield Row(what, f"{jobs:,} jobs a run", write, prepare=prepare)
+    for times in TIMES:
+        prepare = partial(report.results, round(scale * report.JOBS), seeds := times * report.SEEDS)
+        yield Row("All four", f"{seeds} seeds", report.write_all, prepare=prepare)
 
 
-def _select_with_pandas(path: Path) -> int:
+def _alibaba_rows(folder: Path, pods: int) -> Iterator[Row]:
+    tasks, instances = _one_period(synthetic.generate(pods=pods).workload)
+    table, archive = folder / "batch_task.csv", folder / "batch_task.tar.gz"
+    tenth = round(TASK_ROWS * pods / PODS_PER_PERIOD / len(tasks) / 10)
+    for path in table, archive:
+        for times in TIMES:
+            rows = _write(table, tasks, times * tenth)
+            if path == archive:
+                with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
+                    tar.add(table, table.name)
+            read, peer = partial(traces.read, path, WINDOW), partial(_select_with_pandas, path)
+            yield Row(f"{path.name}, half an hour of it", f"{rows:,} rows", read, peer)
+    archive.unlink()
+
+    for times in TIMES:
+        rows = _write(table, tasks, times)
+        read, peer = partial(traces.read, table), partial(_load, table, TASKS.columns)
+        yield Row(f"{table.name}, all of it", f"{rows:,} rows", read, peer)
+    runs = folder / "batch_instance.csv"
+    for part, selection in ("half an hour of it", Selection(PERIOD, PERIOD)), ("all of it", Selection()):
+        for times in TIMES:
+            _write(table, tasks, times)
+            rows = _write(runs, instances, times)
+            peer = partial(_load, runs, INSTANCES.columns)
+            yield Row(f"{runs.name}, {part}", f"{rows:,} rows", partial(traces.read, table, selection), peer)
+
+
+def _load(path: Path, names: list[str] | None = None) -> pd.DataFrame:
     """What a notebook would do, with pandas' quickest engine."""
-    tasks = pd.read_csv(path, names=TASKS.columns, engine="pyarrow", dtype_backend="pyarrow")
+    return pd.read_csv(path, names=names, engine="pyarrow", dtype_backend="pyarrow")
+
+
+def _select_with_pandas(path: Path) -> pd.DataFrame:
+    tasks = _load(path, TASKS.columns)
     arrival = tasks.groupby("job_name", sort=False).start_time.transform("min")
-    return len(tasks[arrival.between(2 * PERIOD, 3 * PERIOD, inclusive="left")])
+    return tasks[arrival.between(2 * PERIOD, 3 * PERIOD, inclusive="left")]
+
+
+def _write_machines(path: Path, rows: int) -> Path:
+    rng = np.random.default_rng(0)
+    events = zip(rng.integers(rows // 4, size=rows), rng.integers(700_000, size=rows), strict=True)
+    path.write_text("".join(f"m_{machine},{second},1,1,96,100,USING\n" for machine, second in events))
+    return path
+
+
+def _write_openb(folder: Path, pods: int) -> Path:
+    rng, path = np.random.default_rng(0), folder / "openb_pod_list_default.csv"
+
+    def sized(key: str, count: int, cores: list[int]) -> pd.DataFrame:
+        cpu = 1000 * rng.choice(cores, count)
+        return pd.DataFrame(
+            {key: [f"openb-{n}" for n in range(count)], "cpu_milli": cpu, "memory_mib": 4 * cpu}
+        )
+
+    nodes = sized("sn", pods * OPENB_NODES // OPENB_PODS, [32, 64, 96])
+    nodes.to_csv(folder / "openb_node_list_all_node.csv", index=False)
+    created = rng.integers(10**7, size=pods)
+    deleted = created + rng.integers(10**4, size=pods)
+    listed = sized("name", pods, [1, 4, 12]).assign(creation_time=created, scheduled_time=created)
+    listed.assign(deletion_time=deleted).to_csv(path, index=False)
+    return path
 
 
 def _one_period(workload: Workload) -> tuple[pa.Table, pa.Table]:

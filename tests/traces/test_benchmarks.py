@@ -26,7 +26,7 @@ def test_the_stand_in_carries_serve_through_a_relist_and_a_rebalance():
         (lambda: arrival.run(pods=5), 3),
         (start.run, 2),
         (grpc.run, 4),
-        (lambda: traces.run(100_000), 7),
+        (lambda: traces.run(0.01), 28),
     ],
     ids=["rate", "arrival", "start", "grpc", "traces"],
 )

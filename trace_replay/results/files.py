@@ -16,9 +16,13 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_results(results: Results, document: Document, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    _replace(folder / "results.json", json.dumps(document, indent=1, allow_nan=False) + "\n")
+    _replace(folder / "results.json", results_json(document))
     _replace(folder / "jobs.csv", jobs_csv(results))
     _replace(folder / "report.html", report_html(results, document))
+
+
+def results_json(document: Document) -> str:
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
 def jobs_csv(results: Results) -> str:

@@ -12,7 +12,7 @@ from trace_replay.traces.selection import Selection
 from trace_replay.traces.tasks import TOO_LARGE, replayable, select, without_jobs
 from trace_replay.workload import Ints, Trace, Workload, earliest_starts, offsets
 
-MOST_PODS = 50_000_000  # about 2 GB here
+MOST_PODS = 50_000_000  # about 3 GB here, and 6 with batch_instance
 
 
 def read(path: Path, selection: Selection) -> Trace:
@@ -32,7 +32,7 @@ def read(path: Path, selection: Selection) -> Trace:
         files.beside(path, "batch_instance"), tasks, request, ended - began, notes
     )
 
-    machine_cpu, machine_memory = _machines(files.beside(path, "machine_meta"), notes)
+    machine_cpu, machine_memory = machines(files.beside(path, "machine_meta"), notes)
     jobs = tasks.drop_duplicates("job_name")
     workload = Workload(
         job_name=jobs.job_name.tolist(),
@@ -73,7 +73,7 @@ def _acyclic(tasks: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, dag.E
     return tasks, edges
 
 
-def _machines(path: Path | None, notes: list[str]) -> tuple[Ints, Ints]:
+def machines(path: Path | None, notes: list[str]) -> tuple[Ints, Ints]:
     notes.append(f"The trace gives memory as a percentage; 100% is taken to be {MACHINE_MEMORY:,} MiB.")
     if path is None:
         notes.append(
@@ -86,5 +86,5 @@ def _machines(path: Path | None, notes: list[str]) -> tuple[Ints, Ints]:
         raise UserError(f"{path}: no machine has both a cpu_num and a mem_size from 1 to 100")
     if len(sound) < len(events):
         notes.append(f"Left out {len(events) - len(sound):,} machine rows: no valid cpu_num or mem_size.")
-    machines = sound.sort_values(["machine_id", "time_stamp"]).drop_duplicates("machine_id", keep="last")
-    return machines.cpu_num.to_numpy(np.int64) * 1000, _mebibytes(machines.mem_size)
+    latest = sound.sort_values(["machine_id", "time_stamp"]).drop_duplicates("machine_id", keep="last")
+    return latest.cpu_num.to_numpy(np.int64) * 1000, _mebibytes(latest.mem_size)

@@ -4,10 +4,10 @@ import typer
 
 
 def command(
-    rows: Annotated[int, typer.Option(min=1, help="Rows of the largest batch_task.")] = 14_295_731,
+    scale: Annotated[float, typer.Option(min=0.01, max=1, help="Shrinks every input by this factor.")] = 1.0,
 ) -> None:
-    """Time the trace readers on generated tables of the official size. Needs 4 GB of temporary space."""
+    """Time the trace readers and the report, small and ten times larger. Needs 2 GB of temporary space."""
     from benchmarks import traces
 
-    for line in traces.run(rows):
+    for line in traces.run(scale):
         print(line, flush=True)

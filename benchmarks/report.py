@@ -1,0 +1,86 @@
+"""The parts of a replay's report, and made-up results to time them on."""
+
+import io
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from rich.console import Console
+
+from trace_replay import scenario as scenarios
+from trace_replay.contenders import UNLIMITED, choose
+from trace_replay.node_model import Latencies
+from trace_replay.results import files
+from trace_replay.results.measure import Measures, measure
+from trace_replay.results.summary import Case, Document, Results
+from trace_replay.results.table import print_results
+from trace_replay.run import Run
+from trace_replay.traces import synthetic
+from trace_replay.unlimited import run_unlimited
+from trace_replay.workload import Scenario
+
+JOBS, SEEDS, LOADS = 730, 3, (1.0, 1.4)  # as in a tenth of half an hour of Alibaba's trace
+PODS_PER_JOB, SOLVES_PER_JOB = 150, 100
+
+Subject = tuple[Results, Document]
+
+
+def a_run(pods: int) -> tuple[Scenario, Run]:
+    scenario = scenarios.build(synthetic.generate(0, pods))
+    return scenario, run_unlimited(scenario.workload, Latencies())
+
+
+def measure_run(subject: tuple[Scenario, Run]) -> Measures:
+    return measure(*subject)
+
+
+def results(jobs: int, seeds: int) -> Subject:
+    """Every policy at two loads. Nothing is simulated: each run slows the unlimited one's jobs at random."""
+    workload = (trace := synthetic.generate(0, 2 * jobs * PODS_PER_JOB)).workload
+    trace = replace(trace, workload=workload.select(np.arange(len(workload.job_name)) < jobs))
+    scenario = scenarios.build(trace)
+    unlimited, rng = (
+        measure(scenario, run_unlimited(scenario.workload, Latencies())),
+        np.random.default_rng(0),
+    )
+
+    def slowed(solves: int) -> Measures:
+        wait = rng.lognormal(1, 2, len(unlimited.wait))
+        figures = {"completion": unlimited.completion + wait, "wait": wait, "utility": 1 / (1 + wait)}
+        return replace(unlimited, solve_gaps=rng.exponential(1e-4, solves), **figures)
+
+    made = Results(choose(()), {load: [] for load in LOADS}, {"trace": "synthetic", "cluster": "sim"})
+    for cases in made.cases.values():
+        for seed in range(seeds):
+            runs = {one: slowed(0 if one.is_baseline else jobs * SOLVES_PER_JOB) for one in made.contenders()}
+            cases.append(Case(replace(scenario, seed=seed), unlimited, runs | {UNLIMITED: unlimited}))
+    return made, made.document()
+
+
+def _json(subject: Subject) -> object:
+    return files.results_json(subject[0].document())
+
+
+def _csv(subject: Subject) -> object:
+    return files.jobs_csv(subject[0])
+
+
+def _html(subject: Subject) -> object:
+    return files.report_html(*subject)
+
+
+def _table(subject: Subject) -> None:
+    print_results(subject[1], Console(file=io.StringIO()))
+
+
+PARTS: dict[str, Callable[[Subject], object]] = {
+    "results.json": _json,
+    "jobs.csv": _csv,
+    "report.html": _html,
+    "The terminal's table": _table,
+}
+
+
+def write_all(subject: Subject) -> None:
+    for write in PARTS.values():
+        write(subject)
