@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from allocator.clstm import lanes, layout
-from allocator.clstm.lanes import WIDTH, load, multiply, multiply_add, repeat, sigmoid, softsign, store, tanh
+from allocator.clstm.lanes import WIDTH, gated_tanh, load, multiply_add, repeat, sigmoid, softsign, store
 from allocator.compiling import inner
 
 # Where things lie in a row. The inputs follow the hidden state, so that one loop reads both.
@@ -49,8 +49,7 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
         for at in range(row + INPUTS, row + MEMORY, WIDTH):
             store(rows, at, softsign(load(rows, at)))
         if first:
-            for at in range(row + MEMORY, row + OUTPUTS):
-                rows[at] = 0.0
+            store(rows, row + MEMORY, lanes.zeros())
     for a in range(0, count * ROW, 2 * ROW):
         b = a + ROW
         enter_a = enter_b = load(weights, _BIAS)
@@ -71,15 +70,22 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
             (a, enter_a, keep_a, new_a, show_a),
             (b, enter_b, keep_b, new_b, show_b),
         ):
-            memory = multiply_add(
-                sigmoid(keep), load(rows, row + MEMORY), multiply(sigmoid(enter), tanh(new))
-            )
-            store(rows, row + MEMORY, memory)
-            store(rows, row + HIDDEN, show)  # the output gate waits here, for a loop that overlaps better
+            # The gates wait in places that are done with, for short loops whose rows overlap better.
+            store(rows, row + INPUTS, enter)
+            store(rows, row + INPUTS + WIDTH, keep)
+            store(rows, row + OUTPUTS, new)
+            store(rows, row + HIDDEN, show)
     for row in range(0, count * ROW, ROW):
-        store(rows, row + HIDDEN, multiply(sigmoid(load(rows, row + HIDDEN)), tanh(load(rows, row + MEMORY))))
+        kept = sigmoid(load(rows, row + INPUTS + WIDTH))
+        added = gated_tanh(load(rows, row + INPUTS), load(rows, row + OUTPUTS))
+        store(rows, row + MEMORY, multiply_add(kept, load(rows, row + MEMORY), added))
+    for row in range(0, count * ROW, ROW):
+        store(rows, row + HIDDEN, gated_tanh(load(rows, row + HIDDEN), load(rows, row + MEMORY)))
     for row in range(0, count * ROW, ROW):
         outputs = load(weights, _HEAD_BIAS)
         for k in range(WIDTH):
             outputs = multiply_add(load(weights, _HEAD + k * WIDTH), repeat(rows, row + HIDDEN + k), outputs)
-        store(rows, row + OUTPUTS, _exp(outputs) if exponentiate else outputs)
+        store(rows, row + OUTPUTS, outputs)
+    if exponentiate:
+        for row in range(0, count * ROW, ROW):
+            store(rows, row + OUTPUTS, _exp(load(rows, row + OUTPUTS)))

@@ -14,6 +14,7 @@ from allocator.problems import Problems, Statistics
 DEVICES = ("auto", "cpu", "cuda")
 # PyTorch launches thousands of kernels for any batch; meanwhile the CPU solves about this many jobs.
 LEAST_JOBS_FOR_CUDA = 100_000
+_STRAGGLERS = 0.2  # the part of such a batch that the CPU finishes, which spares the GPU most iterations
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,9 @@ def try_cuda(
     try:
         from allocator.clstm import eager
 
-        eager.run(problems, shares, answers, start, iterations, eager.network_of(model, "cuda"))
+        jobs = len(problems.request)
+        stragglers = int(_STRAGGLERS * LEAST_JOBS_FOR_CUDA) if jobs >= LEAST_JOBS_FOR_CUDA else 0
+        eager.run(problems, shares, answers, start, iterations, eager.network_of(model, "cuda"), stragglers)
         statistics.device = "cuda"
     except Exception as error:  # PyTorch's faults have no common class; a build without CUDA asserts
         statistics.device_errors += 1

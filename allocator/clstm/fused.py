@@ -31,13 +31,13 @@ Node = Any  # a record of _NODE
 
 def scratch(most_jobs: int) -> tuple[np.ndarray, ...]:
     """The working memory of one call of `run`."""
-    rows = cell.aligned((most_jobs + 3) * ROW)
+    rows = cell.aligned((most_jobs + 3) * ROW).reshape(-1, ROW)
     return (
         np.empty(most_jobs, JOB),
         np.empty(most_jobs, _WORK),
         np.empty(1, _NODE),
-        rows[: 2 * ROW],
-        rows[2 * ROW :],
+        rows[:2],
+        rows[2:],
     )
 
 
@@ -105,12 +105,16 @@ def _market(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -
         free -= job.floor
         w.knee = min(max(free, 0.0), w.width)
         w.target = min(max(free, -MARGIN * w.width), (1.0 + MARGIN) * w.width)
-        w.give = min(give, 1e3 * w.width) if 0.0 < free < w.width else 0.0
+        w.give = min(give, 1e3 * w.width) if (free > 0.0) & (free < w.width) else 0.0
+    # Three short loops stall less on mispredicted branches than one long one.
+    for j in range(len(jobs)):
+        job, w = jobs[j], work[j]
         w.surplus = _gain(job, w, w.knee, table) - price * w.knee
-        if w.concave or w.surplus >= 0.0:
-            excess += w.knee
-            elasticity += w.give
-            bound += w.surplus
+    for w in work:
+        buying = np.float64((w.concave != 0.0) | (w.surplus >= 0.0))
+        excess += buying * w.knee
+        elasticity += buying * w.give
+        bound += buying * w.surplus
     node.price, node.excess, node.elasticity = price, excess, elasticity
     if bound < node.bound:
         node.bound, node.bound_price = bound, price
@@ -189,12 +193,12 @@ def _move_price(node: Node, count: int, weights: np.ndarray, row: np.ndarray, fi
         4.0 * node.warm,
     )
     for k in range(layout.PRICE_INPUTS):
-        row[INPUTS + k] = inputs[k]
+        row[0, INPUTS + k] = inputs[k]
     cell.step(weights, row, 1, first, False)
     leaps, leap = (unrest / (1.0 + unrest), halfway, to_centre, node.step), 0.0
     for k in range(len(leaps)):
-        leap += row[OUTPUTS + 1 + k] * leaps[k]
-    step = row[OUTPUTS] * newton + leap * 0.5 * abs(newton)
+        leap += row[0, OUTPUTS + 1 + k] * leaps[k]
+    step = row[0, OUTPUTS] * newton + leap * 0.5 * abs(newton)
     node.step = min(max(step, -PRICE_STEP_LIMIT), PRICE_STEP_LIMIT)
     node.log_price += node.step
 
@@ -227,7 +231,7 @@ def _write_job_inputs(work: np.ndarray, node: Node, probed: int, message: float,
         swing = turn * w.knee
     price, per_price, per_gap = node.price, 1.0 / node.price, 1.0 / _gap(node)
     for j in range(len(work)):
-        w = work[j]
+        w, row = work[j], rows[j]
         per_width, per_knee = 1.0 / (w.width + TINY), 1.0 / (w.knee + 0.05 * w.width + TINY)
         w.gradient = (w.marginal - price) / (abs(w.marginal) + price)
         inputs = (
@@ -252,15 +256,15 @@ def _write_job_inputs(work: np.ndarray, node: Node, probed: int, message: float,
             message,
         )
         for k in range(layout.JOB_INPUTS):
-            rows[j * ROW + INPUTS + k] = inputs[k]
+            row[INPUTS + k] = inputs[k]
 
 
 @inner
 def _wish(work: np.ndarray, rows: np.ndarray) -> None:
     for j in range(len(work)):
-        w, at = work[j], j * ROW + OUTPUTS
-        to_step, to_floor, to_knee = np.float64(rows[at]), np.float64(rows[at + 1]), np.float64(rows[at + 2])
-        to_ceiling, pace, yielding, looseness = rows[at + 3], rows[at + 4], rows[at + 5], rows[at + 6]
+        w, out = work[j], rows[j, OUTPUTS:]
+        to_step, to_floor, to_knee = np.float64(out[0]), np.float64(out[1]), np.float64(out[2])
+        to_ceiling, pace, yielding, looseness = out[3], out[4], out[5], out[6]
         stepped = w.extra + pace / (1.0 + pace) * w.gradient * w.width
         ends = (to_ceiling * (1.0 + MARGIN) - to_floor * MARGIN) * w.width
         per_weight = 1.0 / (to_step + to_floor + to_knee + to_ceiling)
@@ -318,7 +322,7 @@ def run(
             _market(scaled, work, node, table)
             probed = _probe(work, node) if done > layout.FIRST_PROBE and not node.settling else -1
             if done:
-                message = np.float64(price_row[OUTPUTS + layout.PRICE_OUTPUTS - 1])
+                message = np.float64(price_row[0, OUTPUTS + layout.PRICE_OUTPUTS - 1])
                 _write_job_inputs(work, node, probed, message, rows)
                 cell.step(job_weights, rows, count, done == 1, True)
                 _wish(work, rows)

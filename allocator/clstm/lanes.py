@@ -62,8 +62,8 @@ def _exp(builder: Builder, x: Value, gain: float, limit: float) -> Value:
     return builder.bitcast(builder.add(builder.bitcast(result, _INTEGERS), exponent), _FLOATS)
 
 
-def _sigmoid(builder: Builder, x: Value, gain: float = 1.0) -> Value:
-    return builder.fdiv(_all(1), builder.fadd(_all(1), _exp(builder, x, -gain, 30)))
+def _sigmoid(builder: Builder, x: Value) -> Value:
+    return builder.fdiv(_all(1), builder.fadd(_all(1), _exp(builder, x, -1, 30)))
 
 
 def _softsign(builder: Builder, x: Value) -> Value:
@@ -86,12 +86,23 @@ def clipped_exp(gain: float, limit: float) -> Any:
 
 sigmoid = _unary(_sigmoid)
 softsign = _unary(_softsign)
-tanh = _unary(lambda builder, x: _multiply_add(builder, _sigmoid(builder, x, 2.0), _all(2), _all(-1)))
 
 
 @_intrinsic
-def multiply(_: Any, a: Any, b: Any) -> Any:
-    return _LANES(a, b), lambda context, builder, signature, arguments: builder.fmul(*arguments)
+def gated_tanh(_: Any, gate: Any, x: Any) -> Any:
+    """sigmoid(gate) · tanh(x), with one division"""
+
+    def emit(context: Any, builder: Builder, signature: Any, arguments: list[Value]) -> Value:
+        shut, tail = _exp(builder, arguments[0], -1, 30), _exp(builder, arguments[1], -2, 30)
+        whole = builder.fadd(_all(1), tail)
+        return builder.fdiv(builder.fsub(_all(1), tail), _multiply_add(builder, shut, whole, whole))
+
+    return _LANES(gate, x), emit
+
+
+@_intrinsic
+def zeros(_: Any) -> Any:
+    return _LANES(), lambda *_: _all(0)
 
 
 @_intrinsic

@@ -47,10 +47,11 @@ class Batch:
     """Problems that each have capacity to spare, and more demand than that."""
 
     def __init__(self, problems: Problems, start: np.ndarray | None = None, device: str = "cpu") -> None:
-        self.order = np.argsort(problems.curve.astype(np.int8), kind="stable")
+        order = np.argsort(problems.curve.astype(np.int8), kind="stable")
+        self.order = torch.from_numpy(order).to(device)
 
         def column(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values[self.order]).to(device)
+            return torch.from_numpy(values).to(device).index_select(0, self.order)
 
         self.nodes = len(problems)
         self.owner, curve = column(problems.owner), column(problems.curve)
@@ -63,7 +64,7 @@ class Batch:
 
         self.sizes = np.bincount(problems.curve, minlength=MEASURED + 1).tolist()
         self.shapes = column(problems.shape).split(self.sizes)
-        rows = measured.table()[self.shapes[MEASURED].long().cpu().numpy()]
+        rows = measured.table()[problems.shape[problems.curve == MEASURED].astype(int)]
         tail = slice(len(request) - len(rows), None)
         self.concave = (curve != SIGMOID) | (self.floor >= request)
         self.concave[tail] = torch.tensor(rows["concave"].copy(), device=device)
@@ -108,9 +109,8 @@ class Batch:
 
     def shares(self, extra: Tensor) -> np.ndarray:
         """Shares in the problems' own unit and order."""
-        shares = np.empty(len(self.order))
-        shares[self.order] = (self.floor + self.each(self.spare) * extra).cpu().numpy()
-        return shares
+        shares = self.floor + self.each(self.spare) * extra
+        return torch.empty_like(shares).index_copy_(0, self.order, shares).cpu().numpy()
 
     def _ask(self, question: str, argument: Tensor) -> list[Any]:
         parts = zip(self.curves, argument.split(self.sizes), self.shapes, strict=True)

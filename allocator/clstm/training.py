@@ -38,6 +38,7 @@ _MIX = {
 }
 _CHECKPOINT_KIND, _CHECKPOINT_STEPS = "clstm-checkpoint", 100
 _LEARNING_RATE = 8e-3
+_MOST_SIZES = 100_000
 _SOFTNESS = 0.01  # iterates this near the best share its gradient
 
 
@@ -67,6 +68,8 @@ def train(
     settings = Settings(
         steps, seed, "generated" if sizes is None else hashlib.sha256(sizes.tobytes()).hexdigest()
     )
+    if sizes is not None and len(sizes) > _MOST_SIZES:  # each step reads them all
+        sizes = np.random.default_rng(seed).choice(sizes, _MOST_SIZES, replace=False)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     torch.set_num_threads(1)  # the tensors are too small to share out, and sums then have one order
     torch.manual_seed(seed)

@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from allocator import scoring
-from allocator.clstm import devices, eager
+from allocator.clstm import devices, eager, model
+from allocator.clstm.network import Network
+from allocator.clstm.tensors import Batch
 from allocator.generating import SETS, generate
 from allocator.problems import Problems
 from allocator.solvers import solve_batch
@@ -45,6 +49,34 @@ def test_the_pytorch_path_is_feasible_on_hostile_problems(pytorch):
     assert found.statistics.device == "cuda"
     assert not scoring.infeasible(problems, found.shares).any()
     assert (found.bound >= solve_batch(problems, "exact").utility).all()
+
+
+def test_the_cpu_finishes_a_large_batch_with_the_same_answers(pytorch, monkeypatch):
+    monkeypatch.setattr(devices, "LEAST_JOBS_FOR_CUDA", 4000)
+    problems, iterations = generate("cluster", 200, 20, 9), []
+    forward = Network.forward
+    monkeypatch.setattr(Network, "forward", lambda *given: iterations.append(1) or forward(*given))
+    shared, alone = (solve_batch(problems, device=device) for device in ("cuda", "cpu"))
+    assert shared.statistics.device == "cuda"
+    assert len(iterations) <= 6
+    assert shared.statistics.backstop_needed == alone.statistics.backstop_needed
+    assert np.isclose(shared.shares, alone.shares, rtol=1e-3).mean() > 0.99
+
+
+def test_the_network_keeps_to_its_device_and_never_waits_for_it():
+    """The meta device holds no values, so asking it for one fails."""
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments, options=None):
+            seen.update(given.device.type for given in tree_leaves(arguments) if torch.is_tensor(given))
+            return operation(*arguments, **options or {})
+
+    problems = Problems.join([generate("node-mixed", 5, 8, 9), with_measured_curves(5, 7, 8)])
+    batch, network = Batch(problems, problems.request, "meta"), eager.network_of(model.default(), "meta")
+    seen = set()
+    with Watch():
+        assert len(list(eager.progress(batch, network, 5))) == 5
+    assert seen == {"meta"}
 
 
 def test_a_cuda_error_hands_the_batch_to_the_cpu_and_is_counted(pytorch, monkeypatch):
