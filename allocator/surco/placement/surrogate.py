@@ -21,7 +21,8 @@ from allocator.surco.placement.searching import NO_PODS, true_board
 
 SEGMENTS = len(LADDER) + 1
 _SLOPES = np.concatenate([[0.0], np.sqrt(LADDER[:-1] * LADDER[1:]), [2 * LADDER[-1]]])
-_MOST_PASSES = 30  # over every pod's moves, in one linear solve
+# In one linear solve: passes over every pod's moves and swaps, and looks for each pod, to keep time linear.
+_MOST_PASSES, _MOST_LOOKS = 30, 10_000.0
 
 
 class Surrogate:
@@ -60,7 +61,8 @@ class Surrogate:
         if not board.work[0]:
             self._fill_greedily(costs[:pods])
         board.gains[:] = -costs[:pods].T
-        advance(board, board.chosen, True, NO_PODS, _MOST_PASSES * pods * min(pods + costs.shape[1], 1000.0))
+        looks = min(float(_MOST_PASSES * (pods + costs.shape[1])), _MOST_LOOKS)
+        advance(board, board.chosen, True, NO_PODS, pods * looks)
         solution = np.zeros_like(costs)
         placed = np.flatnonzero(board.seats["node"] != UNPLACED)
         solution[placed, board.seats["node"][placed]] = 1
