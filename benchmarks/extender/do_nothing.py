@@ -1,5 +1,6 @@
 """The least that an extender can do, on the libraries that cpushare uses: the peer in every row."""
 
+import random
 import sys
 
 import msgspec
@@ -9,6 +10,8 @@ from aiohttp import web
 from scheduler.kube import Client
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.processes import answers
+
+KEEPING_ONE = "/one"  # under this path filter keeps one node, which spares kube-scheduler all scoring
 
 
 class Arguments(msgspec.Struct):
@@ -38,6 +41,9 @@ async def application(kubeconfig: str) -> web.Application:
     async def keep_all(request: web.Request) -> web.Response:
         return reply(decode(await request.read()))
 
+    async def keep_one(request: web.Request) -> web.Response:
+        return reply(Arguments([random.choice(decode(await request.read()).NodeNames)]))
+
     async def prefer_none(request: web.Request) -> web.Response:
         decode(await request.read())
         return reply([])
@@ -55,9 +61,9 @@ async def application(kubeconfig: str) -> web.Application:
 
     app = web.Application()
     app.router.add_get("/", ready)
-    app.add_routes(
-        [web.post("/filter", keep_all), web.post("/prioritize", prefer_none), web.post("/bind", bind)]
-    )
+    for prefix, choose in ("", keep_all), (KEEPING_ONE, keep_one):
+        verbs = {"filter": choose, "prioritize": prefer_none, "bind": bind}
+        app.add_routes([web.post(f"{prefix}/{verb}", handler) for verb, handler in verbs.items()])
     return app
 
 

@@ -2,14 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
+
+import psutil
 
 from scheduler import names
 from scheduler.kube import Client, Watch
 from scheduler.kube.records import Pod
 from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.processes import Process
+from trace_replay.clusters.replicas import Replica
 from trace_replay.clusters.writing import Writer
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -26,6 +30,29 @@ def a_pod(name: str, scheduler: str, cpu: str, annotations: dict[str, str], **sp
         "metadata": {"name": name, "annotations": {names.JOB: name, **annotations}},
         "spec": {"schedulerName": scheduler, "restartPolicy": "Never", "containers": [container], **spec},
     }
+
+
+class Start(NamedTuple):
+    seconds: float
+    memory: int  # bytes
+    idle: float  # percent of a core
+
+
+def cold_start(start: Callable[[], Process], idle_seconds: float) -> Start:
+    """`start` returns once its process is ready."""
+    began = time.perf_counter()
+    running = psutil.Process(start().pid)
+    seconds = time.perf_counter() - began
+    time.sleep(idle_seconds / 2)
+    idle = running.cpu_percent(idle_seconds)
+    return Start(seconds, running.memory_info().rss, idle)
+
+
+def serve_alone(replica: Replica) -> Process:
+    """Start `serve` without its kube-scheduler, and wait until it schedules."""
+    replica.serve.start()
+    replica.wait_until_leading()
+    return replica.serve
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.extender import do_nothing
-from benchmarks.extender.measuring import PODS, Bindings, a_pod, writing
+from benchmarks.extender.measuring import PODS, Bindings, a_pod, serve_alone, writing
 from scheduler import manifests, names
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.replicas import Replica, grant_access
@@ -16,13 +16,13 @@ from trace_replay.clusters.sandbox import equal_nodes
 from trace_replay.clusters.schedulers import stock_configuration
 from trace_replay.clusters.virtual_nodes import VirtualNodes
 
-PEER, GATED = "do-nothing extender", "cpushare, with its queue"
+PEER, KEEPING_ONE, GATED = "do-nothing extender", "the same, keeping one node", "cpushare, with its queue"
 Contender = Callable[[], AbstractContextManager[None]]
 
 
 def run(node_counts: list[int], pods: int, rounds: int) -> Iterator[str]:
-    yield "| Nodes | Scheduler | Pods a second: median | Range | Of the do-nothing extender |"
-    yield "| --- | --- | --- | --- | --- |"
+    yield "| Nodes | Scheduler | Pods a second: median | Range | Of do-nothing | Of keeping one |"
+    yield "| --- " * 6 + "|"
     for nodes in node_counts:
         with ControlPlane(controller_manager=False, default_scheduler=False) as plane:
             asyncio.run(_register(plane, nodes))
@@ -33,14 +33,20 @@ def run(node_counts: list[int], pods: int, rounds: int) -> Iterator[str]:
                     rates[name].append(asyncio.run(_drain(plane, contender, pods, gated=name == GATED)))
         for name, found in rates.items():
             median, spread = statistics.median(found), f"{min(found):.0f}-{max(found):.0f}"
-            share = median / statistics.median(rates[PEER])
-            yield f"| {nodes:,} | {name} | {median:.0f} | {spread} | {share:.0%} |"
+            shares = " | ".join(
+                f"{median / statistics.median(rates[peer]):.0%}" for peer in (PEER, KEEPING_ONE)
+            )
+            yield f"| {nodes:,} | {name} | {median:.0f} | {spread} | {shares} |"
 
 
 def _contenders(plane: ControlPlane) -> dict[str, Contender]:
     replica = Replica(plane.processes, grant_access(plane))
     replica.stop()
-    peer = manifests.scheduler_config(do_nothing.start(plane), str(plane.kubeconfig), elect=False)
+    url = do_nothing.start(plane)
+    peer, keeping_one = (
+        manifests.scheduler_config(url + prefix, str(plane.kubeconfig), elect=False)
+        for prefix in ("", do_nothing.KEEPING_ONE)
+    )
 
     @contextmanager
     def kube_scheduler(configuration: dict[str, Any]) -> Iterator[None]:
@@ -54,8 +60,7 @@ def _contenders(plane: ControlPlane) -> dict[str, Contender]:
         if gated:
             replica.start()
         else:
-            replica.serve.start()
-            replica.wait_until_leading()
+            serve_alone(replica)
             replica.scheduler.start()
         yield
         replica.stop()
@@ -63,6 +68,7 @@ def _contenders(plane: ControlPlane) -> dict[str, Contender]:
     return {
         "stock": partial(kube_scheduler, stock_configuration(names.SCHEDULER)),
         PEER: partial(kube_scheduler, peer),
+        KEEPING_ONE: partial(kube_scheduler, keeping_one),
         "cpushare, pods not gated": partial(cpushare, gated=False),
         GATED: partial(cpushare, gated=True),
     }

@@ -1,4 +1,4 @@
-"""An API server with the largest cluster that Kubernetes supports, on a machine too small to hold one.
+"""An API server with the largest cluster that Kubernetes supports, at next to no cost in CPU.
 
 It stamps nodes and pods out from one of each in a real API server, so they have the real size and fields.
 It answers their lists, watches and patches itself, as if kubelets acknowledged at once, and hands every
@@ -11,21 +11,53 @@ import json
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import uvloop
 from aiohttp import web
 
-from benchmarks.extender.measuring import PODS
+from benchmarks.extender.measuring import PODS, a_pod
 from scheduler import names
 from scheduler.kube import ApiError, Client
+from trace_replay.clusters.background import BackgroundKubelet
+from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.processes import wait_for
+from trace_replay.clusters.sandbox import equal_nodes
+from trace_replay.clusters.virtual_nodes import VirtualNodes
+from trace_replay.node_model import Latencies
 
 PODS_PER_NODE, PODS_PER_JOB, NAMESPACES = 30, 50, 40
 NODE_CORES = 40  # requests average one core, so nearly every node has room at first
 CANDIDATES = 200  # pods that wait, for filter and prioritize to be asked about
 MODEL_POD, WAITING_POD, MODEL_NODE = "model-running", "model-waiting", "node-0"
 MODEL_CPU, MODEL_CORES = "777m", "77"  # found again in the models' text, and replaced
+
+
+def run_model_pods(plane: ControlPlane) -> None:
+    model = VirtualNodes(equal_nodes(1, int(MODEL_CORES) * 1000, 500_000, 110))
+    with BackgroundKubelet(plane, model, Latencies()):
+        for name, node in (MODEL_POD, MODEL_NODE), (WAITING_POD, ""):
+            plane.request("POST", PODS, a_pod(name, names.SCHEDULER, MODEL_CPU, {}, nodeName=node))
+        pod = f"{PODS}/{MODEL_POD}"
+        wait_for(lambda: plane.request("GET", pod)["status"]["phase"] == "Running", "the model pod to run")
+
+
+def population(nodes: int) -> Iterator[dict[str, str]]:
+    """Each running pod's name, namespace, job, CPU and node; and last the candidates, whose node is empty."""
+    rng, bound = np.random.default_rng(0), nodes * PODS_PER_NODE
+    requests = rng.choice([250, 500, 750, 1000, 1500, 2000], bound // PODS_PER_JOB + CANDIDATES)
+    places = [f"node-{place % nodes}" for place in rng.permutation(bound).tolist()]
+    for n, node in enumerate(places + [""] * CANDIDATES):
+        job = n // PODS_PER_JOB
+        yield {
+            "name": f"pod-{n}",
+            "namespace": f"team-{job % NAMESPACES}",
+            "job": f"job-{job}",
+            "cpu": f"{requests[job]}m",
+            "node": node,
+        }
 
 
 def template(model: dict[str, Any], **fields: str) -> str:
@@ -106,18 +138,12 @@ class StandIn:
         for pod in running, waiting:
             pod["metadata"] |= {"name": "@name@", "namespace": "@namespace@", "annotations": "@annotations@"}
         shapes = [template(pod, cpu=MODEL_CPU, node=MODEL_NODE) for pod in (running, waiting)]
-        rng, bound = np.random.default_rng(0), count * PODS_PER_NODE
-        requests = rng.choice([250, 500, 750, 1000, 1500, 2000], bound // PODS_PER_JOB + CANDIDATES)
-        pods = []
-        for n, place in enumerate([*rng.permutation(bound).tolist(), *[0] * CANDIDATES]):
-            job = n // PODS_PER_JOB
-            fields = {"cpu": f"{requests[job]}m", "node": f"node-{place % count}"}
-            fields |= {
-                "namespace": f"team-{job % NAMESPACES}",
-                "annotations": json.dumps({names.JOB: f"job-{job}"}),
-            }
-            pods.append(stamp(shapes[n >= bound], f"pod-{n}", **fields))
-        self._pods = Kind(pods)
+        self._pods = Kind(
+            [
+                stamp(shapes[not pod["node"]], annotations=json.dumps({names.JOB: pod["job"]}), **pod)
+                for pod in population(count)
+            ]
+        )
 
     def routes(self) -> list[web.RouteDef]:
         return [

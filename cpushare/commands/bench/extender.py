@@ -29,6 +29,17 @@ def scale(
 
 
 @command.command()
+def largest(
+    nodes: Annotated[int, typer.Option(min=2, help="Each holds 30 pods.")] = 5000,
+    seconds: Annotated[float, typer.Option(min=1, help="For each row.")] = 8,
+) -> None:
+    """Start-up on a real API server, beside kube-scheduler's. Takes 10 minutes and 12 GB."""
+    from benchmarks.extender import largest
+
+    print(*largest.run(nodes, seconds), sep="\n")
+
+
+@command.command()
 def rate(
     nodes: Annotated[list[int] | None, typer.Option(min=1, show_default="100 and 1000")] = None,
     pods: Annotated[int, typer.Option(min=10)] = 1000,

@@ -1,5 +1,5 @@
 def command() -> None:
-    """Time `cpushare grpc` beside allocator.solve in process."""
+    """Time `cpushare grpc` beside the same calls in process."""
     from benchmarks import grpc
 
     print(*grpc.run(), sep="\n")

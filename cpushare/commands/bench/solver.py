@@ -8,6 +8,7 @@ class Table(StrEnum):
     peers = "peers"
     sizes = "sizes"
     file = "file"
+    graphs = "graphs"
 
 
 def command(
@@ -19,9 +20,14 @@ def command(
     ] = False,
 ) -> None:
     """Time the CLSTM beside PyTorch, SLSQP, IPOPT and price search; on CUDA too, if there is one."""
-    from benchmarks import solver
+    from benchmarks import graphs, solve_command, solver
 
-    tables = (solver.batches(nodes, compiled), solver.sizes(), solver.command_line(lines))
+    tables = (
+        solver.batches(nodes),
+        solver.sizes(),
+        solve_command.run(lines, solver.SEED),
+        graphs.run(nodes, solver.PODS, solver.FEW, compiled, solver.SEED),
+    )
     for name, table in zip(Table, tables, strict=True):
         if only in (None, name):
             for line in table:
