@@ -1,5 +1,4 @@
 import shlex
-import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -25,12 +24,15 @@ def command(
     """Run a real control plane with virtual nodes and cpushare, until interrupted."""
     from trace_replay.clusters.binaries import program
     from trace_replay.clusters.sandbox import equal_nodes, sandbox
+    from trace_replay.signals import on_endings
 
-    for ending in (signal.SIGINT, signal.SIGTERM):  # a shell starts a background job with SIGINT ignored
-        signal.signal(ending, signal.default_int_handler)
     sizes = equal_nodes(nodes, round(node_cores * 1000), node_memory * 1024, node_pods)
     typer.echo("Starting the control plane ...", err=True)
-    with suppress(KeyboardInterrupt), sandbox(sizes, kubeconfig, metrics_port, config) as running:
+    with (
+        suppress(KeyboardInterrupt),
+        on_endings(),
+        sandbox(sizes, kubeconfig, metrics_port, config) as running,
+    ):
         typer.echo(
             f"Ready: {nodes} x {node_cores:g} cores. Ctrl-C ends it. In another terminal:\n\n"
             f"  export KUBECONFIG={shlex.quote(str(kubeconfig.absolute()))}\n"

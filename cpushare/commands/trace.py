@@ -32,11 +32,12 @@ def fetch(
     ] = None,
 ) -> None:
     """Download and verify cluster-trace-v2018 (125 MB), and print the folder to pass to --trace."""
+    from trace_replay.signals import on_endings
     from trace_replay.traces import Selection, download, fetch
 
     selection = Selection(start, duration)
     sha256 = fetch.read_checksums(checksums) if checksums else fetch.OFFICIAL_SHA256
-    with download.progress_bars() as progress:
+    with on_endings(), download.progress_bars() as progress:
         source = fetch.Source(fetch.OFFICIAL_URL if mirror is None else mirror, sha256, progress)
         fetched = fetch.fetch(source, folder, selection, instances)
     print(fetched)

@@ -1,6 +1,8 @@
 import gzip
 import hashlib
 import http.server
+import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -116,3 +118,20 @@ def test_the_commands_fetch_a_window_and_describe_it(mirror, tmp_path):
         "fetch", tmp_path / "data", "--mirror", mirror.url, "--checksums", sums, *window
     ).strip()
     assert "batch_instance.csv.gz gives the run times of 1 pods" in cpushare("describe", folder)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_a_fetch_that_is_told_to_end_leaves_no_partial_file(tmp_path, monkeypatch, ending):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(120)
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        command = [sys.executable, "-m", "cpushare", "trace", "fetch", tmp_path, "--mirror", url]
+        with (
+            subprocess.Popen(command, preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL)) as process,
+            silent.accept()[0],
+        ):
+            assert names(tmp_path)
+            process.send_signal(ending)
+            process.wait()
+    assert names(tmp_path) == []
