@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pyarrow.compute as pc
 import pytest
 
@@ -179,3 +181,27 @@ def test_the_tasks_are_not_hashed_again_for_each_block_of_instances(tmp_path, mo
     monkeypatch.setattr(pc, "index_in", lambda cells, keys: hashed.append(len(keys)) or index_in(cells, keys))
     assert_same_jobs(traces.read(folder).workload, whole)
     assert 0 < sum(hashed) <= 2 * len(jobs)
+
+
+def test_a_window_that_outlasts_the_arrivals_ends_with_them(tmp_path):
+    rows = a_task(), a_task(job="j_2", start=149, end=900), a_task("R2_1", "j_2", start=900, end=910)
+    assert read(tmp_path, *rows, selection=Selection(100, 500)).window == 50
+    later = a_task(job="j_3", start=700, end=710)
+    assert read(tmp_path, *rows, later, selection=Selection(100, 500)).window == 500
+
+
+def test_unknown_statuses_get_one_note_that_is_safe_to_print(tmp_path):
+    odd = [a_task(job=f"odd_{n}", status=f"\x1b[2J{n}") for n in range(50)]
+    (note,) = (note for note in read(tmp_path, a_task(), *odd).notes if "status" in note)
+    assert note == r"Left out 50 jobs (50 task rows): a task has an unknown status, such as '\x1b[2j0'."
+
+
+@pytest.mark.parametrize(
+    ("row", "fault"), [("Total,8000,8192", None), ("a,4000,4096", "node a is listed twice")]
+)
+def test_openb_takes_neither_a_total_nor_a_repeat_for_a_node(tmp_path, row, fault):
+    pods = "name,cpu_milli,memory_mib,creation_time,deletion_time,scheduled_time\np,1000,64,0,9,1\n"
+    (tmp_path / "pod_list.csv").write_text(pods)
+    (tmp_path / "node_list.csv").write_text(f"sn,cpu_milli,memory_mib\na,4000,4096\nb,4000,4096\n{row}\n")
+    with pytest.raises(UserError, match=fault) if fault else nullcontext():
+        assert traces.read(tmp_path).machine_cpu.tolist() == [4000, 4000]

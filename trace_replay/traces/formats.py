@@ -16,7 +16,7 @@ TYPICAL_USE = 0.59  # instances use this much of the core-seconds that they requ
 LEAST_DEMAND = 10.0  # millicores: the smallest use that the trace can record
 FIRST_HOURS = 6 * 3600
 
-_STATUSES = {"terminated", "running", "failed", "waiting", "ready", "cancelled", "interrupted"}
+STATUSES = {"terminated", "running", "failed", "waiting", "ready", "cancelled", "interrupted"}
 
 
 def _is_name(cell: str) -> bool:
@@ -29,7 +29,7 @@ TASKS = Format(
     texts=("job_name", "task_name", "status"),
     wholes=("instance_num", "start_time", "end_time"),
     decimals=("plan_cpu", "plan_mem"),
-    is_row=lambda cells: cells[4].lower() in _STATUSES and _is_name(cells[0]) and not _is_name(cells[1]),
+    is_row=lambda cells: cells[4].lower() in STATUSES and _is_name(cells[0]) and not _is_name(cells[1]),
 )
 
 INSTANCES = Format(
@@ -40,7 +40,7 @@ INSTANCES = Format(
     wholes=("start_time", "end_time", "seq_no", "total_seq_no"),
     decimals=("cpu_avg",),
     optional=("instance_name", "seq_no", "total_seq_no", "cpu_avg"),
-    is_row=lambda cells: cells[4].lower() in _STATUSES and _is_name(cells[1]),
+    is_row=lambda cells: cells[4].lower() in STATUSES and _is_name(cells[1]),
 )
 
 MACHINES = Format(

@@ -82,6 +82,9 @@ def _nodes(folder: Path) -> tuple[Ints, Ints]:
     if path is None:
         raise UserError(f"{folder}: an openb pod list needs openb_node_list_all_node.csv beside it")
     nodes = tables.read(path, NODES).to_pandas().sort_values("sn")
+    nodes = nodes[nodes.sn.str.lower() != "total"]  # a spreadsheet's row of totals
+    if len(repeated := nodes.sn[nodes.sn.duplicated()]):
+        raise UserError(f"{path}: node {repeated.iloc[0]} is listed twice")
     faulty = nodes.sn[~((nodes.cpu_milli > 0) & (nodes.memory_mib > 0))]
     if nodes.empty or len(faulty):
         cause = (

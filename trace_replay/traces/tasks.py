@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from allocator.errors import UserError
 from trace_replay.traces import tables
-from trace_replay.traces.formats import TASKS, timed_blocks
+from trace_replay.traces.formats import STATUSES, TASKS, timed_blocks
 from trace_replay.traces.selection import Selection
 
 MOST_TASKS = 3_000_000  # a day and a half of the whole cluster, and about 2 GB here
 TOO_LARGE = "choose a window with --start and --duration, or a smaller --sample"
+QUIET_END = 0.01  # of a window; if no job arrives in it, another pass finds whether the trace has ended
 _STARTS = replace(TASKS, texts=("job_name",), wholes=("start_time", "end_time"), decimals=())
 
 
@@ -33,7 +34,7 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
             starts.max(where=starts >= 0, initial=last),
         )
         if selection.duration is None:
-            arrivals.append(_arrivals(rows.filter(starts >= 0)))
+            arrivals.append(_arrivals(rows))
         if candidates is not None:
             rows = rows.filter(pc.is_in(rows["job_name"], candidates))
         if selection.sample < 1:
@@ -48,6 +49,10 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
 
     tasks = tables.gather(parts, TASKS).to_pandas()
     tasks["arrival"] = tasks.groupby("job_name").start_time.transform("min")
+    if selection.duration is not None:
+        closes = (first if selection.start is None else selection.start) + selection.duration
+        if not (tasks.arrival >= closes - max(QUIET_END * selection.duration, 1)).any():
+            arrivals = [_arrivals(rows) for rows in timed_blocks(path, _STARTS)]
     if arrivals:  # later times belong to the tasks of jobs that had arrived
         last = pc.max(_arrivals(pa.concat_tables(arrivals))["start_time"]).as_py()
     start, end = selection.window(first, last)
@@ -68,6 +73,7 @@ def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataF
 
 
 def _arrivals(rows: pa.Table) -> pa.Table:
+    rows = rows.filter(tables.numbers(rows, "start_time") >= 0)
     earliest = rows.group_by("job_name", use_threads=False).aggregate([("start_time", "min")])
     return earliest.rename_columns({"start_time_min": "start_time"})
 
@@ -92,7 +98,7 @@ def _jobs_near_window(path: Path, selection: Selection) -> pa.Array:
 
 def replayable(tasks: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """The jobs whose every task ran to its end, in an order that does not depend on the file's."""
-    tasks = tasks.assign(status=tasks.status.str.capitalize())
+    tasks = tasks.assign(status=tasks.status.str.lower())
     tasks = tasks.sort_values(["arrival", "job_name", "task_name", "end_time", "status"], na_position="first")
     repeated = tasks.duplicated(["job_name", "task_name"], keep="last")
     if repeated.any():
@@ -100,8 +106,11 @@ def replayable(tasks: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
             f"Left out {repeated.sum():,} task rows that repeat a task; the one that ends last is used."
         )
     tasks = tasks[~repeated]
-    for status in sorted(set(tasks.status.unique()) - {"Terminated"}):
-        tasks = without_jobs(tasks, tasks.status == status, f"has the status {status[:20] or 'blank'}", notes)
+    for status in sorted(STATUSES - {"terminated"}):
+        tasks = without_jobs(tasks, tasks.status == status, f"has the status {status.capitalize()}", notes)
+    if (unknown := tasks.status != "terminated").any():
+        example = tasks.status[unknown].iloc[0][:20]
+        tasks = without_jobs(tasks, unknown, f"has an unknown status, such as {example!r}", notes)
     for reason, sound in {
         "has no task_name": tasks.task_name != "",
         "has no instance_num": tasks.instance_num > 0,
