@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -55,6 +55,11 @@ class Simulator:
         return simulate(scenario, contender.strategy(), solver=contender.solver, step=self.step, **terms)
 
 
+class Plan(NamedTuple):
+    policies: dict[str, list[Contender]]
+    scenarios: dict[float, list[Scenario]]  # by load, one for each seed
+
+
 @dataclass(frozen=True)
 class Experiment:
     trace: Path | None = None
@@ -80,6 +85,8 @@ class Experiment:
     dask: str | None = None
 
     def __post_init__(self) -> None:
+        for load in self.loads:
+            scenarios.check_options(load, self.max_pods, self.pods_per_node)
         if not 0 < self.alpha <= 1:
             raise UserError(f"--alpha must be above 0 and at most 1, not {self.alpha:g}")
         if not 1 <= self.beta <= LARGEST_BETA:
@@ -95,6 +102,11 @@ class Experiment:
             raise UserError(f"--step must be from 0.001 to 60 seconds, not {self.step:g}")
         if not self.live and (self.kubeconfig or self.burn or self.speed):
             raise UserError("--kubeconfig, --burn and --speed are for a real cluster, not the simulator")
+        if self.kubeconfig and self.cluster in ("local", "kind"):
+            raise UserError(
+                f"--cluster {self.cluster} makes a cluster of its own, and --kubeconfig names an existing "
+                "one: give only one of them"
+            )
         if self.image and not self.burn:
             raise UserError("--image is for the pods of --burn")
         if self.live and (self.dask or self.workers or self.step):
@@ -104,6 +116,11 @@ class Experiment:
     def live(self) -> bool:
         return self.cluster != "sim"
 
+    @property
+    def most_pods(self) -> int | None:
+        usual = BURNING_PODS if self.burn else LIVE_PODS if self.live else None
+        return self.max_pods or usual
+
     def open_cluster(self) -> AbstractContextManager[Cluster]:
         if not self.live:
             return nullcontext(Simulator(self.step))
@@ -111,24 +128,42 @@ class Experiment:
 
         return open_cluster(self.cluster, self.kubeconfig, burn=self.burn, image=self.image)
 
-    def prepare(self, cluster: Cluster) -> Results:
-        """Read the trace and size the clusters. The results hold only the unlimited cluster's runs so far."""
-        policies = choose(self.policies)
-        cases: dict[float, list[Case]] = {load: [] for load in self.loads}
-        max_pods = self.max_pods
-        if self.live and max_pods is None:
-            max_pods = BURNING_PODS if self.burn else LIVE_PODS
+    def plan(self) -> Plan:
+        """Read the trace and size the clusters. No cluster is needed, so mistakes show early."""
+        plan = Plan(choose(self.policies), {load: [] for load in self.loads})
+        draws_jobs = not self.trace or self.sample < 1 or self.most_pods is not None
+        trace, drawn, repeats = None, set(), []
         for seed in dict.fromkeys(self.seeds):
-            build = partial(scenarios.build, seed=seed, max_pods=max_pods, pods_per_node=self.pods_per_node)
-            if self.trace:
-                selection = traces.Selection(self.start, self.duration, self.sample, seed)
-                build = partial(build, traces.read(self.trace, selection))
-            else:
-                build = partial(build, sample=self.sample, start=self.start, duration=self.duration)
-            for load, found in cases.items():
-                scenario = cluster.fit(build(load=load))
-                unlimited = measure(scenario, run_unlimited(scenario.workload, self.latencies))
-                found.append(Case(scenario, unlimited, {UNLIMITED: unlimited}))
+            selection = traces.Selection(self.start, self.duration, self.sample, seed)
+            if self.trace and (trace is None or self.sample < 1):
+                trace = traces.read(self.trace, selection)
+            options: dict[str, Any] = {"max_pods": self.most_pods, "pods_per_node": self.pods_per_node}
+            options |= {"seed": seed} if trace else asdict(selection)
+            built = [scenarios.build(trace, load=load, **options) for load in plan.scenarios]
+            nodes = tuple((one.nodes.cpu.tobytes(), one.nodes.memory.tobytes()) for one in built)
+            if not draws_jobs and nodes in drawn:  # it would multiply the counts, and claim a spread of zero
+                repeats.append(str(seed))
+                continue
+            drawn.add(nodes)
+            for found, scenario in zip(plan.scenarios.values(), built, strict=True):
+                found.append(scenario)
+        if repeats:
+            note = (
+                f"Left out {len(repeats):,} seeds ({', '.join(repeats)}): they give the same jobs and nodes "
+                "as an earlier one. With --sample, each seed draws its own jobs."
+            )
+            for found in plan.scenarios.values():
+                found[:] = [replace(one, workload=one.workload.noting(note)) for one in found]
+        return plan
+
+    def prepare(self, cluster: Cluster, plan: Plan) -> Results:
+        """The results hold only the unlimited cluster's runs so far."""
+
+        def case(scenario: Scenario) -> Case:
+            unlimited = measure(scenario, run_unlimited(scenario.workload, self.latencies))
+            return Case(scenario, unlimited, {UNLIMITED: unlimited})
+
+        cases = {load: [case(cluster.fit(one)) for one in found] for load, found in plan.scenarios.items()}
         setup = {
             "cpushare": version("cpushare"),
             "trace": str(self.trace or "synthetic"),
@@ -136,14 +171,14 @@ class Experiment:
             **{
                 name: getattr(self, name) for name in ("sample", "start", "duration", "alpha", "beta", "step")
             },
-            "max_pods": max_pods,
+            "max_pods": self.most_pods,
             "speed": self.speed or cluster.usual_speed,
             "burn": self.burn,
             "latencies": asdict(self.latencies),
             # Through JSON, which has no infinity.
             "settings": msgspec.json.decode(msgspec.json.encode(self.settings)),
         }
-        return Results(policies, cases, setup)
+        return Results(plan.policies, cases, setup)
 
     def run(self, cluster: Cluster, results: Results, on_progress: Callable[[int, int, float], None]) -> None:
         """Fill in `results` as runs finish, so that an interruption loses none.
@@ -158,11 +193,13 @@ class Experiment:
             if contender not in case.runs
         ]
         pods = [len(case.scenario.workload.pod_duration) for _, case, _ in runs]
-        ended, finished = [0] * len(runs), 0
+        ended, finished, all_ended, all_pods = [0] * len(runs), 0, 0, sum(pods)
 
         def progressed(index: int, count: int) -> None:
+            nonlocal all_ended
+            all_ended += count - ended[index]
             ended[index] = count
-            on_progress(finished, len(runs), sum(ended) / sum(pods))
+            on_progress(finished, len(runs), all_ended / all_pods)
 
         def finish(index: int, result: Measures | Exception) -> None:
             nonlocal finished
@@ -187,7 +224,7 @@ class Experiment:
             terms["alpha"] = ALPHA
         try:
             return measure(scenario, cluster.replay(scenario, contender, on_progress=count, **terms))
-        except Exception as error:  # explained here, as a traceback does not travel between processes
+        except (Exception, SystemExit) as error:  # explained here: a traceback stays in its process
             raise UserError(contender.explain(error)) from error
 
 

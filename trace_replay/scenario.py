@@ -15,7 +15,7 @@ PODS_PER_NODE = 512
 FEWEST_NODES = 8
 MOST_NODES = 50_000
 LOAD_TOLERANCE = 0.01  # machines stay whole if that misses the load by no more
-MUST_FIT = 0.95  # machines are never cut so small that fewer of the jobs fit
+MUST_FIT = 0.95  # machines are never cut so small that fewer of the jobs fit by CPU, or by memory
 # Of trace time. At four times real speed a contended cluster then ends about 17 pods a second, which a small
 # machine's control plane keeps up with.
 LIVE_PODS_PER_SECOND = 6
@@ -34,12 +34,7 @@ def build(
 ) -> Scenario:
     """Choose jobs from a trace (a path, one already read, or None: the synthetic one); size a cluster."""
     selection = Selection(start, duration, sample, seed)
-    if not 0 < load < math.inf:
-        raise UserError(f"--load must be above 0, not {load:g}")
-    if pods_per_node < 1:
-        raise UserError(f"a node must hold at least one pod, not {pods_per_node}")
-    if max_pods is not None and not 1 <= max_pods <= 1_000_000:
-        raise UserError(f"--max-pods must be from 1 to 1,000,000, not {max_pods:,}")
+    check_options(load, max_pods, pods_per_node)
 
     if isinstance(trace, Path | str):
         trace = traces.read(trace, selection)
@@ -59,6 +54,15 @@ def build(
         if built.load >= load * (1 - LOAD_TOLERANCE):
             break
     return built
+
+
+def check_options(load: float, max_pods: int | None, pods_per_node: int) -> None:
+    if not 0 < load < math.inf:
+        raise UserError(f"--load must be above 0, not {load:g}")
+    if pods_per_node < 1:
+        raise UserError(f"a node must hold at least one pod, not {pods_per_node}")
+    if max_pods is not None and not 1 <= max_pods <= 1_000_000:
+        raise UserError(f"--max-pods must be from 1 to 1,000,000, not {max_pods:,}")
 
 
 def _for_live_replay(workload: Workload, pods: int, seed: int) -> Workload:
@@ -124,7 +128,13 @@ def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Sce
     left_out = len(trace.workload.job_name) - len(workload.job_name)
     achieved = offered / cpu.sum()
     cores = "-".join(f"{size / 1000:g}" for size in sorted({cpu.min(), cpu.max()}))
-    notes = [f"Left out {left_out:,} jobs: a pod of theirs fits no node."] if left_out else []
+    notes = []
+    if left_out:
+        share = 1 - workload.job_work.sum() / trace.workload.job_work.sum()
+        notes.append(
+            f"Left out {left_out:,} jobs, with {share:.0%} of the requested core-seconds: "
+            "a pod of theirs fits no node."
+        )
     notes.append(
         f"{len(cpu):,} nodes of {cores} cores and at most {pods_per_node:,} pods "
         f"give a load of {achieved:.2f}"

@@ -5,8 +5,10 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import psutil
@@ -47,19 +49,31 @@ def sweep(
         return
 
     counters = multiprocessing.RawArray("q", len(work))
-    with _dask(dask) if dask else _processes(min(workers, len(work)), counters) as submit:
-        running = {submit(index, piece): index for index, piece in enumerate(work)}
+    waiting, at_once = enumerate(work), len(work) if dask else workers
+    with _dask(dask) if dask else _processes(counters) as submit:
+        running: dict[Future, int] = {}
+
+        def start_more() -> None:
+            for index, piece in islice(waiting, at_once - len(running)):
+                running[submit(index, piece)] = index
 
         def hand_over() -> None:
             for future in [future for future in running if future.done()]:
-                on_result(running[future], future.exception() or future.result())
+                error = future.exception()
+                if isinstance(error, BrokenProcessPool):
+                    error = UserError(
+                        "its process was killed; if memory ran out, lower --workers or --sample"
+                    )
+                on_result(running[future], error or future.result())
                 del running[future]
 
         try:
+            start_more()
             while running:
                 wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
                 hand_over()
-                for index in running.values():
+                start_more()
+                for index in () if dask else running.values():
                     on_progress(index, counters[index])
         except KeyboardInterrupt:
             hand_over()
@@ -69,15 +83,23 @@ def sweep(
 
 
 @contextmanager
-def _processes(workers: int, counters: Any) -> Iterator[Submit]:
+def _processes(counters: Any) -> Iterator[Submit]:
+    """Each worker has a pool to itself, because a pool that loses a worker fails all of its work."""
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (counters,))
+    latest: dict[ProcessPoolExecutor, Future] = {}
 
     def submit(index: int, piece: Work) -> Future:
+        for pool in [pool for pool, future in latest.items() if future.done()]:
+            with suppress(BrokenProcessPool):
+                latest[pool] = pool.submit(_do, index, piece)
+                return latest[pool]
+            del latest[pool]
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (counters,))
         # Workers inherit the blocked signal, so Ctrl-C reaches only us, even while they are starting.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
-            return pool.submit(_do, index, piece)
+            latest[pool] = pool.submit(_do, index, piece)
+            return latest[pool]
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
@@ -88,7 +110,8 @@ def _processes(workers: int, counters: Any) -> Iterator[Submit]:
             worker.kill()
         raise
     finally:
-        pool.shutdown()
+        with ThreadPoolExecutor(len(latest) or 1) as together:  # a worker takes a moment to exit
+            together.map(ProcessPoolExecutor.shutdown, latest)
 
 
 def _start_worker(counters: Any) -> None:

@@ -1,11 +1,12 @@
 """Run an experiment for someone at a terminal: a progress bar, the table, the files and an exit status."""
 
 import signal
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -15,9 +16,13 @@ from trace_replay.experiment import Experiment
 from trace_replay.results.files import write_results
 from trace_replay.results.summary import Results, faults
 from trace_replay.results.table import print_results
+from trace_replay.signals import on_endings
 
 FAILED, INTERRUPTED = 1, 130
-ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+SAVE_EVERY = 10.0  # seconds, at the least
+SAVING = 0.05  # of the time, at the most
+
+Show = Callable[[int, int, float], None]
 
 
 def replay(experiment: Experiment, out: Path, check: bool) -> int:
@@ -25,13 +30,11 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
     errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     results, interrupted = None, False
     try:
-        with (
-            _on_signals(signal.default_int_handler),
-            _progress(errors) as show,
-            experiment.open_cluster() as cluster,
-        ):
-            results = experiment.prepare(cluster)
-            experiment.run(cluster, results, show)
+        with on_endings(), _progress(errors) as show:
+            plan = experiment.plan()
+            with experiment.open_cluster() as cluster:
+                results = experiment.prepare(cluster, plan)
+                experiment.run(cluster, results, _also_saving(show, results, out))
     except KeyboardInterrupt:
         interrupted = True
     except (UserError, OSError) as error:  # such as a cluster that would not be removed
@@ -46,7 +49,7 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
         return INTERRUPTED if interrupted else FAILED
 
     console = Console(markup=False, highlight=False, emoji=False)
-    with _on_signals(signal.SIG_IGN):  # a second Ctrl-C must not lose the runs either
+    with on_endings(signal.SIG_IGN):  # a second Ctrl-C must not lose the runs either
         document = results.document()
         try:
             write_results(results, document, out)
@@ -59,20 +62,27 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
     return INTERRUPTED if interrupted else FAILED if found or results.errors else 0
 
 
-@contextmanager
-def _on_signals(handler: Any) -> Iterator[None]:
-    """A hang-up that is ignored, as under nohup, stays so."""
-    heeded = [one for one in ENDINGS if one != signal.SIGHUP or signal.getsignal(one) != signal.SIG_IGN]
-    before = {one: signal.signal(one, handler) for one in heeded}
-    try:
-        yield
-    finally:
-        for one, usual in before.items():
-            signal.signal(one, usual)
+def _also_saving(show: Show, results: Results, out: Path) -> Show:
+    """So that kill -9, or a lack of memory, does not lose hours of runs.
+
+    It saves only as a run finishes, because a pause within a live run would change its times.
+    """
+    seen, due = 0, time.monotonic() + SAVE_EVERY
+
+    def show_and_save(finished: int, runs: int, fraction: float) -> None:
+        nonlocal seen, due
+        show(finished, runs, fraction)
+        if seen < finished < runs and (began := time.monotonic()) >= due and _anything_ran(results):
+            with suppress(OSError):  # the last write reports it
+                write_results(results, results.document(), out)
+            due = began + max(SAVE_EVERY, (time.monotonic() - began) / SAVING)
+        seen = finished
+
+    return show_and_save
 
 
 @contextmanager
-def _progress(console: Console) -> Iterator[Callable[[int, int, float], None]]:
+def _progress(console: Console) -> Iterator[Show]:
     """A bar on a terminal, and a line for each tenth in a log."""
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
@@ -83,7 +93,9 @@ def _progress(console: Console) -> Iterator[Callable[[int, int, float], None]]:
             bar.update(task, description=f"{finished} of {runs} runs done", total=1, completed=fraction)
             if not console.is_terminal and int(fraction * 10) > told:
                 told = int(fraction * 10)
-                console.print(f"{fraction:.0%} of the pods have ended; {finished} of {runs} runs done")
+                line = f"{fraction:.0%} of the pods have ended; {finished} of {runs} runs done"
+                with suppress(OSError):  # rich would exit if the log's reader has gone
+                    print(line, file=sys.stderr)
 
         yield show
 

@@ -15,12 +15,16 @@ from typer.testing import CliRunner
 from allocator.errors import UserError
 from benchmarks import replay as benchmark
 from cpushare.commands.replay import command
+from tests.support.trace_files import a_trace
+from trace_replay import terminal
+from trace_replay.clusters import live
 from trace_replay.contenders import POLICIES, choose
+from trace_replay.sweep import sweep
 
 EXAMPLE = f"{Path(__file__).parents[2]}/examples/least_served_policy.py:LeastServed"
 SMALL = ["--max-pods", "300", "--load", "1.6", "--step", "0.4"]
 OWN_POLICIES = """
-import pathlib, time
+import os, pathlib, sys, time
 from trace_replay.baselines import Stock
 
 class Broken(Stock):
@@ -38,6 +42,18 @@ class Stuck(Stock):
 
 class AlsoStuck(Stuck):
     pass
+
+class Exits(Stock):
+    def order(self, waiting):
+        sys.exit("no model file")
+
+class Killed(Stock):
+    def order(self, waiting):
+        os.kill(os.getpid(), 9)
+
+class Reader(Stock):
+    def order(self, waiting):
+        raise RuntimeError((pathlib.Path(__file__).parent / "out/jobs.csv").read_text().split()[1])
 """
 
 
@@ -82,13 +98,13 @@ def test_without_a_policy_all_are_compared_and_the_three_files_are_written(repla
 
 
 def test_a_sweep_gives_the_same_results_in_one_process_in_several_and_on_dask(replay, own):
-    sweep = [*SMALL, "--load", "1", "--seeds", "2", "--policy", "fair", f"{own}:Slow"]
-    alone = replay(*sweep, "--workers", "1").document
+    options = [*SMALL, "--load", "1", "--seeds", "2", "--policy", "fair", f"{own}:Slow"]
+    alone = replay(*options, "--workers", "1").document
     assert [len(load["policies"]["fair"]["seeds"]) for load in alone["loads"]] == [2, 2]
-    assert replay(*sweep, "--workers", "2").document == alone
+    assert replay(*options, "--workers", "2").document == alone
     quiet = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
     with LocalCluster(1, 1, processes=False, protocol="tcp", host="127.0.0.1", **quiet) as cluster:
-        assert replay(*sweep, "--dask", cluster.scheduler_address).document == alone
+        assert replay(*options, "--dask", cluster.scheduler_address).document == alone
 
 
 def test_a_users_policy_travels_with_its_source(own):
@@ -109,6 +125,58 @@ def test_a_policy_that_raises_is_named_with_its_line_and_the_other_runs_are_kept
     assert result.exit_code == 1
     assert "ZeroDivisionError: division by zero (own.py, line 7)" in result.stdout
     assert list(result.document["policies"]) == ["stock"]
+
+
+def test_a_policy_that_exits_fails_only_its_own_run(replay, own):
+    result = replay(*SMALL, "--workers", "1", "--policy", f"{own}:Exits", "stock")
+    assert "SystemExit: no model file (own.py, line" in result.stdout
+    assert (result.exit_code, list(result.document["policies"])) == (1, ["stock"])
+
+
+def test_a_killed_worker_fails_only_its_own_run(replay, own):
+    result = replay(*SMALL, "--workers", "2", "--policy", f"{own}:Killed", "stock", "fair", "fifo")
+    (error,) = result.document["errors"]
+    assert "Killed failed at load 1.6, seed 0: its process was killed" in error
+    assert list(result.document["policies"]) == ["stock", "fair", "fifo"]
+
+
+def test_a_long_replay_saves_as_it_goes(replay, own, monkeypatch):
+    monkeypatch.setattr(terminal, "SAVE_EVERY", 0)
+    (seen,) = replay(*SMALL, "--workers", "1", "--policy", "stock", f"{own}:Reader").document["errors"]
+    assert "RuntimeError: 1.6,0,stock,job-" in seen
+
+
+def test_a_closed_pipe_loses_no_run(tmp_path):
+    command = [sys.executable, "-m", "cpushare", "replay", *SMALL, "--policy", "stock", "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+    assert json.loads((tmp_path / "results.json").read_text())["complete"]
+
+
+def test_only_runs_that_have_begun_are_asked_for_their_progress():
+    results, ahead = [], []
+    sweep(
+        [callable] * 50,
+        lambda index, _: ahead.append(index - len(results)),
+        lambda _, result: results.append(result),
+        workers=2,
+    )
+    assert results == [True] * 50
+    assert max(ahead) < 4
+
+
+def test_seeds_that_change_nothing_are_not_passed_off_as_repeats(replay, tmp_path):
+    result = replay("--trace", a_trace(tmp_path), "--seeds", "3", "--policy", "stock")
+    figures = result.document["policies"]["stock"]
+    assert (figures["jobs"], figures["spread"]["delay_s"]) == (3, None)
+    assert "Left out 2 seeds (1, 2): they give the same jobs and nodes" in result.stdout
+
+
+@pytest.mark.parametrize("mistake", [["--policy", "stok"], ["--trace", "absent"], ["--load", "0"]])
+def test_no_cluster_is_made_for_a_replay_that_cannot_run(replay, monkeypatch, mistake):
+    monkeypatch.setattr(live, "kind_cluster", lambda: pytest.fail("a cluster was made"))
+    with pytest.raises(UserError):
+        replay("--cluster", "kind", *mistake)
 
 
 def test_a_replay_in_which_nothing_ran_leaves_earlier_results_alone(replay, own):
@@ -152,6 +220,8 @@ def test_a_high_floor_does_not_hobble_a_baseline(replay):
         (["--step", "0"], "--step"),
         (["--burn"], "for a real cluster"),
         (["--cluster", "local", "--workers", "2"], "for the simulator"),
+        (["--cluster", "local", "--kubeconfig", __file__], "--cluster local makes a cluster of its own"),
+        (["--trace", "absent", "--load", "0"], "--load"),
         (["--out", f"{__file__}/below"], "cannot write"),
     ],
 )

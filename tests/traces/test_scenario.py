@@ -58,7 +58,9 @@ def test_a_pod_that_fits_no_node_is_reported_and_not_clipped(tmp_path, cpu):
     rows = [a_task(job=f"j_{n}", start=100 + n, end=130 + n) for n in range(100)]
     built = scenario.build(a_trace(tmp_path, "".join(rows) + a_task(job="wide", cpu=cpu)))
     assert "wide" not in built.workload.job_name
-    assert "Left out 1 jobs: a pod of theirs fits no node." in built.workload.notes
+    share = "6%" if cpu == 2000 else "100%"
+    note = f"Left out 1 jobs, with {share} of the requested core-seconds: a pod of theirs fits no node."
+    assert note in built.workload.notes
     assert built.load == pytest.approx(1, rel=0.01)
 
 
