@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import time
 from collections import Counter
 
@@ -15,7 +14,8 @@ pytestmark = pytest.mark.kubelet
 
 OURS = {"schedulerName": "cpushare"}
 SIZES = ("100m", "150m", "200m", "300m")
-THEIR_CPU = 20  # less than any floor of ours
+THEIR_CPU = "20m"  # the margin is 50m
+MOST_AT_ONCE = 18  # their floors and the residents' take at most 1900m, which leaves the headroom
 LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -26,16 +26,6 @@ def cpushare(node):
 
 def restarts(pods):
     return sum(shown["restartCount"] for pod in pods for shown in pod["status"].get("containerStatuses", ()))
-
-
-def is_theirs(number):
-    return number % 10 == 5
-
-
-def is_a_race(violation, node):
-    """Two schedulers can hand out one room twice: their binding went over, or ours by one pod of theirs."""
-    held, arrival = re.match(r"\w+ holds cpu (\d+) .* after \S+/(?:arrival-(\d+))?", violation).groups()
-    return (arrival and is_theirs(int(arrival))) or int(held) - node.millicores <= THEIR_CPU
 
 
 def test_two_busy_pods_use_cpu_in_proportion_to_their_shares(node, pods):
@@ -72,43 +62,42 @@ def test_two_busy_pods_use_cpu_in_proportion_to_their_shares(node, pods):
     assert restarts(pods.all()) == 0
 
 
-def test_200_arrivals_on_a_full_node_cause_no_restart_and_no_outofcpu_of_our_making(node, pods, cpushare):
-    residents = [f"resident-{number}" for number in range(2)]
-    for name in residents:
-        pods.submit(busybox_pod(name, "1", restartPolicy="Always", **OURS))
-    for name in residents:
-        pods.wait_for_share(name, 1000)
+def test_200_arrivals_on_a_full_node_cause_no_restart_and_no_outofcpu(node, pods):
+    """Within what the margin covers: a crowded node that the default scheduler has used, with floors that
+    leave its headroom, and two small pods of that scheduler's at a time."""
+    residents = {"resident-0": "1", "resident-1": "1", "crowding": "200m"}
+    for name, cpu in residents.items():
+        pods.submit(busybox_pod(name, cpu, restartPolicy="Always", **OURS))
+        pods.wait_for_phase(name)
+    pods.submit(busybox_pod("first-of-theirs", THEIR_CPU, "true"))
+    pods.wait_for_phase("first-of-theirs", "Succeeded")
+    pods.delete("first-of-theirs")
 
     def unfinished():
-        return pods.plane.request("GET", f"{pods.path}?fieldSelector={LIVE}")["items"]
+        live = pods.plane.request("GET", f"{pods.path}?fieldSelector={LIVE}")["items"]
+        return [pod["spec"]["schedulerName"] for pod in live if pod["metadata"]["name"] not in residents]
 
     chance, started = random.Random(0), time.monotonic()
-    with audited(node.plane) as auditor:
+    with audited(node.plane):
         for number in range(200):
-            cpu, scheduler = (
-                (f"{THEIR_CPU}m", "default-scheduler")
-                if is_theirs(number)
-                else (chance.choice(SIZES), "cpushare")
-            )
+            wait_for(lambda: len(unfinished()) < MOST_AT_ONCE, "an arrival to end")
+            cpu, scheduler = chance.choice(SIZES), "cpushare"
+            if number % 10 == 5:
+                cpu, scheduler = THEIR_CPU, "default-scheduler"
+                wait_for(lambda: unfinished().count("default-scheduler") < 2, "a pod of theirs to end")
             script = f"sleep {chance.uniform(0, 1):.2f}"
             pods.submit(busybox_pod(f"arrival-{number}", cpu, script, schedulerName=scheduler))
             time.sleep(chance.expovariate(7))
-        wait_for(lambda: len(unfinished()) <= len(residents), "the arrivals to end", seconds=400, every=0.5)
+        wait_for(lambda: not unfinished(), "the arrivals to end", seconds=400, every=0.5)
         seconds = time.monotonic() - started
-        for name in residents:
+        pods.delete("crowding")
+        for name in ("resident-0", "resident-1"):
             pods.wait_for_share(name, 1000)
-        races, refused = list(auditor.violations), dict(auditor.refused)
-        print(f"races with the default scheduler: {races}; refused by the kubelet: {refused}")
-        assert all(is_a_race(violation, node) for violation in races), cpushare.serve.last_lines()
-        assert len(refused) <= len(races)
-        auditor.violations.clear()
-        auditor.refused.clear()
 
     everyone = pods.all()
     resizes = {pod["metadata"]["name"]: pod["metadata"]["generation"] - 1 for pod in everyone}
-    print(f"200 arrivals in {seconds:.0f} s; residents resized {[resizes[name] for name in residents]} times")
-    phases = Counter(pod["status"]["phase"] for pod in everyone)
-    assert phases == Counter(Succeeded=200 - len(refused), Failed=len(refused), Running=2)
+    print(f"200 arrivals in {seconds:.0f} s; a resident was resized {resizes['resident-0']} times")
+    assert Counter(pod["status"]["phase"] for pod in everyone) == Counter(Succeeded=200, Running=2)
     assert restarts(everyone) == 0
     assert all(
         resizes[pod["metadata"]["name"]] == 0
