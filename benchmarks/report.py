@@ -46,8 +46,8 @@ def results(jobs: int, seeds: int) -> Subject:
 
     def slowed(solves: int) -> Measures:
         wait = rng.lognormal(1, 2, len(unlimited.wait))
-        figures = {"completion": unlimited.completion + wait, "wait": wait, "utility": 1 / (1 + wait)}
-        return replace(unlimited, solve_gaps=rng.exponential(1e-4, solves), **figures)
+        completion, gaps = unlimited.completion + wait, rng.exponential(1e-4, solves)
+        return replace(unlimited, completion=completion, wait=wait, utility=1 / (1 + wait), solve_gaps=gaps)
 
     made = Results(choose(()), {load: [] for load in LOADS}, {"trace": "synthetic", "cluster": "sim"})
     for cases in made.cases.values():

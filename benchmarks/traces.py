@@ -85,8 +85,8 @@ def _rows(folder: Path, scale: float) -> Iterator[Row]:
         generate = partial(synthetic.generate, 0, times * pods)
         yield Row("Building the scenario", f"{times * pods:,} pods", scenario.build, prepare=generate)
     for times in TIMES:
-        prepare = partial(report.a_run, times * pods // 10)
-        yield Row("Measuring a run", f"{times * pods // 10:,} pods", report.measure_run, prepare=prepare)
+        a_run = partial(report.a_run, times * pods // 10)
+        yield Row("Measuring a run", f"{times * pods // 10:,} pods", report.measure_run, prepare=a_run)
     for what, write in report.PARTS.items():
         for times in TIMES:
             prepare = partial(report.results, jobs := times * round(scale * report.JOBS), report.SEEDS)
@@ -98,29 +98,30 @@ def _rows(folder: Path, scale: float) -> Iterator[Row]:
 
 def _alibaba_rows(folder: Path, pods: int) -> Iterator[Row]:
     tasks, instances = _one_period(synthetic.generate(pods=pods).workload)
-    table, archive = folder / "batch_task.csv", folder / "batch_task.tar.gz"
     tenth = round(TASK_ROWS * pods / PODS_PER_PERIOD / len(tasks) / 10)
-    for path in table, archive:
-        for times in TIMES:
-            rows = _write(table, tasks, times * tenth)
-            if path == archive:
-                with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
-                    tar.add(table, table.name)
-            read, peer = partial(traces.read, path, WINDOW), partial(_select_with_pandas, path)
-            yield Row(f"{path.name}, half an hour of it", f"{rows:,} rows", read, peer)
-    archive.unlink()
+    plain = {times: folder / str(times) / "batch_task.csv" for times in TIMES}
+    for times, table in plain.items():
+        table.parent.mkdir()
+        yield _window_row(table, _write(table, tasks, times * tenth))
+    for times, table in plain.items():
+        with tarfile.open(archive := table.with_suffix(".tar.gz"), "w:gz", compresslevel=1) as tar:
+            tar.add(table, table.name)
+        yield _window_row(archive, times * tenth * len(tasks))
+    for times, table in plain.items():
+        size, peer = f"{_write(table, tasks, times):,} rows", partial(_load, table, TASKS.columns)
+        yield Row(f"{table.name}, all", size, partial(traces.read, table), peer)
+    for times, table in plain.items():
+        runs = table.with_stem("batch_instance")
+        size, peer = f"{_write(runs, instances, times):,} rows", partial(_load, runs, INSTANCES.columns)
+        yield Row(f"{runs.name}, all", size, partial(traces.read, table), peer)
+    for times, table in plain.items():
+        read = partial(traces.read, table, Selection(PERIOD, PERIOD))
+        yield Row("batch_instance.csv, half an hour", f"{times * len(instances):,} rows", read)
 
-    for times in TIMES:
-        rows = _write(table, tasks, times)
-        read, peer = partial(traces.read, table), partial(_load, table, TASKS.columns)
-        yield Row(f"{table.name}, all of it", f"{rows:,} rows", read, peer)
-    runs = folder / "batch_instance.csv"
-    for part, selection in ("half an hour of it", Selection(PERIOD, PERIOD)), ("all of it", Selection()):
-        for times in TIMES:
-            _write(table, tasks, times)
-            rows = _write(runs, instances, times)
-            peer = partial(_load, runs, INSTANCES.columns)
-            yield Row(f"{runs.name}, {part}", f"{rows:,} rows", partial(traces.read, table, selection), peer)
+
+def _window_row(path: Path, rows: int) -> Row:
+    read, peer = partial(traces.read, path, WINDOW), partial(_select_with_pandas, path)
+    return Row(f"{path.name}, half an hour", f"{rows:,} rows", read, peer)
 
 
 def _load(path: Path, names: list[str] | None = None) -> pd.DataFrame:

@@ -15,21 +15,25 @@ def offsets(counts: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
 
 
+def ranges(first: Ints, counts: Ints) -> Ints:
+    """So many numbers from each `first`, one run after another."""
+    numbers = np.repeat(first - offsets(counts)[:-1], counts)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
 def earliest_starts(lengths: Floats, edge_parent: Ints, edge_child: Ints) -> Floats:
     """When each task starts if it waits only for its parents; infinite on or below a cycle."""
-    waiting = np.bincount(edge_child, minlength=len(lengths))
-    ready = np.flatnonzero(waiting == 0).tolist()
-    children = edge_child[np.argsort(edge_parent, kind="stable")].tolist()
-    first = offsets(np.bincount(edge_parent, minlength=len(lengths))).tolist()
-    left, length, start = waiting.tolist(), lengths.tolist(), [0.0] * len(lengths)
-    for task in ready:  # grows as tasks become ready
-        end = start[task] + length[task]
-        for child in children[first[task] : first[task + 1]]:
-            start[child] = max(start[child], end)
-            left[child] -= 1
-            if not left[child]:
-                ready.append(child)
-    return np.where(np.array(left) == 0, start, np.inf)
+    waiting, fan_out = (np.bincount(ends, minlength=len(lengths)) for ends in (edge_child, edge_parent))
+    by_parent, first = np.argsort(edge_parent, kind="stable"), offsets(fan_out)
+    start, ready = np.zeros(len(lengths)), np.flatnonzero(waiting == 0)
+    while len(ready):  # a level of every job at once
+        edges = by_parent[ranges(first[ready], fan_out[ready])]
+        parent, child = edge_parent[edges], edge_child[edges]
+        np.maximum.at(start, child, start[parent] + lengths[parent])
+        np.subtract.at(waiting, child, 1)
+        ready = np.unique(child[waiting[child] == 0])
+    return np.where(waiting == 0, start, np.inf)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _mebibytes(percent: pd.Series) -> Ints:
 
 
 def _acyclic(tasks: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, dag.Edges]:
-    edges = dag.edges(_job_numbers(tasks), tasks.task_name.tolist())
+    edges = dag.edges(_job_numbers(tasks), tasks.task_name)
     stuck = np.isinf(earliest_starts(np.zeros(len(tasks)), edges.parent, edges.child))
     if stuck.any():
         return _acyclic(without_jobs(tasks, pd.Series(stuck, tasks.index), "waits for itself", notes), notes)

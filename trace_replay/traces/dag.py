@@ -2,14 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from itertools import chain
 
 import numpy as np
+import pandas as pd
 
-from trace_replay.workload import Ints, Mask
+from trace_replay.workload import Ints, Mask, offsets, ranges
 
 NAME_LIMIT = 50
 _NUMBERED = re.compile(r"[A-Za-z]([0-9]{1,9})((?:_[0-9]{1,9})*)(_.*)?")
+_NUMBER_BITS = 30  # enough for nine digits
+_UNNUMBERED = 2**_NUMBER_BITS - 1
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,19 @@ def parse(name: str) -> tuple[int | None, list[int]]:
     return int(found[1]), sorted(set(parents))
 
 
-def edges(task_job: Ints, names: list[str]) -> Edges:
-    jobs = task_job.tolist()
-    parsed = list(map(cache(parse), names))
-    task_of = {(job, number): task for task, (job, (number, _)) in enumerate(zip(jobs, parsed, strict=True))}
-    pairs = [
-        (task_of.get((job, parent), -1), task)
-        for task, (job, (_, parents)) in enumerate(zip(jobs, parsed, strict=True))
-        for parent in parents
-    ]
-    parent, child = np.array(pairs, np.int64).reshape(-1, 2).T
-    known = parent >= 0
+def edges(task_job: Ints, names: pd.Series) -> Edges:
+    name_of, distinct = pd.factorize(names)  # jobs share most of their names, so each is parsed once
+    numbers, parents = zip(*map(parse, distinct.tolist()), strict=True) if len(distinct) else ((), ())
+    number = np.array([_UNNUMBERED if one is None else one for one in numbers], np.int64)
+    count = np.array(list(map(len, parents)), np.int64)
+    listed = np.fromiter(chain.from_iterable(parents), np.int64)
+
+    child = np.repeat(np.arange(len(names)), count[name_of])
+    wanted = task_job[child] << _NUMBER_BITS | listed[ranges(offsets(count)[name_of], count[name_of])]
+    keys = task_job << _NUMBER_BITS | number[name_of]
+    order = np.argsort(keys, kind="stable")
+    parent = order[np.searchsorted(keys[order], wanted, side="right") - 1]
+    known = keys[parent] == wanted
     orphaned = np.bincount(child[~known], minlength=len(names)) > 0
-    cut_short = [
-        len(name) == NAME_LIMIT and bool(parents) for name, (_, parents) in zip(names, parsed, strict=True)
-    ]
-    return Edges(parent[known], child[known], orphaned, np.array(cut_short, bool))
+    cut_short = (distinct.str.len() == NAME_LIMIT) & (count > 0)
+    return Edges(parent[known], child[known], orphaned, cut_short[name_of])

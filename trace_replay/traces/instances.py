@@ -16,7 +16,7 @@ from trace_replay.traces.formats import (
     TYPICAL_USE,
     timed_blocks,
 )
-from trace_replay.workload import Floats, Ints, offsets
+from trace_replay.workload import Floats, Ints, offsets, ranges
 
 _RUN = pa.schema([("task", pa.int32()), ("duration", pa.float64()), ("use", pa.float64())])
 
@@ -36,7 +36,7 @@ def pods(
     durations = np.concatenate([tables.numbers(runs, "duration")[order], estimate])
     uses = np.concatenate([tables.numbers(runs, "use")[order], np.full(len(tasks), np.nan)])
     first = np.where(found > 0, offsets(found)[:-1], len(runs) + np.arange(len(tasks)))
-    source = np.arange(width.sum()) - np.repeat(offsets(width)[:-1], width)
+    source = ranges(np.zeros_like(width), width)
     source %= np.repeat(np.maximum(found, 1), width)
     source += np.repeat(first, width)
     duration, demand = durations[source], uses[source] * MILLICORES_PER_UNIT
