@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
@@ -41,8 +42,10 @@ def blocks(path: Path, table: Format) -> Iterator[pa.Table]:
 def stream(source: str, raw: IO[bytes], table: Format) -> Iterator[pa.Table]:
     """The wanted columns: text trimmed, numbers as floats, blanks as nulls, and no empty rows."""
     layout, line = None, 1
-    with files.unpacked(source, raw) as data:
-        for block in _whole_lines(source, data):
+    with files.unpacked(source, raw) as data, ThreadPoolExecutor(1) as unpacker:
+        texts = _whole_lines(source, data)
+        # Not a download: Ctrl-C would have to wait for a stalled one.
+        for block in _read_ahead(texts, unpacker) if raw.seekable() else texts:
             if layout is None:
                 head = _head(block)
                 layout = detect(source, [_text(source, 1 + n, text) for n, text in enumerate(head)], table)
@@ -95,6 +98,14 @@ def _whole_lines(source: str, data: IO[bytes]) -> Iterator[bytes]:
             raise UserError(f"{source}: not a table, as a line is longer than {LONGEST_LINE:,} bytes")
     if rest:
         yield rest
+
+
+def _read_ahead(texts: Iterator[bytes], thread: ThreadPoolExecutor) -> Iterator[bytes]:
+    """Unpacking the next block takes as long as parsing this one, and neither holds the GIL."""
+    coming = thread.submit(next, texts, b"")
+    while block := coming.result():
+        coming = thread.submit(next, texts, b"")
+        yield block
 
 
 def _head(block: bytes) -> list[bytes]:
