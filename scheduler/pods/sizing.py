@@ -60,12 +60,15 @@ def is_guaranteed(pod: Pod) -> bool:
 
 
 def movable(pod: Pod, originals: dict[str, int], rules: PodRules) -> list[Container]:
-    """The app containers that are neither known sidecars nor tiny."""
+    """The app containers that are neither known sidecars nor tiny, and any that we have already resized."""
     return [
         container
         for container in pod.spec.containers
-        if container.name not in rules.sidecars
-        and originals.get(container.name, cpu_of(container.resources.requests)) >= rules.tiny_millicores
+        if container.name in originals  # or a change of config would strand it at its share
+        or (
+            container.name not in rules.sidecars
+            and cpu_of(container.resources.requests) >= rules.tiny_millicores
+        )
     ]
 
 

@@ -75,6 +75,16 @@ def test_a_shrunken_pod_that_raises_its_floor_or_turns_fixed_cannot_claim_room_a
         assert entry.reading.sizing.split(1500) == {"main": 1500}
 
 
+@pytest.mark.parametrize("rules", [{"sidecars": ["logs"]}, {"tinyMillicores": 500}])
+@pytest.mark.parametrize("others", [[], [TWO]])
+def test_a_shrunken_container_gets_its_request_back_after_the_config_stops_counting_it(rules, others):
+    mirror = a_mirror({"pods": rules})
+    record = original.before_resize(stored(a_pod(container("logs", "400m"), *others)), None, {"logs": 100})
+    annotations = {names.ORIGINAL: mirror.seal.close(record).text}
+    entry = show(mirror, a_pod(container("logs", "100m"), *others, nodeName="n", annotations=annotations))
+    assert entry.reading.sizing.split(entry.fact.request).get("logs") == 400
+
+
 def test_a_limit_that_someone_lowers_below_the_original_becomes_the_original():
     mirror = a_mirror()
     pod = resized(mirror, "1", 3, annotations=terms(alpha=0.5))
