@@ -51,9 +51,9 @@ groups:
         annotations:
           summary: '{{ $value | humanizePercentage }} of resizes end as {{ $labels.outcome }}.'
           description: >-
-            Look for "write failed" in the leader's log. For refused, exempt pods/resize from the admission
-            policy that it names. For throttled or unknown, give cpushare a larger share of the API server
-            with a FlowSchema, or lower its write budget.
+            Look for "write failed" in the leader's log. For refused, raise the ResourceQuota that it names,
+            or exempt pods/resize from the admission policy. For throttled or unknown, give cpushare a larger
+            share of the API server with a FlowSchema, or lower its write budget.
 
       - alert: CpushareResizesSlow
         expr: histogram_quantile(0.9, sum by (le) (rate(cpushare_resize_duration_seconds_bucket[10m]))) > 10
