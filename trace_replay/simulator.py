@@ -28,7 +28,7 @@ ALPHA, BETA = 0.25, 1.0  # the defaults of a pod that only names the scheduler
 # most of all on a few small nodes, where fine steps also cost little.
 STEP, FINE_STEP, FEW_PODS = 0.1, 0.05, 10_000
 MOST_TICKS = 1000  # in one step
-STEADY_SECONDS = 3 * MEASURE_EVERY  # without a change; further measurements would only repeat the last
+STEADY_SECONDS = 3 * MEASURE_EVERY  # without a change on a node; further measurements would repeat the last
 TIMER_SLACK = 0.5  # of the time without a change, so that pods that run for months cost few steps
 PATIENCE = 3600.0  # seconds for which a policy may leave every node empty while pods wait
 
@@ -70,7 +70,7 @@ class _Simulation:
         self.model = NodeModel(scenario.nodes, latencies)
         self.audit = CapacityAudit(scenario)
         self.facts = _pods(scenario, self.progress.pod_task, alpha, beta)
-        self.now = self.next_measurement = self.changed_at = 0.0
+        self.now = self.next_measurement = self.changed_at = self.nodes_changed_at = 0.0
         self.version = 0
         self.reserving: dict[int, int] = {}  # pods and the nodes where room is being made for them
         self.share_log = [Shares(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
@@ -86,6 +86,8 @@ class _Simulation:
         began, steps, upcoming = time.perf_counter(), -1, self.progress.next_arrival()
         while self.progress.pods_left and upcoming < math.inf:
             steps = max(steps + 1, math.ceil(upcoming / self.step))
+            if self.is_steady():
+                self.skip_measurements(upcoming)
             self.now = steps * self.step
             self.observe()
             wake = self.decide()
@@ -105,17 +107,26 @@ class _Simulation:
         upcoming = min(self.model.next_event(), self.progress.next_arrival())
         if upcoming == math.inf:
             return wake if wake < self.changed_at + PATIENCE else math.inf
-        measurement = self.next_measurement if self.audit.pods() else math.inf
+        measurement = self.next_measurement if self.audit.pods() and not self.is_steady() else math.inf
         if self.now - self.changed_at >= STEADY_SECONDS:
-            measurement = max(measurement, upcoming // MEASURE_EVERY * MEASURE_EVERY)
             wake = max(wake, self.now + TIMER_SLACK * (self.now - self.changed_at))
         return min(upcoming, measurement, wake)
+
+    def is_steady(self) -> bool:
+        return self.now - self.nodes_changed_at >= STEADY_SECONDS
+
+    def skip_measurements(self, until: float) -> None:
+        """The policy knows what they would say. The last is still taken, as the next one starts from it."""
+        last = until // MEASURE_EVERY * MEASURE_EVERY
+        if self.audit.pods() and last >= self.next_measurement:
+            self.model.measure(last)
+            self.next_measurement = last + MEASURE_EVERY
 
     def observe(self) -> None:
         reports = self.model.advance(self.now)
         self.record.used.append((self.now, self.model.used(self.now)))
         if len(reports.pod):
-            self.changed_at = self.now
+            self.changed_at = self.nodes_changed_at = self.now
             self.take_reports(reports)
         if len(new := self.progress.due(self.now)):
             self.facts["created"][new] = self.progress.created[new]
@@ -180,6 +191,7 @@ class _Simulation:
         facts["held"][pod] = held = np.maximum(facts["held"][pod], share)
         self.audit.hold(pod, held, check=True)
         self.model.resize(pod, facts["node"][pod], self.now, share=share)
+        self.nodes_changed_at = self.now
         self.record.resizes += len(pod)
         self.record.running_resizes += len(pod)
         self.policy.resized(pod, Outcome.DONE, np.full(len(pod), self.version + 1), self.now)
@@ -214,6 +226,7 @@ class _Simulation:
         self.record.bound[pod] = bound = self.now - head_start
         self.share_log.append(Shares(pod, bound, share))
         self.audit.add(pod, node, share, memory)
+        self.nodes_changed_at = self.now
         admissions = self.model.bind(
             pod,
             node,

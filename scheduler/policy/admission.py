@@ -12,7 +12,6 @@ from scheduler.policy.strategy import Strategy, Waiting
 from scheduler.policy.tables import Stage, Tables
 
 WORK_PER_TICK = 1_000_000  # lanes and nodes looked at; filter calls wait while a tick runs
-_OF_JOB = ("weight", "running", "running_pods", "waiting", "waiting_memory", "attained")
 
 
 class Admission:
@@ -22,35 +21,19 @@ class Admission:
         self.advice: dict[int, int] = {}  # a node for a row, until the next tick
 
     def terms(self, now: float) -> np.ndarray:
-        t, settings, strategy = self._ledger.t, self._settings, self._strategy
+        t, settings, strategy, lanes = self._ledger.t, self._settings, self._strategy, self._queue.lanes
         active = self._queue.active()
-        lanes = self._queue.lanes[active]
-        jobs = t.jobs[lanes["job"]]
-        use_ratio = np.where(jobs["use_ratio"] < 0, t.header["use_ratio"], jobs["use_ratio"])
-        waiting = Waiting(
-            **{name: lanes[name] for name in ("pods", "request", "floor", "memory", "created")},
-            **{f"job_{name}": jobs[name] for name in _OF_JOB},
-            job_use_ratio=use_ratio,
-            job_run_time=_run_times(jobs, now),
-            cluster_cpu=max(1, int(t.nodes["cpu"].sum())),
-            cluster_memory=max(1, int(t.nodes["memory"].sum())),
-        )
-        terms = np.zeros(len(lanes), TERMS)
-        terms["lane"] = active
+        columns, cpu, memory, highest = _describe(lanes, active, t.jobs, t.nodes, t.header, now)
+        waiting = Waiting(*columns, cpu, memory)
+        terms = np.zeros(len(active), TERMS)
         terms["key"], terms["step"] = strategy.order(waiting)
-        share = np.minimum(np.maximum(strategy.entry_share(waiting), 1), lanes["spec"])
-        terms["share"] = np.where(lanes["floor"] < lanes["request"], share, lanes["spec"])
-        terms["saturation"] = np.inf
+        terms["share"] = strategy.entry_share(waiting)
+        ordinary = 0
         if strategy.elastic:
-            terms["load"] = use_ratio * lanes["request"]
-            # Only a raised priority gets past saturation and into the express room.
-            _, lowest = self._ledger.lowest_priorities(int(lanes["priority"].max()), now)
-            ordinary = lanes["priority"] <= max(0, lowest)
-            terms["spare"] = settings.express_room * (ordinary & ~strategy.is_small(waiting, settings))
-            if t.header["measured"][0]:
-                terms["saturation"][ordinary] = settings.saturation
-        else:
-            terms["load"] = terms["share"]
+            terms["small"] = strategy.is_small(waiting, settings)
+            ordinary = max(0, self._ledger.lowest_priorities(highest, now)[1])
+        express_room, saturation = float(settings.express_room), float(settings.saturation)
+        _complete(terms, lanes, active, waiting.job_use_ratio, t.header, ordinary, express_room, saturation)
         return terms
 
     def admit(self, now: float) -> tuple[np.ndarray, float]:
@@ -93,11 +76,52 @@ class Admission:
 
 
 @kernel
-def _run_times(jobs: np.ndarray, now: float) -> np.ndarray:
-    seconds = np.empty(len(jobs))
-    for i in range(len(jobs)):
-        seconds[i] = run_time(jobs[i], now)
-    return seconds
+def _describe(
+    lanes: np.ndarray, active: np.ndarray, jobs: np.ndarray, nodes: np.ndarray, header: np.ndarray, now: float
+) -> tuple[tuple[np.ndarray, ...], int, int, int]:
+    """The fields of `Waiting`, and the highest priority."""
+    ints, floats = np.empty((8, len(active)), np.int64), np.empty((5, len(active)))
+    pods, request, floor, memory, running, running_pods, waiting, waiting_memory = ints
+    created, weight, attained, use_ratio, seconds = floats
+    highest = lanes[active[0]].priority
+    for i in range(len(active)):
+        lane = lanes[active[i]]
+        job, highest = jobs[lane.job], max(highest, lane.priority)
+        pods[i], request[i], floor[i], memory[i] = lane.pods, lane.request, lane.floor, lane.memory
+        created[i], weight[i], attained[i] = lane.created, job.weight, job.attained
+        running[i], running_pods[i] = job.running, job.running_pods
+        waiting[i], waiting_memory[i] = job.waiting, job.waiting_memory
+        use_ratio[i] = header[0].use_ratio if job.use_ratio < 0 else job.use_ratio
+        seconds[i] = run_time(job, now)
+    cluster_cpu = cluster_memory = 0
+    for node in nodes:
+        cluster_cpu, cluster_memory = cluster_cpu + node.cpu, cluster_memory + node.memory
+    of_job = (weight, running, running_pods, waiting, attained, use_ratio, waiting_memory, seconds)
+    columns = (pods, request, floor, memory, created) + of_job  # noqa: RUF005
+    return columns, max(1, cluster_cpu), max(1, cluster_memory), highest
+
+
+@kernel
+def _complete(
+    terms: np.ndarray,
+    lanes: np.ndarray,
+    active: np.ndarray,
+    use_ratio: np.ndarray,
+    header: np.ndarray,
+    ordinary_priority: int,
+    express_room: float,
+    saturation: float,
+) -> None:
+    """Add to the strategy's answers the terms that are not its to choose."""
+    for i in range(len(terms)):
+        term, lane = terms[i], lanes[active[i]]
+        term.lane, term.saturation = active[i], np.inf
+        term.share = min(max(term.share, 1), lane.spec) if lane.floor < lane.request else lane.spec
+        term.load = use_ratio[i] * lane.request if header[0].elastic else term.share
+        # Only a raised priority gets past saturation and into the express room.
+        if header[0].elastic and lane.priority <= ordinary_priority:
+            term.spare = 0.0 if term.small else express_room
+            term.saturation = saturation if header[0].measured else np.inf
 
 
 @kernel

@@ -7,8 +7,8 @@ import numpy as np
 from allocator.compiling import kernel
 from scheduler.policy.accounting import residents, restate_one
 from scheduler.policy.admission import Admission
-from scheduler.policy.choosing import holds
 from scheduler.policy.division import Division
+from scheduler.policy.fitting import holds
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.queue import Queue
 from scheduler.policy.tables import Stage, Tables

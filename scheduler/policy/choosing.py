@@ -1,4 +1,7 @@
-"""The compiled loop of admission: which waiting pod goes next, and on which node."""
+"""The compiled loop of admission: which waiting pod goes next, and on which node.
+
+Room only shrinks within a tick, so a lane that has found none is not looked at again.
+"""
 
 import math
 from enum import IntEnum
@@ -8,7 +11,14 @@ import numpy as np
 from allocator.compiling import inner, kernel
 from scheduler.policy.accounting import tier
 from scheduler.policy.facts import NO_NODE
-from scheduler.policy.tables import Tables
+from scheduler.policy.fitting import best_node, has_no_more_choice, node_to_drain, rule_out
+from scheduler.policy.ranking import NOBODY, Ranking, drop, front, leaves_of_job, move_namespace, rank, replay
+from scheduler.policy.tables import Tables, record
+
+MOST_BLOCKERS = 64  # lanes without room that every lane behind them is compared with
+NEVER_STUCK = 2**62
+SORT_IN_SCANS = 16  # what it costs to sort the nodes
+SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 
 
 class Obstacle(IntEnum):
@@ -21,110 +31,22 @@ class Obstacle(IntEnum):
 
 
 # A lane's terms for one tick. spare: the part of a node that it must leave free.
-TERMS = np.dtype(
-    [
-        ("lane", np.int64),
-        ("share", np.int64),
-        ("tier", np.int64),
-        ("advised", np.int64),
-        ("advice_end", np.int64),
-    ]
-    + [(name, np.float64) for name in ("key", "step", "load", "spare", "saturation")]
+# The rest is `choose`'s own. stuck_at: how many had been admitted when it found no room.
+# overdue: it has been passed over for too long. starved_since: since when, if it or its job has; else inf.
+TERMS = record(
+    "lane share advised advice_end tier pending leaf stuck_at",
+    "key step load spare saturation starved_since",
+    "small overdue fits_nowhere blocks_overdue",
 )
 
-
-@inner
-def holds(node: np.record, share: int, memory: int, spare: float) -> bool:
-    """Whether the pod fits once the node's other pods are at their floors."""
-    return (
-        node.schedulable
-        and node.floors + share <= node.cpu
-        and node.used_memory + memory <= node.memory
-        and node.pods < node.slots
-        and (
-            node.pods == node.lasting_pods
-            or (
-                node.floors <= (1 - spare) * node.cpu
-                and node.used_memory <= (1 - spare) * node.memory
-                and node.pods <= (1 - spare) * node.slots
-            )
-        )
-    )
-
-
-@inner
-def _is_saturated(node: np.record, term: np.record) -> bool:
-    """Pods of larger jobs give way by weight, so up to a point their use keeps no smaller job out.
-
-    The pod's own use is left out. Else each sliver that comes free would go to a lighter pod behind it.
-    """
-    limit = term.saturation * node.cpu
-    if node.load <= limit:
-        return False
-    of_peers = 0.0
-    for smaller in range(term.tier + 1):
-        of_peers += node.tier_load[smaller]
-    return of_peers > limit or node.load > limit + node.cpu
-
-
-@inner
-def _best_node(
-    nodes: np.ndarray,
-    allowed: np.ndarray,
-    closed: np.ndarray,
-    lane: np.record,
-    term: np.record,
-    advised: int,
-    by_need: bool,
-) -> int:
-    best, least = NO_NODE, np.inf
-    for i in range(len(nodes)):
-        node = nodes[i]
-        if closed[i] or not allowed[i] or not holds(node, term.share, lane.memory, term.spare):
-            continue
-        if node.wanted + lane.request > node.cpu and _is_saturated(node, term):
-            continue
-        if node.coveted and node.committed + node.promised + term.share > node.cpu:
-            continue
-        if i == advised:
-            return i
-        cpu, memory = term.load / max(node.cpu, 1), lane.memory / max(node.memory, 1)
-        cpu_fill, memory_fill = (
-            node.load / max(node.cpu, 1) + cpu,
-            node.used_memory / max(node.memory, 1) + memory,
-        )
-        # kube-scheduler's own score weighs both alike; ours by what the pod needs of each.
-        pressure = cpu * cpu_fill + memory * memory_fill if by_need else cpu_fill + memory_fill
-        if by_need and pressure == 0:
-            pressure = node.pods / node.slots
-        if lane.bounces:
-            # kube-scheduler knows of a constraint that we do not, so try the nodes in a scattered order.
-            pressure = (i + 1) * (lane.bounces + lane.job) * 0.6180339887 % 1.0
-        if pressure < least:
-            best, least = i, pressure
-    return best
-
-
-@inner
-def _node_to_drain(nodes: np.ndarray, allowed: np.ndarray, lane: np.record, term: np.record) -> int:
-    """The node that is nearest to holding the pod, of those that will once their batch pods end."""
-    best, least = NO_NODE, np.inf
-    for i in range(len(nodes)):
-        node = nodes[i]
-        if (
-            allowed[i]
-            and node.schedulable
-            and node.lasting_cpu + term.share <= node.cpu
-            and node.lasting_memory + lane.memory <= node.memory
-            and node.lasting_pods < node.slots
-        ):
-            fill = max(
-                (node.floors + term.share) / max(node.cpu, 1),
-                (node.used_memory + lane.memory) / max(node.memory, 1),
-            )
-            if fill < least:
-                best, least = i, fill
-    return best
+# One tick's running totals. cpu, memory, slots: the cluster's. wasted: nodes scanned in vain.
+# drains, drain_tries: how many are left. repeats: further tries that chose a node already draining.
+# hopeful: the lanes before it cannot be admitted.
+_TICK = record(
+    "cpu memory slots admitted blockers wasted drains drain_tries repeats hopeful",
+    "now max_passed_over",
+    "elastic fair draining",
+)
 
 
 @kernel
@@ -140,114 +62,248 @@ def choose(
     now: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Admit pods one by one, on scratch totals. Returns for each its index in `terms`, node and key."""
-    nodes, namespaces, jobs = t.nodes.copy(), t.namespaces.copy(), t.jobs
+    nodes, namespaces, ticks = t.nodes.copy(), t.namespaces.copy(), np.zeros(1, _TICK)
     chosen, places, ranks = np.empty(limit, np.int64), np.empty(limit, np.int64), np.empty(limit)
-    closed = np.zeros(len(nodes), np.bool_)
-    stuck_at = np.full(len(terms), limit, np.int64)  # how many had been admitted when it found no room
-    pending = np.empty(len(terms), np.int64)
-    schedulable, cpu, memory, slots = 0, 1, 1, 1
+    tick = ticks[0]
+    tick.now, tick.max_passed_over = now, max_passed_over
+    tick.elastic, tick.fair = t.header[0].elastic, fair_to_namespaces
+    _begin(tick, nodes, t.jobs, namespaces, lanes, terms)
+    if _any_fits(ticks, nodes, allowed, lanes, terms):
+        parts, blockers = np.empty(len(namespaces)), np.empty(MOST_BLOCKERS, np.int64)
+        for namespace in range(len(namespaces)):
+            parts[namespace] = _part(tick, namespaces[namespace])
+        ranking, checked = rank(lanes, terms, parts, len(t.jobs)), (0, tick.drains)
+        while tick.admitted < limit and front(ranking) != NOBODY:
+            first = front(ranking)
+            term, lane = terms[first], lanes[terms[first].lane]
+            if _is_held_up(lane, term, t.jobs, namespaces) or _is_behind_blocker(
+                lanes, terms, blockers[: tick.blockers], first
+            ):
+                drop(ranking, term)
+                continue
+            advised = advice[term.advised] if term.advised < term.advice_end else NO_NODE
+            place = _find_node(ticks, nodes, allowed, lanes, terms, first, advised)
+            if place != NO_NODE:
+                chosen[tick.admitted], places[tick.admitted], ranks[tick.admitted] = first, place, term.key
+                _admit(tick, nodes[place], namespaces[lane.namespace], t.jobs[lane.job], lane, term)
+                _move_back(tick, ranking, namespaces, term)
+                continue
+            _block(tick, nodes, allowed[lane.placement], lane, term)
+            if tick.blockers < MOST_BLOCKERS:
+                blockers[tick.blockers], tick.blockers = first, tick.blockers + 1
+            drop(ranking, term)
+            if checked != (tick.admitted, tick.drains):
+                checked = (tick.admitted, tick.drains)
+                if not _any_fits(ticks, nodes, allowed, lanes, terms):
+                    break
+    wake = _end(tick, t.jobs, namespaces, lanes, terms)
+    return chosen[: tick.admitted], places[: tick.admitted], ranks[: tick.admitted], wake
+
+
+@inner
+def _begin(
+    tick: np.record,
+    nodes: np.ndarray,
+    jobs: np.ndarray,
+    namespaces: np.ndarray,
+    lanes: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    schedulable = 0
+    tick.cpu = tick.memory = tick.slots = 1
     for node in nodes:
         schedulable += node.schedulable
-        cpu, memory, slots = cpu + node.cpu, memory + node.memory, slots + node.slots
-    count, drains, wake = 0, max(1, schedulable // 10), np.inf
-    drain_tries = drains + 16  # each costs a scan of all lanes
-    for i in range(len(terms)):
-        lane = lanes[terms[i].lane]
-        lane.obstacle, pending[i] = Obstacle.NONE, jobs[lane.job].pending
-        terms[i].tier = tier(jobs[lane.job])
-        if now < lane.not_before:
-            lane.obstacle, wake = Obstacle.BACKOFF, min(wake, lane.not_before)
-
-    while count < limit:
-        first, best = -1, (0, 0.0, 0.0, 0, 0.0, 0.0)
-        for i in range(len(terms)):
-            lane = lanes[terms[i].lane]
-            if lane.obstacle != Obstacle.NONE or lane.pods == 0:
-                continue
-            job, namespace = jobs[lane.job], namespaces[lane.namespace]
-            if namespace.running + lane.request > namespace.quota:
-                lane.obstacle = Obstacle.QUOTA
-            elif 0 < job.window <= pending[i]:
-                lane.obstacle = Obstacle.BACKOFF
-            else:
-                since = min(job.served_at, lane.passed_at)
-                dominant = max(
-                    namespace.running / cpu, namespace.running_memory / memory, namespace.running_pods / slots
-                )
-                order = (
-                    -lane.priority,
-                    dominant / namespace.weight if fair_to_namespaces else 0.0,
-                    since if now - since >= max_passed_over else np.inf,
-                    lane.bounces,
-                    terms[i].key,
-                    lane.created,
-                )
-                if first < 0 or order < best:
-                    first, best = i, order
-        if first < 0:
-            break
-        term = terms[first]
+        tick.cpu += node.cpu
+        tick.memory += node.memory
+        tick.slots += node.slots
+    tick.drains = max(1, schedulable // 10)
+    tick.drain_tries = tick.drains + 16
+    for term in terms:
         lane = lanes[term.lane]
-        waited = (now - lane.passed_at) / max_passed_over if lane.passed_at < now else 0.0
-        if waited >= 1:
+        job = jobs[lane.job]
+        lane.obstacle = Obstacle.BACKOFF if tick.now < lane.not_before else Obstacle.NONE
+        term.tier, term.pending, term.stuck_at = tier(job), job.pending, NEVER_STUCK
+        term.starved_since = _if_long_ago(tick, min(job.served_at, lane.passed_at))
+        term.overdue = tick.now - lane.passed_at >= tick.max_passed_over
+        if term.overdue:
             term.spare, term.saturation = 0.0, np.inf
-        advised = advice[term.advised] if term.advised < term.advice_end else NO_NODE
-        place = _best_node(nodes, allowed[lane.placement], closed, lane, term, advised, t.header[0].elastic)
-        if place == NO_NODE:
-            # Drains double in length, with pauses between, as the pods in the way may run for days.
-            drain_tries -= waited >= 1
-            if drains and waited >= 1 and int(math.log2(waited)) % 2 == 0:
-                drained = _node_to_drain(nodes, allowed[lane.placement], lane, term)
-                if drained != NO_NODE and not closed[drained]:
-                    closed[drained], drains = True, drains - 1
-            for i in range(len(terms)):
-                other, its = lanes[terms[i].lane], terms[i]
-                if i == first or (
-                    other.obstacle == Obstacle.NONE
-                    and other.placement == lane.placement
-                    and other.memory >= lane.memory
-                    and other.request >= lane.request
-                    and its.share >= term.share
-                    and (its.tier >= term.tier or waited >= 1)
-                    and its.spare >= term.spare
-                    and its.saturation <= term.saturation
-                    and (now - other.passed_at < max_passed_over or (waited >= 1 and drain_tries <= 0))
-                ):
-                    other.obstacle = Obstacle.ROOM
-            stuck_at[first] = count
-            continue
-        node = nodes[place]
-        node.floors += term.share
-        node.promised += term.share
-        node.wanted += lane.request if t.header[0].elastic else term.share
-        node.used_memory += lane.memory
-        node.load += term.load
-        node.tier_load[term.tier] += term.load
-        node.pods += 1
-        namespace = namespaces[lane.namespace]
-        namespace.running += lane.request
-        namespace.running_memory += lane.memory
-        namespace.running_pods += 1
-        chosen[count], places[count], ranks[count] = first, place, term.key
-        count += 1
-        lane.pods, lane.passed_at, jobs[lane.job].served_at = lane.pods - 1, np.inf, now
-        term.advised += 1
-        for i in range(len(terms)):
-            sibling = lanes[terms[i].lane]
-            if sibling.job == lane.job:
-                if (
-                    sibling.pods
-                    and sibling.created < lane.created
-                    and (terms[i].share > term.share or sibling.memory > lane.memory)
-                ):
-                    sibling.passed_at = min(sibling.passed_at, now)
-                terms[i].key += term.step
-                pending[i] += 1
+        _is_held_up(lane, term, jobs, namespaces)
 
-    for i in range(len(terms)):
-        lane = lanes[terms[i].lane]
-        if stuck_at[i] < count:
-            lane.passed_at = min(lane.passed_at, now)
-        if lane.pods and lane.passed_at < np.inf:
-            wake = min(wake, now + max_passed_over / 4)
-    return chosen[:count], places[:count], ranks[:count], wake
+
+@inner
+def _if_long_ago(tick: np.record, since: float) -> float:
+    return since if tick.now - since >= tick.max_passed_over else np.inf
+
+
+@inner
+def _part(tick: np.record, namespace: np.record) -> float:
+    dominant = max(
+        namespace.running / tick.cpu,
+        namespace.running_memory / tick.memory,
+        namespace.running_pods / tick.slots,
+    )
+    return dominant / namespace.weight if tick.fair else 0.0
+
+
+@inner
+def _is_held_up(lane: np.record, term: np.record, jobs: np.ndarray, namespaces: np.ndarray) -> bool:
+    """Whether something else than room is in the lane's way. If so, that becomes its obstacle."""
+    if lane.obstacle == Obstacle.NONE:
+        namespace = namespaces[lane.namespace]
+        if namespace.running + lane.request > namespace.quota:
+            lane.obstacle = Obstacle.QUOTA
+        elif 0 < jobs[lane.job].window <= term.pending:
+            lane.obstacle = Obstacle.BACKOFF
+    return lane.obstacle != Obstacle.NONE
+
+
+@inner
+def _is_behind_blocker(lanes: np.ndarray, terms: np.ndarray, blockers: np.ndarray, index: int) -> bool:
+    """Whether a lane ahead that needs no more has found no room. This one is then not being passed over."""
+    term, lane = terms[index], lanes[terms[index].lane]
+    for blocker in blockers:
+        its, ahead = terms[blocker], lanes[terms[blocker].lane]
+        if (
+            lane.memory >= ahead.memory
+            and lane.request >= ahead.request
+            and term.share >= its.share
+            and has_no_more_choice(lane, term, ahead, its)
+            and (its.blocks_overdue or not term.overdue)
+        ):
+            lane.obstacle = Obstacle.ROOM
+            return True
+    return False
+
+
+@kernel
+def _find_node(
+    ticks: np.ndarray,
+    nodes: np.ndarray,
+    allowed: np.ndarray,
+    lanes: np.ndarray,
+    terms: np.ndarray,
+    index: int,
+    advised: int,
+) -> int:
+    """Once scans in vain have cost as much as ruling lanes out in bulk does, that is done."""
+    tick, term, lane = ticks[0], terms[index], lanes[terms[index].lane]
+    if term.fits_nowhere:
+        return NO_NODE
+    place = best_node(nodes, allowed[lane.placement], lane, term, advised, tick.elastic)
+    if place == NO_NODE:
+        term.fits_nowhere, tick.wasted = True, tick.wasted + len(nodes) + SORT_IN_SCANS
+        if tick.wasted > len(terms) + SORT_IN_SCANS * len(nodes):
+            tick.wasted = 0
+            rule_out(nodes, allowed[lane.placement], lanes, terms, index)
+    return place
+
+
+@kernel
+def _any_fits(
+    ticks: np.ndarray, nodes: np.ndarray, allowed: np.ndarray, lanes: np.ndarray, terms: np.ndarray
+) -> bool:
+    """If no lane does, their order no longer matters."""
+    tick = ticks[0]
+    while tick.hopeful < len(terms):
+        term, lane = terms[tick.hopeful], lanes[terms[tick.hopeful].lane]
+        waits = lane.pods > 0 and lane.obstacle == Obstacle.NONE and not term.fits_nowhere
+        if waits and _find_node(ticks, nodes, allowed, lanes, terms, tick.hopeful, np.int64(NO_NODE)) >= 0:
+            return True
+        tick.hopeful += 1
+    return False
+
+
+@inner
+def _block(tick: np.record, nodes: np.ndarray, allowed: np.ndarray, lane: np.record, term: np.record) -> None:
+    """The lane at the front has found no room. If it is overdue, a node may be drained for it."""
+    lane.obstacle, term.stuck_at = Obstacle.ROOM, tick.admitted
+    if not term.overdue:
+        return
+    tick.drain_tries -= 1
+    term.blocks_overdue = tick.drain_tries <= 0
+    if not tick.drains or tick.repeats > MOST_BLOCKERS or not _is_time_to_drain(tick, lane):
+        return
+    drained = node_to_drain(nodes, allowed, lane, term)
+    if drained == NO_NODE:
+        return
+    if nodes[drained].draining:
+        tick.repeats += term.blocks_overdue
+    else:
+        nodes[drained].draining = tick.draining = True
+        tick.drains -= 1
+
+
+@inner
+def _is_time_to_drain(tick: np.record, lane: np.record) -> bool:
+    """Drains grow in length, with pauses between, as the pods in the way may run for days."""
+    return _doublings(tick, lane) % 2 == 0
+
+
+@inner
+def _doublings(tick: np.record, lane: np.record) -> int:
+    """How often the wait has doubled since the lane became overdue."""
+    return int(math.log2((tick.now - lane.passed_at) / tick.max_passed_over))
+
+
+@inner
+def _admit(
+    tick: np.record, node: np.record, namespace: np.record, job: np.record, lane: np.record, term: np.record
+) -> None:
+    node.floors += term.share
+    node.promised += term.share
+    node.wanted += lane.request if tick.elastic else term.share
+    node.used_memory += lane.memory
+    node.load += term.load
+    node.tier_load[term.tier] += term.load
+    node.pods += 1
+    namespace.running += lane.request
+    namespace.running_memory += lane.memory
+    namespace.running_pods += 1
+    lane.pods, lane.passed_at, job.served_at = lane.pods - 1, np.inf, tick.now
+    term.advised, term.overdue = term.advised + 1, False
+    tick.admitted += 1
+
+
+@inner
+def _move_back(tick: np.record, ranking: Ranking, namespaces: np.ndarray, term: np.record) -> None:
+    """After an admission from this lane, its job and its namespace give way."""
+    lane = ranking.lanes[term.lane]
+    start, end = leaves_of_job(ranking, term)
+    for leaf in range(start, end):
+        its = ranking.terms[ranking.entrants[leaf]]
+        sibling = ranking.lanes[its.lane]
+        larger = its.share > term.share or sibling.memory > lane.memory
+        if sibling.pods and sibling.created < lane.created and larger:
+            sibling.passed_at = min(sibling.passed_at, tick.now)
+        its.starved_since = _if_long_ago(tick, sibling.passed_at)
+        its.key += term.step
+        its.pending += 1
+    if lane.pods == 0:
+        drop(ranking, term)
+    move_namespace(ranking, lane.namespace, _part(tick, namespaces[lane.namespace]))
+    replay(ranking, start, end)
+
+
+@inner
+def _end(
+    tick: np.record, jobs: np.ndarray, namespaces: np.ndarray, lanes: np.ndarray, terms: np.ndarray
+) -> float:
+    """Note why each lane still waits, and which were passed over. Returns when to look again."""
+    wake = np.inf
+    for term in terms:
+        lane = lanes[term.lane]
+        if lane.pods == 0:
+            continue
+        if not _is_held_up(lane, term, jobs, namespaces) and term.fits_nowhere:
+            lane.obstacle = Obstacle.ROOM
+        if term.stuck_at < tick.admitted:
+            lane.passed_at = min(lane.passed_at, tick.now)
+        if tick.now < lane.not_before:
+            wake = min(wake, lane.not_before)
+        # Time alone makes room only for a lane that becomes overdue, or where a drain ends or moves.
+        if not term.overdue:
+            wake = min(wake, lane.passed_at + tick.max_passed_over + SLACK_SECONDS)
+        elif tick.draining and term.stuck_at <= tick.admitted:
+            periods = 2.0 ** (_doublings(tick, lane) + 1)
+            wake = min(wake, lane.passed_at + tick.max_passed_over * periods + SLACK_SECONDS)
+    return wake

@@ -4,8 +4,8 @@ import numpy as np
 
 from allocator.compiling import inner, kernel
 from scheduler.policy.accounting import needs_watching, restate, restate_one, room_of
-from scheduler.policy.choosing import holds
 from scheduler.policy.facts import NO_NODE, Outcome, Reservation
+from scheduler.policy.fitting import holds
 from scheduler.policy.resizing import advance, backoff, is_ready
 from scheduler.policy.tables import Stage, Tables
 

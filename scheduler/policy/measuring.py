@@ -2,11 +2,17 @@
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiling import inner, kernel
 from scheduler.policy.accounting import expected_use, restate
 from scheduler.policy.tables import Stage, Tables
 
 SATURATED = 0.95  # of a node's CPU
+IDLE = 0.1  # of its request; a pod that uses less goes to its floor on a crowded node
+
+
+@inner
+def is_idle(fact: np.record, pod: np.record) -> bool:
+    return 0 <= pod.use < min(IDLE * fact.request, 0.9 * fact.floor)
 
 
 @kernel
@@ -15,8 +21,9 @@ def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
     facts, pods, nodes, jobs, header = t.facts, t.pods, t.nodes, t.jobs, t.header[0]
     used, requested = np.zeros(len(jobs)), np.zeros(len(jobs))
     all_used = all_requested = 0.0
-    for pod in pods:
-        pod.use = -1
+    was_idle = np.empty(len(pods), np.bool_)
+    for row in range(len(pods)):
+        was_idle[row], pods[row].use = is_idle(facts[row], pods[row]), -1
     for i in range(len(rows)):
         fact, pod = facts[rows[i]], pods[rows[i]]
         if pod.stage != Stage.BOUND:
@@ -25,8 +32,6 @@ def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
         # On a saturated node, a pod that uses all of its share may want more.
         held_back = node.load >= SATURATED * node.cpu and use[i] >= 0.9 * fact.actual
         pod.use, pod.load = use[i], max(use[i], pod.load) if held_back else use[i]
-        if node.priced:
-            node.due = min(node.due, now)
         if fact.managed and fact.request > 0:
             used[pod.job] += pod.load
             requested[pod.job] += fact.request
@@ -44,6 +49,9 @@ def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
         pod = pods[row]
         if pod.stage > Stage.GONE and pod.use < 0:
             pod.load = expected_use(facts[row], jobs[pod.job], header)
+        # Nothing else of a measurement enters a node's problem.
+        if pod.stage == Stage.BOUND and was_idle[row] != is_idle(facts[row], pod):
+            nodes[pod.node].due = min(nodes[pod.node].due, now)
         if pod.stage > Stage.QUEUED:
             placed[count], count = row, count + 1
     restate(t, placed[:count], now)

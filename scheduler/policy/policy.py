@@ -201,3 +201,4 @@ class Policy:
         if len(rows):
             self._queue.sync(self._ledger.t, rows)
             self._neighbours.sync(rows)
+            self._exposer.sync(rows)

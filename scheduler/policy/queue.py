@@ -21,9 +21,11 @@ class Queue:
         self.lanes = np.zeros(0, LANE)
         self.members: dict[int, OrderedDict[int, None]] = {}  # a lane's rows, oldest first
         self.lane_of: dict[int, int] = {}
-        self.exposed: set[int] = set()  # rows that kube-scheduler sees
+        self.changes = 0  # grows when pods have come or gone, as of the last `active`
         self._by_key = Rows()
         self._keys: dict[int, tuple] = {}
+        self._active: np.ndarray | None = None
+        self._recount: set[int] = set()
 
     def sync(self, t: Tables, rows: np.ndarray) -> None:
         """Put these rows in the lanes where they now belong, or in none."""
@@ -51,13 +53,19 @@ class Queue:
                 lane = self._open(key)
             self.members[lane][row] = None
             self.lane_of[row] = lane
-        self.exposed.update(rows[~facts["gated"][rows]].tolist())
+            self._recount.add(lane)
 
     def active(self) -> np.ndarray:
         """The lanes that hold pods, with their counts brought up to date."""
-        lanes = np.fromiter(self.members, np.int64, len(self.members))
-        self.lanes["pods"][lanes] = list(map(len, self.members.values()))
-        return lanes
+        if self._recount:
+            counts = self.lanes["pods"]
+            for lane in self._recount:
+                counts[lane] = len(self.members.get(lane, ()))
+            self._recount.clear()
+            self.changes += 1
+        if self._active is None:
+            self._active = np.fromiter(self.members, np.int64, len(self.members))
+        return self._active
 
     def first(self, lane: int, count: int) -> list[int]:
         return list(islice(self.members[lane], count))
@@ -73,13 +81,15 @@ class Queue:
         *fact, created, job, bounces, not_before = key
         self.lanes[lane] = (*fact, job, bounces, 0, 0, created, not_before, np.inf)
         self._keys[lane], self.members[lane] = key, OrderedDict()
+        self._active = None
         return lane
 
     def _leave(self, row: int) -> None:
         lane = self.lane_of.pop(row)
         members = self.members[lane]
         del members[row]
-        self.exposed.discard(row)
+        self._recount.add(lane)
         if not members:
             del self.members[lane]
+            self._active = None
             self._by_key.free([self._keys.pop(lane)])

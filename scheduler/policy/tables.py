@@ -28,12 +28,12 @@ class Resize(IntEnum):
     FAILED = 5
 
 
-def _record(ints: str, floats: str = "", flags: str = "", by_tier: str = "") -> np.dtype:
+def record(ints: str, floats: str = "", flags: str = "", by_tier: str = "") -> np.dtype:
     kinds = ((ints, "i8"), (floats, "f8"), (by_tier, f"({TIERS},)f8"), (flags, "?"))
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
-STATE = _record(
+STATE = record(
     # node: where it is planned or bound. job: its job's row. before, after: its node's list of pods.
     # target: the share that it should get, or 0. held: the most that the kubelet may count for it.
     # state: a Resize. claim: the largest share sent, until a fact of version `proof` shows what came of it.
@@ -49,13 +49,13 @@ STATE = _record(
 )
 
 # What a pod now adds to the totals, so that it can be taken out again.
-COUNTED = _record(
+COUNTED = record(
     "node job namespace request committed promised floor wanted memory tier fed",
     "load",
     "lasting elastic pending",
 )
 
-NODE = _record(
+NODE = record(
     # committed: all that its pods may hold, with the room kept for released ones. bound: the part that
     # other schedulers see. promised: the shares of planned pods. floors: the least that all its pods
     # can hold. wanted: what they hold when none is below its request.
@@ -67,19 +67,20 @@ NODE = _record(
     # priced: `price` is from a solve while crowded. reclaim: no share above a request, for now.
     # shared: another scheduler has put a pod here while we watched.
     # coveted: whatever we free, another scheduler's pod would take.
-    "known schedulable priced reclaim coveted shared",
+    # draining: it is kept for an overdue pod. Set only on admission's scratch copy.
+    "known schedulable priced reclaim coveted shared draining",
     "tier_load",
 )
 
 # attained: requested millicore-seconds so far. pod_seconds, ended: how long its pods ran, and how many
 # ended. All three fade, and are as of `stamp`. use_ratio: use over request, or -1.
 # window: while above 0, the most pods that may be between the queue and a node; `pending` counts them.
-JOB = _record(
+JOB = record(
     "namespace running waiting waiting_memory pods running_pods elastic_pods pending window",
     "weight attained pod_seconds ended stamp served_at use_ratio",
 )
-NAMESPACE = _record("running running_memory running_pods quota", "weight")
-HEADER = _record("watched backlog changes", "use_ratio", "elastic measured")
+NAMESPACE = record("running running_memory running_pods quota", "weight")
+HEADER = record("watched backlog changes", "use_ratio", "elastic measured")
 
 
 class Tables(NamedTuple):
@@ -96,10 +97,10 @@ class Tables(NamedTuple):
 
 
 def blank(dtype: np.dtype, **values: float) -> np.ndarray:
-    record = np.zeros(1, dtype)
+    row = np.zeros(1, dtype)
     for name, value in values.items():
-        record[name] = value
-    return record
+        row[name] = value
+    return row
 
 
 def grown(table: np.ndarray, size: int, filler: np.ndarray | None = None) -> np.ndarray:

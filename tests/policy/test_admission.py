@@ -72,6 +72,32 @@ def test_a_large_job_is_not_passed_over_for_ever_by_smaller_jobs():
     assert world.now <= 12
 
 
+def test_the_pods_that_fit_are_found_among_hundreds_of_incomparable_shapes():
+    world = World(nodes=(1000, 3000, 5000), express_room=0)
+    for node, memory in enumerate((500, 700, 900)):
+        world.create(request=0, memory=memory, node=node)
+    free = (1000, 500), (3000, 300), (5000, 100)
+    too_large = [world.create(request=3001 + n, alpha=1, memory=400 - n) for n in range(299)]
+    exact = [world.create(request=cpu, alpha=1, memory=memory) for cpu, memory in free]
+    too_large += [world.create(request=1001 + n, alpha=1, memory=600 - n) for n in range(299)]
+    world.run(0.5)
+    assert [world[pod].node for pod in exact] == [0, 1, 2]
+    assert all("lack memory" in world.policy.describe_pod(pod).waits_because for pod in too_large)
+
+
+def test_nothing_is_due_while_pods_wait_and_measurements_only_repeat():
+    world = World(memory=5, max_passed_over_seconds=5)
+    running = [world.create(memory=1, node=0) for _ in range(4)]
+    world.create(memory=2, job_weight=1e6)
+    running.append(world.create(memory=1))
+    for _ in range(4):
+        world.policy.observe_use(running, [500] * 5, world.now)
+        world.run(15, step=1)
+    world.policy.observe_use(running, [501] * 5, world.now)
+    for plan in world.tick(), world.tick():
+        assert (plan.batch, plan.wake) == (None, np.inf)
+
+
 def test_no_node_is_drained_for_a_pod_that_services_keep_out():
     world = World(memory=4, max_passed_over_seconds=5)
     world.create(memory=2, lasting=True, node=0)

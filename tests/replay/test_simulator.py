@@ -86,6 +86,15 @@ def test_idle_and_steady_time_is_skipped():
     assert len(steps) < 50
 
 
+@pytest.mark.parametrize("spec", POLICIES[:2])
+def test_a_queue_that_waits_for_days_costs_few_steps_a_pod(spec):
+    steps = []
+    jobs = [(1000 * n, a_task(request=2000, duration=1e5 + 1000 * n)) for n in range(30)]
+    record = run(a_scenario(*jobs, memory=3), spec, on_progress=steps.append)
+    assert np.isfinite(record.ended).all()
+    assert len(steps) < 12 * len(jobs)
+
+
 @pytest.mark.parametrize("spec", POLICIES[:3])
 @pytest.mark.parametrize("limit", [{"memory": 2}, {"slots": 2}])
 def test_memory_and_the_pod_limit_bind(spec, limit):
