@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -101,25 +101,31 @@ class Mirror:
 
     def apply_rules(self, changes: Changes[Any]) -> bool:
         """Take in LimitRanges, ResourceQuotas or pod autoscalers."""
-        touched = set()
+        touched: defaultdict[str, Tenancy] = defaultdict(Tenancy)  # the rules that came or went
+
+        def note(namespace: str, field: str, rule: object) -> None:
+            if rule is not None:
+                noted = getattr(touched[namespace], field)
+                noted[str(len(noted))] = rule
+
         for uid in changes.deleted:
             if found := self._rules.pop(uid, None):
                 namespace, field, key = found
                 if found not in self._rules.values():  # else a new object has taken the name
-                    del getattr(self._tenancies[namespace], field)[key]
-                    touched.add(namespace)
+                    note(namespace, field, getattr(self._tenancies[namespace], field).pop(key))
         for item in changes.updated:
             namespace = item.metadata.namespace
             field, key, rule = _rule_of(item)
             self._rules[item.metadata.uid] = (namespace, field, key)
             rules = getattr(self._tenancy(namespace), field)
             if rules.get(key) != rule:
+                note(namespace, field, rules.get(key))
+                note(namespace, field, rule)
                 rules[key] = rule
-                touched.add(namespace)
-        for namespace in touched:
+        for namespace, changed in touched.items():
             self._tell_namespace(namespace, self.policy)
             for entry in self.by_name.get(namespace, {}).values():
-                if entry.fact.managed:
+                if entry.fact.managed and changed.bears_on(entry.pod):
                     self._read(entry.pod, entry)
             self._tidy(namespace)
         return bool(touched)

@@ -39,6 +39,14 @@ class Tenancy:
         whole = [quota for quota in self.quotas.values() if not fixed_load.scopes_of(quota)]
         return min((millicores(cpu) for quota in whole for cpu in fixed_load.cpu_quota(quota)), default=None)
 
+    def bears_on(self, pod: Pod) -> bool:
+        """Whether the pod might be read otherwise without these rules."""
+        return bool(
+            self.limit_ranges
+            or self.autoscales(fixed_load.controller_of(pod))
+            or fixed_load.would_evade_quota(pod, self.quotas)
+        )
+
     def autoscales(self, owner: Owner | None) -> bool:
         if owner is None or not self.autoscaled:
             return False

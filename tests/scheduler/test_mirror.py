@@ -8,6 +8,7 @@ from tests.support.builders import (
     container,
     owner,
     show,
+    show_rule,
     stored,
 )
 
@@ -29,6 +30,20 @@ def test_the_mirror_keeps_nothing_of_pods_and_nodes_that_are_gone():
         mirror.flush()
     assert max(mirror.nodes.ids.end, mirror.namespaces.end, mirror.nodes.placements.end) <= 2
     assert not (mirror.by_uid or mirror.by_id or mirror.by_name or len(mirror.policy.describe_nodes().node))
+
+
+def test_a_change_of_rule_has_only_the_pods_read_again_that_it_covered_or_now_covers():
+    mirror, read = a_mirror(), []
+    for name in "abc":
+        show(mirror, a_pod(TWO, name=name, owners=[owner("Job", name)], priorityClassName=name))
+    mirror.on_change = lambda entry, *_: read.append((entry.pod.metadata.name, entry.fact.floor))
+    for target in "ab":
+        show_rule(mirror, records.Autoscaler, "vertical", targetRef={"kind": "Job", "name": target})
+    show_rule(mirror, records.ResourceQuota, "whole", hard={"cpu": "8"})
+    scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["c"]}]}
+    show_rule(mirror, records.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
+    mirror.apply_rules(Changes([], ["uid-scoped"]))
+    assert read == [("a", 2000), ("a", 500), ("b", 2000), ("c", 2000), ("c", 500)]
 
 
 def test_a_pod_that_trips_a_bug_is_fixed_load_and_stops_nothing_else(monkeypatch):
