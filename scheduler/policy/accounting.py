@@ -131,6 +131,7 @@ def _add_to_job(counted: np.record, job: np.record, namespace: np.record, sign: 
         namespace.running += sign * counted.request
         namespace.running_memory += sign * counted.memory
         namespace.running_pods += sign
+        namespace.lasting += sign * counted.request * counted.lasting
 
 
 @inner

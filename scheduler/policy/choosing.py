@@ -41,11 +41,11 @@ TERMS = record(
 
 # One tick's running totals. cpu, memory, slots: the cluster's. wasted: nodes scanned in vain.
 # drains, drain_tries: how many are left. repeats: further tries that chose a node already draining.
-# hopeful: the lanes before it cannot be admitted.
+# hopeful: the lanes before it cannot be admitted. room_shrank: since that was last brought up to date.
 _TICK = record(
     "cpu memory slots admitted blockers wasted drains drain_tries repeats hopeful",
     "now max_passed_over",
-    "elastic fair draining",
+    "elastic fair draining room_shrank",
 )
 
 
@@ -64,38 +64,33 @@ def choose(
     """Admit pods one by one, on scratch totals. Returns for each its index in `terms`, node and key."""
     nodes, namespaces, ticks = t.nodes.copy(), t.namespaces.copy(), np.zeros(1, _TICK)
     chosen, places, ranks = np.empty(limit, np.int64), np.empty(limit, np.int64), np.empty(limit)
-    tick = ticks[0]
+    tick, blockers = ticks[0], np.empty(MOST_BLOCKERS, np.int64)
     tick.now, tick.max_passed_over = now, max_passed_over
     tick.elastic, tick.fair = t.header[0].elastic, fair_to_namespaces
     _begin(tick, nodes, t.jobs, namespaces, lanes, terms)
-    if _any_fits(ticks, nodes, allowed, lanes, terms):
-        parts, blockers = np.empty(len(namespaces)), np.empty(MOST_BLOCKERS, np.int64)
-        for namespace in range(len(namespaces)):
-            parts[namespace] = _part(tick, namespaces[namespace])
-        ranking, checked = rank(lanes, terms, parts, len(t.jobs)), (0, tick.drains)
-        while tick.admitted < limit and front(ranking) != NOBODY:
-            first = front(ranking)
-            term, lane = terms[first], lanes[terms[first].lane]
-            if _is_held_up(lane, term, t.jobs, namespaces) or _is_behind_blocker(
-                lanes, terms, blockers[: tick.blockers], first
-            ):
-                drop(ranking, term)
-                continue
+    if not _any_fits(ticks, nodes, allowed, lanes, terms):
+        return chosen[:0], places[:0], ranks[:0], _end(tick, t.jobs, namespaces, lanes, terms)
+    ranking = rank(lanes, terms, _parts(tick, namespaces), len(t.jobs))
+    while tick.admitted < limit and front(ranking) != NOBODY:
+        first = front(ranking)
+        term, lane = terms[first], lanes[terms[first].lane]
+        namespace = namespaces[lane.namespace]
+        if _is_held_up(lane, term, t.jobs, namespaces):
+            _wait_for_quota(tick, namespace, lane, term)
+        elif not _is_behind_blocker(lanes, terms, blockers[: tick.blockers], first):
             advised = advice[term.advised] if term.advised < term.advice_end else NO_NODE
             place = _find_node(ticks, nodes, allowed, lanes, terms, first, advised)
             if place != NO_NODE:
                 chosen[tick.admitted], places[tick.admitted], ranks[tick.admitted] = first, place, term.key
-                _admit(tick, nodes[place], namespaces[lane.namespace], t.jobs[lane.job], lane, term)
-                _move_back(tick, ranking, namespaces, term)
+                _admit(tick, nodes[place], namespace, t.jobs[lane.job], lane, term)
+                _move_back(tick, ranking, namespace, term)
                 continue
-            _block(tick, nodes, allowed[lane.placement], lane, term)
+            _block(tick, nodes, allowed[lane.placement], namespace, lane, term)
             if tick.blockers < MOST_BLOCKERS:
                 blockers[tick.blockers], tick.blockers = first, tick.blockers + 1
-            drop(ranking, term)
-            if checked != (tick.admitted, tick.drains):
-                checked = (tick.admitted, tick.drains)
-                if not _any_fits(ticks, nodes, allowed, lanes, terms):
-                    break
+            if tick.room_shrank and not _any_fits(ticks, nodes, allowed, lanes, terms):
+                break
+        drop(ranking, term)
     wake = _end(tick, t.jobs, namespaces, lanes, terms)
     return chosen[: tick.admitted], places[: tick.admitted], ranks[: tick.admitted], wake
 
@@ -135,6 +130,14 @@ def _if_long_ago(tick: np.record, since: float) -> float:
     return since if tick.now - since >= tick.max_passed_over else np.inf
 
 
+@kernel
+def _parts(tick: np.record, namespaces: np.ndarray) -> np.ndarray:
+    parts = np.empty(len(namespaces))
+    for i in range(len(namespaces)):
+        parts[i] = _part(tick, namespaces[i])
+    return parts
+
+
 @inner
 def _part(tick: np.record, namespace: np.record) -> float:
     dominant = max(
@@ -150,7 +153,7 @@ def _is_held_up(lane: np.record, term: np.record, jobs: np.ndarray, namespaces: 
     """Whether something else than room is in the lane's way. If so, that becomes its obstacle."""
     if lane.obstacle == Obstacle.NONE:
         namespace = namespaces[lane.namespace]
-        if namespace.running + lane.request > namespace.quota:
+        if namespace.running + namespace.kept + lane.request > namespace.quota:
             lane.obstacle = Obstacle.QUOTA
         elif 0 < jobs[lane.job].window <= term.pending:
             lane.obstacle = Obstacle.BACKOFF
@@ -204,6 +207,7 @@ def _any_fits(
 ) -> bool:
     """If no lane does, their order no longer matters."""
     tick = ticks[0]
+    tick.room_shrank = False
     while tick.hopeful < len(terms):
         term, lane = terms[tick.hopeful], lanes[terms[tick.hopeful].lane]
         waits = lane.pods > 0 and lane.obstacle == Obstacle.NONE and not term.fits_nowhere
@@ -214,7 +218,14 @@ def _any_fits(
 
 
 @inner
-def _block(tick: np.record, nodes: np.ndarray, allowed: np.ndarray, lane: np.record, term: np.record) -> None:
+def _block(
+    tick: np.record,
+    nodes: np.ndarray,
+    allowed: np.ndarray,
+    namespace: np.record,
+    lane: np.record,
+    term: np.record,
+) -> None:
     """The lane at the front has found no room. If it is overdue, a node may be drained for it."""
     lane.obstacle, term.stuck_at = Obstacle.ROOM, tick.admitted
     if not term.overdue:
@@ -226,11 +237,24 @@ def _block(tick: np.record, nodes: np.ndarray, allowed: np.ndarray, lane: np.rec
     drained = node_to_drain(nodes, allowed, lane, term)
     if drained == NO_NODE:
         return
+    namespace.kept = max(namespace.kept, lane.request)
     if nodes[drained].draining:
         tick.repeats += term.blocks_overdue
     else:
-        nodes[drained].draining = tick.draining = True
+        nodes[drained].draining = tick.draining = tick.room_shrank = True
         tick.drains -= 1
+
+
+@inner
+def _wait_for_quota(tick: np.record, namespace: np.record, lane: np.record, term: np.record) -> None:
+    """The first in line that the quota can ever hold may be passed over, and then have the quota drained."""
+    if lane.obstacle != Obstacle.QUOTA or namespace.waiter:
+        return
+    if namespace.lasting + lane.request > namespace.quota:
+        return
+    namespace.waiter = term.lane + 1
+    if term.overdue and _is_time_to_drain(tick, lane):
+        namespace.kept, tick.draining = max(namespace.kept, lane.request), True
 
 
 @inner
@@ -261,13 +285,16 @@ def _admit(
     namespace.running_pods += 1
     lane.pods, lane.passed_at, job.served_at = lane.pods - 1, np.inf, tick.now
     term.advised, term.overdue = term.advised + 1, False
-    tick.admitted += 1
+    tick.admitted, tick.room_shrank = tick.admitted + 1, True
 
 
 @inner
-def _move_back(tick: np.record, ranking: Ranking, namespaces: np.ndarray, term: np.record) -> None:
-    """After an admission from this lane, its job and its namespace give way."""
+def _move_back(tick: np.record, ranking: Ranking, namespace: np.record, term: np.record) -> None:
+    """After an admission from this lane, note whom it went past; its job and its namespace give way."""
     lane = ranking.lanes[term.lane]
+    if namespace.waiter:
+        passed = ranking.lanes[namespace.waiter - 1]
+        passed.passed_at = min(passed.passed_at, tick.now)
     start, end = leaves_of_job(ranking, term)
     for leaf in range(start, end):
         its = ranking.terms[ranking.entrants[leaf]]
@@ -280,7 +307,7 @@ def _move_back(tick: np.record, ranking: Ranking, namespaces: np.ndarray, term: 
         its.pending += 1
     if lane.pods == 0:
         drop(ranking, term)
-    move_namespace(ranking, lane.namespace, _part(tick, namespaces[lane.namespace]))
+    move_namespace(ranking, lane.namespace, _part(tick, namespace))
     replay(ranking, start, end)
 
 
@@ -303,7 +330,9 @@ def _end(
         # Time alone makes room only for a lane that becomes overdue, or where a drain ends or moves.
         if not term.overdue:
             wake = min(wake, lane.passed_at + tick.max_passed_over + SLACK_SECONDS)
-        elif tick.draining and term.stuck_at <= tick.admitted:
+        elif tick.draining and (
+            term.stuck_at != NEVER_STUCK or namespaces[lane.namespace].waiter == term.lane + 1
+        ):
             periods = 2.0 ** (_doublings(tick, lane) + 1)
             wake = min(wake, lane.passed_at + tick.max_passed_over * periods + SLACK_SECONDS)
     return wake

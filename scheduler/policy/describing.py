@@ -12,7 +12,10 @@ from scheduler.policy.tables import Resize, Stage, Tables
 _OBSTACLES = {
     Obstacle.NONE: "pods that are ahead of it go first",
     Obstacle.ROOM: "the nodes that it may use are saturated, or lack memory, a pod slot or CPU for its floor",
-    Obstacle.QUOTA: "its namespace's running pods fill the CPU quota at their original requests",
+    Obstacle.QUOTA: (
+        "its namespace's running pods fill the CPU quota at their original requests, "
+        "or the rest is kept for a pod that has waited longer"
+    ),
     Obstacle.BACKOFF: "kube-scheduler could not place it or a pod of its job; it will be tried again",
 }
 _STAGES = {

@@ -6,28 +6,80 @@ from allocator.compiling import inner, kernel
 from scheduler.policy.accounting import needs_watching, restate, restate_one, room_of
 from scheduler.policy.facts import NO_NODE, Outcome, Reservation
 from scheduler.policy.fitting import holds
-from scheduler.policy.resizing import advance, backoff, is_ready
+from scheduler.policy.resizing import MAX_BACKOFF_SECONDS, advance, backoff, doubling, is_ready
 from scheduler.policy.tables import Stage, Tables
 
 UNSCHEDULABLE_SECONDS = 3.0  # kube-scheduler's cache may lag ours; it tries again after a second
 RELEASE_SECONDS = 30.0
 BINDING_SECONDS = 90.0  # the API server gives a request up after 60
+ROUND_SECONDS = 3600.0  # a pod that is never placed comes to try each of its nodes about this often
 
 
 @inner
-def _requeue(t: Tables, row: int, bounced: bool, now: float) -> None:
+def _requeue(t: Tables, row: int, now: float) -> None:
     pod = t.pods[row]
     pod.stage, pod.node, pod.target, pod.binds, pod.retry_at = Stage.QUEUED, NO_NODE, 0, 0, 0
-    if bounced:
-        pod.bounces += 1
-        pod.retry_at = now + backoff(pod.bounces)
-        # Its siblings are likely to fare no better, and would hold room meanwhile.
-        t.jobs[pod.job].window = 1
     restate_one(t, row, now)
 
 
+@inner
+def _bounce(t: Tables, row: int, longest: float, now: float) -> None:
+    """The pod had room and was not placed."""
+    _requeue(t, row, now)
+    pod = t.pods[row]
+    pod.bounces += 1
+    pod.retry_at = now + min(doubling(pod.bounces), longest)
+    # Its siblings are likely to fare no better, and would hold room meanwhile.
+    t.jobs[pod.job].window = 1
+
+
+@inner
+def _longest_backoff(nodes: np.ndarray, allowed: np.ndarray) -> float:
+    """Each try may shrink a node's pods for nothing, so the fewer nodes there are to try, the rarer."""
+    choices = 0
+    for i in range(len(nodes)):
+        choices += nodes[i].schedulable and allowed[i]
+    return max(MAX_BACKOFF_SECONDS, ROUND_SECONDS / max(choices, 1))
+
+
+@inner
+def _has_lost_its_place(t: Tables, row: int) -> bool:
+    fact, pod = t.facts[row], t.pods[row]
+    node, job = t.nodes[pod.node], t.jobs[pod.job]
+    if pod.stage == Stage.BINDING:
+        return False
+    if fact.held_back or not node.schedulable:
+        return True
+    return pod.stage == Stage.PLANNED and (
+        node.floors > node.cpu
+        or node.used_memory > node.memory
+        or node.pods > node.slots
+        or (node.coveted and node.committed + t.counted[row].floor > node.cpu)
+        or 0 < job.window < job.pending
+    )
+
+
+@inner
+def _review_unbound(t: Tables, row: int, allowed: np.ndarray, now: float) -> float:
+    """Send the pod back to the queue if it is late or has lost its place. Returns its next deadline."""
+    fact, pod = t.facts[row], t.pods[row]
+    if pod.stage == Stage.PLANNED:
+        deadline = pod.retry_at if now < pod.retry_at else np.inf
+    elif pod.stage == Stage.RELEASED:
+        deadline = pod.since + (UNSCHEDULABLE_SECONDS if fact.unschedulable else RELEASE_SECONDS)
+    else:
+        deadline = pod.since + BINDING_SECONDS
+    if now >= deadline:
+        _bounce(t, row, _longest_backoff(t.nodes, allowed[fact.placement]), now)
+    elif _has_lost_its_place(t, row):
+        _requeue(t, row, now)
+    return np.inf if pod.stage == Stage.QUEUED else deadline
+
+
 @kernel
-def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
+def review(
+    t: Tables, allowed: np.ndarray, patience: float, now: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
     """Look at every pod that is under way.
 
     Returns the rows that went back to the queue, those planned, those ready for a resize, how many pods
@@ -49,33 +101,13 @@ def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarr
             if is_ready(fact, pod, now):
                 ready[readies], readies = row, readies + 1
         elif pod.stage > Stage.QUEUED:
-            node, job = t.nodes[pod.node], t.jobs[pod.job]
-            back = bounced = False
-            if pod.stage == Stage.PLANNED:
-                back = (
-                    fact.held_back
-                    or not node.schedulable
-                    or node.floors > node.cpu
-                    or node.used_memory > node.memory
-                    or node.pods > node.slots
-                    or (node.coveted and node.committed + t.counted[row].floor > node.cpu)
-                    or 0 < job.window < job.pending
-                )
-                if not back and now < pod.retry_at:
-                    wake = min(wake, pod.retry_at)
-                elif not back:
-                    planned[plans], plans = row, plans + 1
-            else:
-                waiting = UNSCHEDULABLE_SECONDS if fact.unschedulable else RELEASE_SECONDS
-                deadline = pod.since + (BINDING_SECONDS if pod.stage == Stage.BINDING else waiting)
-                bounced = now >= deadline
-                back = bounced or (pod.stage == Stage.RELEASED and (fact.held_back or not node.schedulable))
-                if not back:
-                    wake = min(wake, deadline)
-                    released += not fact.unschedulable
-            if back:
-                _requeue(t, row, bounced, now)
+            wake = min(wake, _review_unbound(t, row, allowed, now))
+            if pod.stage == Stage.QUEUED:
                 requeued[requeues], requeues = row, requeues + 1
+            elif pod.stage != Stage.PLANNED:
+                released += not fact.unschedulable
+            elif now >= pod.retry_at:
+                planned[plans], plans = row, plans + 1
         pod.watched = needs_watching(fact, pod)
         if pod.watched:
             watched[kept], kept = row, kept + 1
@@ -117,7 +149,7 @@ def note_release(t: Tables, rows: np.ndarray, outcome: int, now: float) -> None:
             continue
         if outcome == Outcome.REFUSED:
             pod.pinned = True
-            _requeue(t, rows[at], True, now)
+            _bounce(t, rows[at], MAX_BACKOFF_SECONDS, now)
         else:
             pod.stage, pod.retry_at = Stage.PLANNED, now + backoff(pod.failures) / 5
             pod.failures += 1

@@ -5,8 +5,7 @@ import numpy as np
 from allocator.compiling import inner, kernel
 from scheduler.policy.accounting import headroom_of, restate_one
 from scheduler.policy.facts import Cause
-from scheduler.policy.ledger import NO_QUOTA
-from scheduler.policy.tables import Resize, Stage, Tables
+from scheduler.policy.tables import NO_QUOTA, Resize, Stage, Tables
 
 
 @inner

@@ -12,6 +12,7 @@ from scheduler.policy.tables import (
     HEADER,
     JOB,
     NAMESPACE,
+    NO_QUOTA,
     NO_ROW,
     NODE,
     STATE,
@@ -22,7 +23,7 @@ from scheduler.policy.tables import (
     grown,
 )
 
-NO_QUOTA = _NO_PRIORITY = 2**62
+_NO_PRIORITY = 2**62
 # How long an ended pod's late facts are recognised, and an empty job keeps its history between stages.
 LINGER_SECONDS = 120.0
 

@@ -13,6 +13,7 @@ import numpy as np
 from allocator.compiling import inner, kernel
 from scheduler.policy.accounting import is_elastic, restate, restate_one, room_of
 from scheduler.policy.facts import Cause, Kubelet, Outcome, Resizes
+from scheduler.policy.hysteresis import ceiling_of
 from scheduler.policy.settings import Settings
 from scheduler.policy.tables import Resize, Stage, Tables
 
@@ -21,8 +22,13 @@ CONFLICT_RETRY_SECONDS = 0.05  # about how far the watch runs behind
 
 
 @inner
+def doubling(failures: int) -> float:
+    return 0.5 * 2.0 ** min(failures, 20)
+
+
+@inner
 def backoff(failures: int) -> float:
-    return min(0.5 * 2.0 ** min(failures, 20), MAX_BACKOFF_SECONDS)
+    return min(doubling(failures), MAX_BACKOFF_SECONDS)
 
 
 @inner
@@ -141,8 +147,7 @@ def _send(t: Tables, rows: np.ndarray, budget: int, grow_after: float, now: floa
             if pod.cause != Cause.REVERT:
                 # The ledger may have moved on since the solve.
                 least = fact.request if node.wanted <= node.cpu else fact.floor
-                most = fact.request if node.reclaim else fact.ceiling
-                share = min(max(share, least), most)
+                share = min(max(share, least), ceiling_of(t, fact, node))
                 if not is_elastic(fact, pod) or (share == fact.spec and pod.claim == 0):
                     pod.target = 0
                     continue

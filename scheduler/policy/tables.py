@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 NO_ROW = -1
+NO_QUOTA = 2**62
 TIERS = 16  # of job size, each twice the last
 
 
@@ -79,7 +80,9 @@ JOB = record(
     "namespace running waiting waiting_memory pods running_pods elastic_pods pending window",
     "weight attained pod_seconds ended stamp served_at use_ratio",
 )
-NAMESPACE = record("running running_memory running_pods quota", "weight")
+# lasting: the requests of its running pods that never end. Set only on admission's scratch copy:
+# waiter: 1 + the lane that is first in line for its quota, or 0. kept: the quota kept for an overdue pod.
+NAMESPACE = record("running running_memory running_pods lasting quota waiter kept", "weight")
 HEADER = record("watched backlog changes", "use_ratio", "elastic measured")
 
 

@@ -117,3 +117,38 @@ def test_room_is_not_kept_for_ever_for_another_scheduler_s_pod_that_never_takes_
     large = world.create(request=3000, alpha=1)
     ended = run_with_churn(world, 4, life=1, each_second=lambda: world.create(request=100, alpha=1))
     assert large in [fact.id for fact in ended]
+
+
+def test_a_large_pod_does_not_starve_behind_small_ones_that_keep_its_quota_full():
+    world = World(nodes=(64_000,), max_passed_over_seconds=5)
+    world.set_quota(0, 4000)
+    world.create(node=0)
+    large = world.create(request=4000)
+    ended = run_with_churn(world, 20, life=2, each_second=world.create)
+    assert large in [fact.id for fact in ended]
+
+
+def test_no_quota_is_kept_for_a_pod_that_services_keep_out_of_it():
+    world = World(nodes=(64_000,), max_passed_over_seconds=2)
+    world.set_quota(0, 4000)
+    world.create(lasting=True, node=0)
+    world.create(request=4000)
+    for _ in range(10):
+        small = world.create()
+        world.run(1)
+        assert world.is_bound(small)
+        world.end(small)
+
+
+def test_quota_is_kept_from_no_other_tenant_and_only_for_a_while():
+    world = World(nodes=(64_000,), max_passed_over_seconds=5)
+    world.set_quota(0, 4000)
+    world.create(node=0)
+    world.create(request=4000, job_weight=1e6)
+    world.create()
+    world.run(6)
+    own, other = world.create(), world.create(namespace=1)
+    world.run(1)
+    assert (world.is_bound(own), world.is_bound(other)) == (False, True)
+    world.run(4)
+    assert world.is_bound(own)

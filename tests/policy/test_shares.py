@@ -207,3 +207,24 @@ def test_a_solve_that_fails_is_made_again(full):
     assert not len(full.tick().resizes.pod)
     full.run(4)
     assert len(shares(full)) == 5
+
+
+def test_an_unplaceable_pod_has_its_neighbours_resized_ever_more_rarely():
+    world = World()
+    resident = world.create(request=4000, node=0)
+    world.unplaceable.add(world.create())
+    world.run(3600, step=2)
+    in_the_first_hour = len(world.resizes(resident))
+    world.run(3600, step=2)
+    assert len(world.resizes(resident)) - in_the_first_hour <= 2 < in_the_first_hour
+
+
+def test_a_grow_that_was_solved_before_a_quota_came_is_not_sent():
+    world = World()
+    pod = world.create(beta=2, node=0)
+    world.deliver_all()
+    world.tick()
+    world.solve()
+    world.set_quota(0, 1000)
+    world.run(3)
+    assert not world.resizes(pod)
