@@ -56,6 +56,12 @@ class Problems:
             len(self.request), self.curve, self.shape, self.weight, self.request, self.floor, self.ceiling
         )
 
+    def span(self, first: int, end: int) -> Self:
+        """Problems `first` to `end`, without copying their jobs."""
+        offsets = self.offsets[first : end + 1]
+        columns = (getattr(self, name)[offsets[0] : offsets[-1]] for name in _JOB_COLUMNS)
+        return type(self)(self.capacity[first:end], offsets - offsets[0], *columns)
+
     def take(self, chosen: np.ndarray) -> Self:
         """The problems with these indices, in that order."""
         counts = self.counts[chosen]

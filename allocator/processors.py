@@ -33,4 +33,4 @@ def aim() -> None:
     if os.environ.get("CPUSHARE_KERNELS") == "portable":
         os.environ.setdefault("NUMBA_CPU_NAME", best_level())
         os.environ["NUMBA_CPU_FEATURES"] = ""  # or else the host's are added, and enter the cache's key
-        numba.config.reload_config()  # type: ignore[attr-defined]
+        numba.config.reload_config()

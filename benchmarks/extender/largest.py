@@ -45,7 +45,8 @@ async def _fill(plane: ControlPlane, nodes: int) -> list[str]:
     status = json.dumps({"status": plane.request("GET", f"{PODS}/{stand_in.MODEL_POD}")["status"]})
     for team in range(stand_in.NAMESPACES):
         plane.create_namespace(f"team-{team}")
-    pods, waiting = stand_in.population(nodes), []
+    pods = stand_in.population(nodes)
+    waiting: list[str] = []
 
     async def create_some() -> None:
         for pod in pods:

@@ -24,13 +24,11 @@ def answer(
     """Fill `response`, yielding before each step."""
     capacity, offsets = _outline(request)
     jobs = _jobs(request, offsets)
+    problems = Problems(capacity, offsets, *jobs.columns)
     step_starts = np.flatnonzero(np.diff(offsets[:-1] // JOBS_PER_STEP, prepend=-1))
     for first, end in itertools.pairwise([*step_starts, len(capacity)]):
         yield
-        own = slice(offsets[first], offsets[end])
-        columns = (column[own] for column in jobs.columns)
-        problems = Problems(capacity[first:end], offsets[first : end + 1] - offsets[first], *columns)
-        found = answerer.solve(problems, jobs.start[own])
+        found = answerer.solve(problems.span(first, end), jobs.start[offsets[first] : offsets[end]])
         # Packed doubles and bytes are alike on the wire, and both are field 1. `extend` is 100 times slower.
         response.MergeFromString(BytesValue(value=found.shares.astype("<f8").tobytes()).SerializeToString())
         response.status.extend(_STATUSES[found.status].tolist())
@@ -51,7 +49,7 @@ def _outline(request: messages.ProblemColumns) -> tuple[np.ndarray, np.ndarray]:
             try:
                 records.check_problem(capacity[problem], counts[problem])
             except UserError as error:
-                raise refusal(problem, str(error)) from None
+                raise refusal(int(problem), str(error)) from None
     return capacity, offsets_of(counts)
 
 

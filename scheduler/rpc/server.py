@@ -82,7 +82,7 @@ def listening(
     reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
         if credentials:
-            server.add_secure_port(str(address), credentials)
+            server.add_secure_port(str(Address(address.host or "::", address.port)), credentials)
         else:
             server.add_insecure_port(str(address))
     except RuntimeError:
