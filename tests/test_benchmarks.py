@@ -1,0 +1,60 @@
+"""The benchmarks still run, at toy sizes. Nothing here judges a time."""
+
+import pytest
+
+from benchmarks import graphs, growth, grpc, solve_command, solver, traces
+from benchmarks.extender import arrival, largest, rate, scale, start
+
+
+def cells(lines):
+    rows = (line for line in "\n".join(lines).splitlines() if line and "---" not in line)
+    return [[cell.strip() for cell in row.strip("|").split("|")] for row in rows]
+
+
+def test_every_peer_of_the_solver_finds_nearly_the_optimum_on_the_schedulers_nodes():
+    gains = {peer: float(gain) for name, peer, *_, gain in cells(solver.batches(5)) if name == "cluster"}
+    assert {"clstm", "price", "SLSQP", "clstm in eager PyTorch"} <= gains.keys()
+    assert min(gains.values()) > 0.999
+
+
+def test_the_network_alone_is_timed_on_this_machines_device():
+    _, (name, device, _), *graph = cells(graphs.run(5, 8, 2, compiled=False, seed=0))
+    assert (name, len(graph)) == ("eager", device == "cuda")
+
+
+@pytest.mark.slow
+def test_the_solve_command_is_timed_at_three_sizes():
+    assert [row[0] for row in cells(solve_command.run(100, seed=0))][2:5] == ["1", "10", "100"]
+
+
+@pytest.mark.slow
+def test_serve_answers_on_the_real_api_server_that_was_filled():
+    rows = {row[0]: row[1:] for row in cells(largest.run(nodes=20, seconds=1))}
+    pods, turned_away = rows["nothing changes"][:2]
+    assert (int(pods) > 0, int(turned_away)) == (True, 0)
+
+
+@pytest.mark.slow
+def test_the_stand_in_carries_serve_through_a_relist_and_a_rebalance():
+    rows = {row[0]: row[1:] for row in cells(scale.run(nodes=50, seconds=1))}
+    pods, turned_away = rows["nothing changes"][:2]
+    assert (int(pods) > 0, int(turned_away)) == (True, 0)
+    assert int(rows["Resizes during the rebalance"][0].split()[0]) > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("run", "rows"),
+    [
+        (lambda: rate.run([5], pods=20, rounds=1), 5),
+        (lambda: arrival.run(pods=5), 3),
+        (start.run, 2),
+        (grpc.run, 10),
+        (lambda: growth.run(0.05), 7),
+        (lambda: traces.run(0.01), 28),
+    ],
+    ids=["rate", "arrival", "start", "grpc", "growth", "traces"],
+)
+def test_a_benchmark_fills_its_table(run, rows):
+    header, *body = cells(run())
+    assert [len(row) for row in body] == [len(header)] * rows
