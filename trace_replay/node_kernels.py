@@ -44,6 +44,18 @@ kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
 @kernel
+def draw(pods: Ints, salt: int) -> Floats:
+    """For each pod a number in [-1, 1) that depends on the id alone (SplitMix64)."""
+    drawn = np.empty(len(pods))
+    for i in range(len(pods)):
+        bits = np.uint64(pods[i] * 4 + salt) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        drawn[i] = (bits >> np.uint64(11)) / 2.0**52 - 1
+    return drawn
+
+
+@kernel
 def water_level(table: Floats, count: int, node: Floats) -> float:
     """The cores per unit of share at which the pods, each up to its cap, use the whole node.
 

@@ -41,11 +41,7 @@ class Latencies:
 
 
 def _draw(pods: ArrayLike, salt: int) -> Floats:
-    """A number in [-1, 1) that depends on the id alone (SplitMix64)."""
-    bits = (np.atleast_1d(pods).astype(np.uint64) * np.uint64(4) + np.uint64(salt)) * 0x9E3779B97F4A7C15
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    return (bits >> 11) / 2.0**52 - 1
+    return k.draw(np.atleast_1d(np.asarray(pods, np.int64)), salt)
 
 
 class Admission(IntEnum):

@@ -256,10 +256,10 @@ def solve_gaps(problems: Problems, solutions: Solutions) -> Floats:
     """For each contended problem, the part of the possible gain over the floors that the answer may miss."""
     contended = (solutions.price > 0) & np.isfinite(solutions.bound)
     gaps = np.where(contended, solutions.bound - solutions.utility, 0.0)
-    if len(wide := np.flatnonzero(gaps > 1e-12 * np.abs(solutions.bound))):
-        some = problems.take(wide)
-        at_floors = some.total(some.weight * curves.value(some.curve, some.shape, some.floor / some.request))
-        gaps[wide] /= np.maximum(solutions.bound[wide] - at_floors, gaps[wide])
+    if (wide := gaps > 1e-12 * np.abs(solutions.bound)).any():
+        utility = curves.value(problems.curve, problems.shape, problems.floor / problems.request)
+        at_floors = problems.total(problems.weight * utility)
+        gaps[wide] /= np.maximum(solutions.bound - at_floors, gaps)[wide]
     return np.maximum(gaps[contended], 0)
 
 

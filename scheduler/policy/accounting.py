@@ -14,6 +14,7 @@ from scheduler.policy.tables import NO_ROW, TIERS, Resize, Stage, Tables
 SERVICE_MEMORY_SECONDS = 1800.0  # how fast a job's attained service fades
 RUN_TIME_MEMORY_SECONDS = 300.0  # and its pods' run times, which differ from stage to stage
 PRIOR_RUN_SECONDS, LONGEST_RUN_SECONDS = 30.0, 1000.0
+ABREAST = 16  # lists of pods that `residents` walks at once
 FEW_PODS = 16  # jobs up to this size all count as equally small
 
 
@@ -41,6 +42,8 @@ def restate_one(t: Tables, row: int, now: float) -> None:
     old = (counted.committed, counted.floor, counted.wanted, counted.elastic, counted.pending, counted.job)
     for sign in (-1, 1):
         if sign > 0:
+            if pod.use < 0:
+                pod.load = expected_use(fact, jobs[pod.job], header)
             _recount(fact, pod, counted, header.elastic)
             counted.tier = tier(jobs[pod.job])
         if counted.job != NO_ROW:
@@ -201,8 +204,14 @@ def residents(t: Tables, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for i in range(len(nodes)):
         offsets[i + 1] = offsets[i] + t.nodes[nodes[i]].pods
     rows = np.empty(offsets[-1], np.int64)
-    for i in range(len(nodes)):
-        row = t.nodes[nodes[i]].first
-        for at in range(offsets[i], offsets[i + 1]):
-            rows[at], row = row, pods[row].after
+    # Several lists are walked abreast, so that the waits for memory overlap.
+    for first in range(0, len(nodes), ABREAST):
+        depth, going = 0, True
+        while going:
+            going = False
+            for i in range(first, min(first + ABREAST, len(nodes))):
+                at = offsets[i] + depth
+                if at < offsets[i + 1]:
+                    rows[at], going = pods[rows[at - 1]].after if depth else t.nodes[nodes[i]].first, True
+            depth += 1
     return rows, offsets

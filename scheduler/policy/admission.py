@@ -23,8 +23,8 @@ class Admission:
     def terms(self, now: float) -> np.ndarray:
         t, settings, strategy, lanes = self._ledger.t, self._settings, self._strategy, self._queue.lanes
         active = self._queue.active()
-        columns, cpu, memory, highest = _describe(lanes, active, t.jobs, t.nodes, t.header, now)
-        waiting = Waiting(*columns, cpu, memory)
+        fields, highest = _describe(lanes, active, t.jobs, t.nodes, t.header, now)
+        waiting = Waiting(*fields)
         terms = np.zeros(len(active), TERMS)
         terms["key"], terms["step"] = strategy.order(waiting)
         terms["share"] = strategy.entry_share(waiting)
@@ -55,7 +55,7 @@ class Admission:
             limit,
             now,
         )
-        rows = np.array([queue.take(lane) for lane in terms["lane"][chosen].tolist()], np.int64)
+        rows = queue.take(terms["lane"][chosen].tolist())
         if len(rows):
             plan(t, rows, nodes, terms["share"][chosen], ranks, now)
         return rows, now if len(rows) == limit and queue.members else wake
@@ -78,7 +78,7 @@ class Admission:
 @kernel
 def _describe(
     lanes: np.ndarray, active: np.ndarray, jobs: np.ndarray, nodes: np.ndarray, header: np.ndarray, now: float
-) -> tuple[tuple[np.ndarray, ...], int, int, int]:
+) -> tuple[tuple, int]:
     """The fields of `Waiting`, and the highest priority."""
     ints, floats = np.empty((8, len(active)), np.int64), np.empty((5, len(active)))
     pods, request, floor, memory, running, running_pods, waiting, waiting_memory = ints
@@ -97,8 +97,8 @@ def _describe(
     for node in nodes:
         cluster_cpu, cluster_memory = cluster_cpu + node.cpu, cluster_memory + node.memory
     of_job = (weight, running, running_pods, waiting, attained, use_ratio, waiting_memory, seconds)
-    columns = (pods, request, floor, memory, created) + of_job  # noqa: RUF005
-    return columns, max(1, cluster_cpu), max(1, cluster_memory), highest
+    of_cluster = (max(1, cluster_cpu), max(1, cluster_memory))
+    return (pods, request, floor, memory, created) + of_job + of_cluster, highest  # noqa: RUF005
 
 
 @kernel

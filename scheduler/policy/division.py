@@ -9,13 +9,13 @@ from allocator.curves import best_response
 from allocator.problems import Problems
 from allocator.rounding import whole_shares
 from allocator.solvers import Solutions
-from scheduler.policy.accounting import headroom_of, restate
+from scheduler.policy.accounting import headroom_of, residents, restate
 from scheduler.policy.facts import Cause
 from scheduler.policy.hysteresis import ceiling_of, choose_resizes, expected_share, want
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.measuring import is_idle
 from scheduler.policy.settings import Settings
-from scheduler.policy.tables import NO_ROW, Stage, Tables
+from scheduler.policy.tables import Stage, Tables
 
 PODS_PER_BATCH = 8192  # filter calls wait while a batch is built
 REFRESH_SECONDS = 15.0  # a pod's weight also moves with its job's pods on other nodes
@@ -176,27 +176,27 @@ def _gather(
     t: Tables, due: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
     """Build the problems. A node that leaves nothing to choose is settled here, without a solve."""
-    facts, pods, counts = t.facts, t.pods, t.counted
-    size = 0
-    for i in due:
-        size += t.nodes[i].pods
+    facts, pods, counts, namespaces = t.facts, t.pods, t.counted, t.namespaces
+    present, edges = residents(t, due)
     nodes, offsets, capacity = (
         np.empty(len(due), np.int64),
         np.zeros(len(due) + 1, np.int64),
         np.empty(len(due)),
     )
-    rows, columns = np.empty(size, np.int64), np.empty((5, size))
+    rows, columns = np.empty(len(present), np.int64), np.empty((5, len(present)))
     count, settled = 0, False
-    for i in due:
+    for turn, i in enumerate(due):
         node = t.nodes[i]
         crowded = node.wanted > node.cpu
         start = end = offsets[count]
         room, floors, open_choice = node.cpu, 0, False
-        row = node.first
-        while row != NO_ROW:
+        for row in present[edges[turn] : edges[turn + 1]]:
             fact, pod, counted = facts[row], pods[row], counts[row]
             if counted.elastic:
-                floor, ceiling = counted.floor if crowded else counted.wanted, ceiling_of(t, fact, node)
+                floor, ceiling = (
+                    counted.floor if crowded else counted.wanted,
+                    ceiling_of(fact, node, namespaces),
+                )
                 if crowded and is_idle(fact, pod):
                     ceiling = floor
                 ceiling = max(ceiling, floor)
@@ -210,7 +210,6 @@ def _gather(
                 open_choice |= floor < ceiling
             else:
                 room -= counted.floor
-            row = pod.after
         if not crowded:
             node.priced, node.price = False, 0.0
         if end > start and (open_choice or crowded):

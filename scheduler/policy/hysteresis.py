@@ -17,9 +17,9 @@ def expected_share(fact: np.record, pod: np.record) -> int:
 
 
 @inner
-def ceiling_of(t: Tables, fact: np.record, node: np.record) -> int:
+def ceiling_of(fact: np.record, node: np.record, namespaces: np.ndarray) -> int:
     """CPU above a request would keep another scheduler's pod waiting, or use up the tenant's quota."""
-    if node.reclaim or t.namespaces[fact.namespace].quota != NO_QUOTA:
+    if node.reclaim or namespaces[fact.namespace].quota != NO_QUOTA:
         return min(fact.ceiling, fact.request)
     return fact.ceiling
 
@@ -65,7 +65,7 @@ def choose_resizes(
                     pod.target = 0
                 owed = holding < (fact.floor if crowded else fact.request)
                 worth = share - holding >= max(1, min(min_step * (fact.request - fact.rigid), node.cpu / 10))
-                if holding > ceiling_of(t, fact, node):
+                if holding > ceiling_of(fact, node, t.namespaces):
                     want(t, rows[at], share, Cause.RECLAIM, now)
                     holding = share
                 elif share > holding and (owed or (worth and now >= pod.grow_at)):

@@ -1,10 +1,12 @@
 """What is known of the cluster. It takes facts in any order, and any number of times."""
 
+from itertools import compress
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from allocator.compiling import kernel
-from scheduler.policy.accounting import expected_use, restate
+from scheduler.policy.accounting import restate
 from scheduler.policy.facts import NO_NODE, POD, Kubelet
 from scheduler.policy.resizing import note_status
 from scheduler.policy.tables import (
@@ -124,11 +126,20 @@ class Ledger:
         self._ended = (set(), self._ended[0])
         jobs = self.t.jobs
         idle = (jobs["pods"] == 0) & (now - jobs["stamp"] > LINGER_SECONDS)
-        self.job_rows.free([job for job, row in self.job_rows.items() if idle[row]])
+        rows = np.fromiter(self.job_rows.values(), np.int64, len(self.job_rows))
+        self.job_rows.free(list(compress(self.job_rows, idle[rows].tolist())))
         jobs["weight"][idle] = 0
 
     def _make_room(self, node: int = NO_NODE, namespace: int = -1, placement: int = 0) -> None:
         t, pods = self.t, self.rows.size
+        if (
+            pods <= len(t.pods)
+            and self.job_rows.size <= len(t.jobs)
+            and node < len(t.nodes)
+            and namespace < len(t.namespaces)
+            and placement < len(self.allowed)
+        ):
+            return
         self.t = Tables(
             grown(t.facts, pods),
             grown(t.pods, pods),
@@ -171,7 +182,7 @@ def _lowest_bound(t: Tables) -> tuple[int, int]:
 def _absorb(
     t: Tables, news: np.ndarray, rows: np.ndarray, jobs: np.ndarray, new_state: np.ndarray, now: float
 ) -> np.ndarray:
-    facts, pods, header = t.facts, t.pods, t.header[0]
+    facts, pods = t.facts, t.pods
     fresh = np.empty(len(rows), np.int64)
     count = 0
     for i in range(len(rows)):
@@ -202,8 +213,6 @@ def _absorb(
             ) or old.spec != fact.spec:
                 t.nodes[pod.node].due = min(t.nodes[pod.node].due, now)
         facts[row], pod.job = fact, jobs[i]
-        if pod.use < 0:
-            pod.load = expected_use(fact, job, header)
         if fact.node != NO_NODE:
             if pod.stage != Stage.BOUND:
                 node = t.nodes[fact.node]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.compiling import inner, kernel
-from scheduler.policy.accounting import expected_use, restate
+from scheduler.policy.accounting import residents, restate_one
 from scheduler.policy.tables import Stage, Tables
 
 SATURATED = 0.95  # of a node's CPU
@@ -15,15 +15,20 @@ def is_idle(fact: np.record, pod: np.record) -> bool:
     return 0 <= pod.use < min(IDLE * fact.request, 0.9 * fact.floor)
 
 
-@kernel
 def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
     """Take one round of measurements. A pod that is not in it counts as unmeasured."""
+    placed, _ = residents(t, np.arange(len(t.nodes)))
+    _note_use(t, np.sort(placed), rows, use, now)  # sorted, so that memory is read in order
+
+
+@kernel
+def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, now: float) -> None:
     facts, pods, nodes, jobs, header = t.facts, t.pods, t.nodes, t.jobs, t.header[0]
     used, requested = np.zeros(len(jobs)), np.zeros(len(jobs))
     all_used = all_requested = 0.0
-    was_idle = np.empty(len(pods), np.bool_)
-    for row in range(len(pods)):
-        was_idle[row], pods[row].use = is_idle(facts[row], pods[row]), -1
+    was_idle = np.empty(len(placed), np.bool_)
+    for at, row in enumerate(placed):
+        was_idle[at], pods[row].use = is_idle(facts[row], pods[row]), -1
     for i in range(len(rows)):
         fact, pod = facts[rows[i]], pods[rows[i]]
         if pod.stage != Stage.BOUND:
@@ -43,15 +48,9 @@ def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
             jobs[job].use_ratio = used[job] / requested[job]
         elif not header.measured:
             jobs[job].use_ratio = -1
-    placed = np.empty(len(pods), np.int64)
-    count = 0
-    for row in range(len(pods)):
-        pod = pods[row]
-        if pod.stage > Stage.GONE and pod.use < 0:
-            pod.load = expected_use(facts[row], jobs[pod.job], header)
+    for at, row in enumerate(placed):
         # Nothing else of a measurement enters a node's problem.
-        if pod.stage == Stage.BOUND and was_idle[row] != is_idle(facts[row], pod):
-            nodes[pod.node].due = min(nodes[pod.node].due, now)
-        if pod.stage > Stage.QUEUED:
-            placed[count], count = row, count + 1
-    restate(t, placed[:count], now)
+        if was_idle[at] != is_idle(facts[row], pods[row]):
+            node = nodes[pods[row].node]
+            node.due = min(node.due, now)
+        restate_one(t, row, now)

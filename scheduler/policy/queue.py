@@ -5,14 +5,13 @@ from itertools import islice
 
 import numpy as np
 
-from scheduler.policy.tables import Rows, Stage, Tables, grown
+from allocator.compiling import inner, kernel
+from scheduler.policy.tables import Rows, Stage, Tables, grown, record
 
-_FROM_FACT = ["namespace", "priority", "request", "floor", "spec", "memory", "placement", "created"]
-
-LANE = np.dtype(
-    [(name, np.int64) for name in (*_FROM_FACT[:-1], "job", "bounces", "pods", "obstacle")]
-    # not_before: the end of a backoff. passed_at: when a pod behind it first went ahead.
-    + [(name, np.float64) for name in ("created", "not_before", "passed_at")],
+# not_before: the end of a backoff. passed_at: when a pod behind it first went ahead.
+LANE = record(
+    "pods obstacle namespace priority request floor spec memory placement job bounces",
+    "created not_before passed_at",
 )
 
 
@@ -29,31 +28,13 @@ class Queue:
 
     def sync(self, t: Tables, rows: np.ndarray) -> None:
         """Put these rows in the lanes where they now belong, or in none."""
-        facts, pods = t.facts, t.pods
-        queued = (
-            (pods["stage"][rows] == Stage.QUEUED.value) & facts["managed"][rows] & ~facts["held_back"][rows]
-        )
-        for row in self.lane_of.keys() & rows[~queued].tolist():
+        others, queued, keys, ends = _sorted_out(t, rows)
+        for row in self.lane_of.keys() & others.tolist():
             self._leave(row)
-        rows = rows[queued]
-        if not len(rows):
-            return
-        columns = [facts[name][rows] for name in _FROM_FACT]
-        columns[3] = np.where(pods["pinned"][rows], columns[4], columns[3])
-        columns += [pods[name][rows] for name in ("job", "bounces", "retry_at")]
-        keys = zip(*(column.tolist() for column in columns), strict=True)
-        for row, key in zip(rows.tolist(), keys, strict=True):
-            old = self.lane_of.get(row)
-            if old is not None:
-                if self._keys[old] == key:
-                    continue
-                self._leave(row)
-            lane = self._by_key.get(key)
-            if lane is None:
-                lane = self._open(key)
-            self.members[lane][row] = None
-            self.lane_of[row] = lane
-            self._recount.add(lane)
+        start = 0
+        for key, end in zip(keys, ends, strict=True):
+            self._join(key, queued[start:end].tolist())
+            start = end
 
     def active(self) -> np.ndarray:
         """The lanes that hold pods, with their counts brought up to date."""
@@ -70,26 +51,83 @@ class Queue:
     def first(self, lane: int, count: int) -> list[int]:
         return list(islice(self.members[lane], count))
 
-    def take(self, lane: int) -> int:
-        row = next(iter(self.members[lane]))
-        self._leave(row)
-        return row
+    def take(self, lanes: list[int]) -> np.ndarray:
+        """Take out the oldest row of a lane, each time that it is named."""
+        members, lane_of = self.members, self.lane_of
+        rows = [members[lane].popitem(last=False)[0] for lane in lanes]
+        for row in rows:
+            del lane_of[row]
+        for lane in dict.fromkeys(lanes):
+            self._shrank(lane)
+        return np.array(rows, np.int64)
+
+    def _join(self, key: tuple, rows: list[int]) -> None:
+        if not self.lane_of.keys().isdisjoint(rows):
+            for row in rows:
+                if row in self.lane_of and self._keys[self.lane_of[row]] != key:
+                    self._leave(row)
+        lane = self._by_key.get(key)
+        if lane is None:
+            lane = self._open(key)
+        members, lane_of = self.members[lane], self.lane_of
+        for row in rows:
+            members[row], lane_of[row] = None, lane
+        self._recount.add(lane)
 
     def _open(self, key: tuple) -> int:
         lane = self._by_key[key]
         self.lanes = grown(self.lanes, lane + 1)
-        *fact, created, job, bounces, not_before = key
-        self.lanes[lane] = (*fact, job, bounces, 0, 0, created, not_before, np.inf)
+        self.lanes[lane] = (0, 0, *key, np.inf)
         self._keys[lane], self.members[lane] = key, OrderedDict()
         self._active = None
         return lane
 
     def _leave(self, row: int) -> None:
         lane = self.lane_of.pop(row)
-        members = self.members[lane]
-        del members[row]
+        del self.members[lane][row]
+        self._shrank(lane)
+
+    def _shrank(self, lane: int) -> None:
         self._recount.add(lane)
-        if not members:
+        if not self.members[lane]:
             del self.members[lane]
             self._active = None
             self._by_key.free([self._keys.pop(lane)])
+
+
+@inner
+def _key(fact: np.record, pod: np.record) -> tuple:
+    """In the order of a lane's fields."""
+    floor = fact.spec if pod.pinned else fact.floor
+    return (
+        fact.namespace,
+        fact.priority,
+        fact.request,
+        floor,
+        fact.spec,
+        fact.memory,
+        fact.placement,
+        pod.job,
+        pod.bounces,
+        fact.created,
+        pod.retry_at,
+    )
+
+
+@kernel
+def _sorted_out(t: Tables, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list, list]:
+    """The rows that belong in no lane, the others, and of each run of like ones the key and the end."""
+    facts, pods = t.facts, t.pods
+    others, queued = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    keys, ends, count = [_key(facts[0], pods[0])][:0], [0][:0], 0
+    for at in range(len(rows)):
+        fact, pod = facts[rows[at]], pods[rows[at]]
+        if pod.stage != Stage.QUEUED or not fact.managed or fact.held_back:
+            others[at - count] = rows[at]
+            continue
+        queued[count], count = rows[at], count + 1
+        if not keys or keys[-1] != _key(fact, pod):
+            keys.append(_key(fact, pod))
+            ends.append(0)
+        ends[-1] = count
+    return others[: len(rows) - count], queued[:count], keys, ends

@@ -38,7 +38,7 @@ def rank(lanes: np.ndarray, terms: np.ndarray, parts: np.ndarray, jobs: int) -> 
     ranking = Ranking(lanes, terms, parts, entrants, edges, np.full(2 * leaves, NOBODY))
     for leaf in range(count):
         terms[entrants[leaf]].leaf, ranking.winners[leaves + leaf] = leaf, entrants[leaf]
-    replay(ranking, 0, count)
+    replay(ranking, np.int64(0), count)  # a literal would be compiled apart
     return ranking
 
 

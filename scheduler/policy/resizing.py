@@ -147,7 +147,7 @@ def _send(t: Tables, rows: np.ndarray, budget: int, grow_after: float, now: floa
             if pod.cause != Cause.REVERT:
                 # The ledger may have moved on since the solve.
                 least = fact.request if node.wanted <= node.cpu else fact.floor
-                share = min(max(share, least), ceiling_of(t, fact, node))
+                share = min(max(share, least), ceiling_of(fact, node, t.namespaces))
                 if not is_elastic(fact, pod) or (share == fact.spec and pod.claim == 0):
                     pod.target = 0
                     continue

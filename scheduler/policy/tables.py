@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from enum import IntEnum
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -136,7 +137,7 @@ class Rows(dict[Hashable, int]):
         return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))
 
     def find(self, keys: Sequence[Hashable]) -> np.ndarray:
-        return np.array([self.get(key, NO_ROW) for key in keys], np.int64)
+        return np.fromiter(map(self.get, keys, repeat(NO_ROW)), np.int64, len(keys))
 
     def free(self, keys: Sequence[Hashable]) -> None:
         self._free.extend(map(self.pop, keys))

@@ -19,6 +19,7 @@ def warm_up() -> None:
     ]
     policy.observe_pods(as_facts([*pods, Pod(4, 1, 1, 1, 1, 1, 1, 1, managed=False)]), 0)
     policy.observe_pods(as_facts([pods[-1]._replace(id=5, priority=1)]), 0)
+    policy.observe_pods(as_facts([pods[-1]._replace(id=6, memory=2000)]), 0)  # it fits nowhere
     policy.observe_use([0], [1000], 0)
     policy.observe_use([], [], 0)
     policy.placement_problem(2)
