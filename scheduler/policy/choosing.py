@@ -17,7 +17,7 @@ from scheduler.policy.tables import Tables, record
 
 MOST_BLOCKERS = 64  # lanes without room that every lane behind them is compared with
 NEVER_STUCK = 2**62
-SORT_IN_SCANS = 16  # what it costs to sort the nodes
+SORT_IN_SCANS = 16  # what it costs to sort the nodes, in scans of them
 SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 
 
@@ -69,7 +69,7 @@ def choose(
     tick.elastic, tick.fair = t.header[0].elastic, fair_to_namespaces
     _begin(tick, nodes, t.jobs, namespaces, lanes, terms)
     if not _any_fits(ticks, nodes, allowed, lanes, terms):
-        return chosen[:0], places[:0], ranks[:0], _end(tick, t.jobs, namespaces, lanes, terms)
+        return chosen[:0], places[:0], ranks[:0], _end(ticks, t.jobs, namespaces, lanes, terms)
     ranking = rank(lanes, terms, _parts(tick, namespaces), len(t.jobs))
     while tick.admitted < limit and front(ranking) != NOBODY:
         first = front(ranking)
@@ -91,8 +91,8 @@ def choose(
             if tick.room_shrank and not _any_fits(ticks, nodes, allowed, lanes, terms):
                 break
         drop(ranking, term)
-    wake = _end(tick, t.jobs, namespaces, lanes, terms)
-    return chosen[: tick.admitted], places[: tick.admitted], ranks[: tick.admitted], wake
+    count = tick.admitted
+    return chosen[:count], places[:count], ranks[:count], _end(ticks, t.jobs, namespaces, lanes, terms)
 
 
 @inner
@@ -313,10 +313,11 @@ def _move_back(tick: np.record, ranking: Ranking, namespace: np.record, term: np
 
 @inner
 def _end(
-    tick: np.record, jobs: np.ndarray, namespaces: np.ndarray, lanes: np.ndarray, terms: np.ndarray
+    ticks: np.ndarray, jobs: np.ndarray, namespaces: np.ndarray, lanes: np.ndarray, terms: np.ndarray
 ) -> float:
     """Note why each lane still waits, and which were passed over. Returns when to look again."""
-    wake = np.inf
+    # It takes the array, which Numba would otherwise free while its record is still in use.
+    tick, wake = ticks[0], np.inf
     for term in terms:
         lane = lanes[term.lane]
         if lane.pods == 0:
