@@ -14,10 +14,10 @@ PAUSE_SECONDS = 1.0  # between two looks at the queue for autoscalers, and after
 class Exposer:
     def __init__(self, ledger: Ledger, queue: Queue, settings: Settings) -> None:
         self._ledger, self._queue, self._settings = ledger, queue, settings
-        self._paused_until = self._next_look = -np.inf
+        self._paused_until = self._looked_at = -np.inf
         self._asked: set[int] = set()  # rows that were let out, until a fact shows it
         self._seen: tuple[int, bytes] | None = None  # the queue at the last look
-        self._due = np.inf  # when, in that queue, the next pod is to be let out
+        self._due = np.inf  # when, in that queue, the next pod will have waited long enough
 
     def sync(self, rows: np.ndarray) -> None:
         if self._asked:
@@ -34,15 +34,16 @@ class Exposer:
         rows = self._preemptors(blocked, highest, now)
         if (seen := (self._queue.changes, blocked.tobytes())) != self._seen:
             self._seen, self._due = seen, now
-        if now >= self._next_look:
-            self._next_look = now + PAUSE_SECONDS
+        if now >= self._looked_at + PAUSE_SECONDS:
+            self._looked_at = now
             if now >= self._due:
                 longest_waiting, self._due = self._longest_waiting(blocked, now)
                 rows += longest_waiting
         gated = self._ledger.t.facts["gated"]
         rows = [row for row in dict.fromkeys(rows) if gated[row] and row not in self._asked]
         self._asked.update(rows)
-        return np.array(rows, np.int64), max(self._due, self._next_look)
+        just_looked = self._looked_at == now < self._due
+        return np.array(rows, np.int64), self._due if just_looked else self._looked_at + PAUSE_SECONDS
 
     def failed(self, rows: np.ndarray, now: float) -> None:
         if hidden := self._asked.intersection(rows.tolist()):
@@ -64,11 +65,12 @@ class Exposer:
     def _longest_waiting(self, blocked: np.ndarray, now: float) -> tuple[list[int], float]:
         """The rows that have waited long enough, and when the next will have."""
         lanes, settings = self._queue.lanes, self._settings
-        order = np.lexsort([lanes[name][blocked] for name in ("created", "placement", "namespace")])
-        chosen, counts = _within_allowance(lanes, blocked[order], settings.max_exposed)
-        due = lanes["created"][chosen] + settings.expose_after_seconds
-        overdue = zip(chosen[due <= now].tolist(), counts[due <= now].tolist(), strict=True)
-        rows = [row for lane, count in overdue for row in self._queue.first(lane, count)]
+        due = lanes["created"][blocked] + settings.expose_after_seconds
+        overdue = blocked[due <= now]
+        order = np.lexsort([lanes[name][overdue] for name in ("created", "placement", "namespace")])
+        chosen, counts = _within_allowance(lanes, overdue[order], settings.max_exposed)
+        pairs = zip(chosen.tolist(), counts.tolist(), strict=True)
+        rows = [row for lane, count in pairs for row in self._queue.first(lane, count)]
         return rows, float(due[due > now].min(initial=np.inf))
 
 
