@@ -13,12 +13,12 @@ from scheduler.policy.accounting import headroom_of, residents, restate
 from scheduler.policy.facts import Cause
 from scheduler.policy.hysteresis import ceiling_of, choose_resizes, expected_share, want
 from scheduler.policy.ledger import Ledger
-from scheduler.policy.measuring import is_idle
 from scheduler.policy.settings import Settings
 from scheduler.policy.tables import Stage, Tables
 
 PODS_PER_BATCH = 8192  # filter calls wait while a batch is built
 REFRESH_SECONDS = 15.0  # a pod's weight also moves with its job's pods on other nodes
+IDLE = 0.1  # of its request; a pod that uses less goes to its floor on a crowded node
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def _gather(
                     counted.floor if crowded else counted.wanted,
                     ceiling_of(fact, node, namespaces),
                 )
-                if crowded and is_idle(fact, pod):
+                if crowded and 0 <= pod.use < min(IDLE * fact.request, 0.9 * fact.floor):
                     ceiling = floor
                 ceiling = max(ceiling, floor)
                 rows[end] = row

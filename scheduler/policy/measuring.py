@@ -2,17 +2,11 @@
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiling import kernel
 from scheduler.policy.accounting import residents, restate_one
 from scheduler.policy.tables import Stage, Tables
 
 SATURATED = 0.95  # of a node's CPU
-IDLE = 0.1  # of its request; a pod that uses less goes to its floor on a crowded node
-
-
-@inner
-def is_idle(fact: np.record, pod: np.record) -> bool:
-    return 0 <= pod.use < min(IDLE * fact.request, 0.9 * fact.floor)
 
 
 def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
@@ -26,9 +20,9 @@ def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, 
     facts, pods, nodes, jobs, header = t.facts, t.pods, t.nodes, t.jobs, t.header[0]
     used, requested = np.zeros(len(jobs)), np.zeros(len(jobs))
     all_used = all_requested = 0.0
-    was_idle = np.empty(len(placed), np.bool_)
+    before = np.empty(len(placed))
     for at, row in enumerate(placed):
-        was_idle[at], pods[row].use = is_idle(facts[row], pods[row]), -1
+        before[at], pods[row].use = pods[row].use, -1
     for i in range(len(rows)):
         fact, pod = facts[rows[i]], pods[rows[i]]
         if pod.stage != Stage.BOUND:
@@ -49,8 +43,7 @@ def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, 
         elif not header.measured:
             jobs[job].use_ratio = -1
     for at, row in enumerate(placed):
-        # Nothing else of a measurement enters a node's problem.
-        if was_idle[at] != is_idle(facts[row], pods[row]):
-            node = nodes[pods[row].node]
+        node = nodes[pods[row].node]
+        if node.priced and abs(pods[row].use - before[at]) >= 1:
             node.due = min(node.due, now)
         restate_one(t, row, now)

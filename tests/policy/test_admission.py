@@ -93,7 +93,7 @@ def test_nothing_is_due_while_pods_wait_and_measurements_only_repeat():
     for _ in range(4):
         world.policy.observe_use(running, [500] * 5, world.now)
         world.run(15, step=1)
-    world.policy.observe_use(running, [501] * 5, world.now)
+    world.policy.observe_use(running, [500] * 5, world.now)
     for plan in world.tick(), world.tick():
         assert (plan.batch, plan.wake) == (None, np.inf)
 
