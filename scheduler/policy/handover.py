@@ -6,13 +6,12 @@ from allocator.compiling import inner, kernel
 from scheduler.policy.accounting import needs_watching, restate, restate_one, room_of
 from scheduler.policy.facts import NO_NODE, Outcome, Reservation
 from scheduler.policy.fitting import holds
-from scheduler.policy.resizing import MAX_BACKOFF_SECONDS, advance, backoff, doubling, is_ready
+from scheduler.policy.resizing import advance, backoff, is_ready
 from scheduler.policy.tables import Stage, Tables
 
 UNSCHEDULABLE_SECONDS = 3.0  # kube-scheduler's cache may lag ours; it tries again after a second
 RELEASE_SECONDS = 30.0
 BINDING_SECONDS = 90.0  # the API server gives a request up after 60
-ROUND_SECONDS = 3600.0  # a pod that is never placed comes to try each of its nodes about this often
 
 
 @inner
@@ -23,23 +22,14 @@ def _requeue(t: Tables, row: int, now: float) -> None:
 
 
 @inner
-def _bounce(t: Tables, row: int, longest: float, now: float) -> None:
+def _bounce(t: Tables, row: int, now: float) -> None:
     """The pod had room and was not placed."""
     _requeue(t, row, now)
     pod = t.pods[row]
     pod.bounces += 1
-    pod.retry_at = now + min(doubling(pod.bounces), longest)
+    pod.retry_at = now + backoff(pod.bounces)
     # Its siblings are likely to fare no better, and would hold room meanwhile.
     t.jobs[pod.job].window = 1
-
-
-@inner
-def _longest_backoff(nodes: np.ndarray, allowed: np.ndarray) -> float:
-    """Each try may shrink a node's pods for nothing, so the fewer nodes there are to try, the rarer."""
-    choices = 0
-    for i in range(len(nodes)):
-        choices += nodes[i].schedulable and allowed[i]
-    return max(MAX_BACKOFF_SECONDS, ROUND_SECONDS / max(choices, 1))
 
 
 @inner
@@ -60,7 +50,7 @@ def _has_lost_its_place(t: Tables, row: int) -> bool:
 
 
 @inner
-def _review_unbound(t: Tables, row: int, allowed: np.ndarray, now: float) -> float:
+def _review_unbound(t: Tables, row: int, now: float) -> float:
     """Send the pod back to the queue if it is late or has lost its place. Returns its next deadline."""
     fact, pod = t.facts[row], t.pods[row]
     if pod.stage == Stage.PLANNED:
@@ -70,16 +60,14 @@ def _review_unbound(t: Tables, row: int, allowed: np.ndarray, now: float) -> flo
     else:
         deadline = pod.since + BINDING_SECONDS
     if now >= deadline:
-        _bounce(t, row, _longest_backoff(t.nodes, allowed[fact.placement]), now)
+        _bounce(t, row, now)
     elif _has_lost_its_place(t, row):
         _requeue(t, row, now)
     return np.inf if pod.stage == Stage.QUEUED else deadline
 
 
 @kernel
-def review(
-    t: Tables, allowed: np.ndarray, patience: float, now: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
+def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
     """Look at every pod that is under way.
 
     Returns the rows that went back to the queue, those planned, those ready for a resize, how many pods
@@ -101,7 +89,7 @@ def review(
             if is_ready(fact, pod, now):
                 ready[readies], readies = row, readies + 1
         elif pod.stage > Stage.QUEUED:
-            wake = min(wake, _review_unbound(t, row, allowed, now))
+            wake = min(wake, _review_unbound(t, row, now))
             if pod.stage == Stage.QUEUED:
                 requeued[requeues], requeues = row, requeues + 1
             elif pod.stage != Stage.PLANNED:
@@ -149,7 +137,7 @@ def note_release(t: Tables, rows: np.ndarray, outcome: int, now: float) -> None:
             continue
         if outcome == Outcome.REFUSED:
             pod.pinned = True
-            _bounce(t, rows[at], MAX_BACKOFF_SECONDS, now)
+            _bounce(t, rows[at], now)
         else:
             pod.stage, pod.retry_at = Stage.PLANNED, now + backoff(pod.failures) / 5
             pod.failures += 1

@@ -73,7 +73,7 @@ class Policy:
         now, t, settings = float(now), self._ledger.t, self.settings
         wakes = [self._neighbours.mark(now)]
         requeued, planned, ready, released, wake = handover.review(
-            t, self._ledger.allowed, float(settings.acknowledge_seconds), now
+            t, float(settings.acknowledge_seconds), now
         )
         self._sync(requeued)
         admitted, admit_at = self._admission.admit(now)

@@ -22,13 +22,8 @@ CONFLICT_RETRY_SECONDS = 0.05  # about how far the watch runs behind
 
 
 @inner
-def doubling(failures: int) -> float:
-    return 0.5 * 2.0 ** min(failures, 20)
-
-
-@inner
 def backoff(failures: int) -> float:
-    return min(doubling(failures), MAX_BACKOFF_SECONDS)
+    return min(0.5 * 2.0 ** min(failures, 20), MAX_BACKOFF_SECONDS)
 
 
 @inner

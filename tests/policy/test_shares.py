@@ -209,14 +209,14 @@ def test_a_solve_that_fails_is_made_again(full):
     assert len(shares(full)) == 5
 
 
-def test_an_unplaceable_pod_has_its_neighbours_resized_ever_more_rarely():
+def test_a_long_unplaceable_pod_is_tried_every_two_minutes():
     world = World()
-    resident = world.create(request=4000, node=0)
-    world.unplaceable.add(world.create())
-    world.run(3600, step=2)
-    in_the_first_hour = len(world.resizes(resident))
-    world.run(3600, step=2)
-    assert len(world.resizes(resident)) - in_the_first_hour <= 2 < in_the_first_hour
+    resident, waiting = world.create(request=4000, node=0), world.create()
+    world.unplaceable.add(waiting)
+    world.run(1200, step=2)
+    before = len(world.resizes(resident))
+    world.run(1200, step=2)
+    assert 2 * 8 <= len(world.resizes(resident)) - before <= 2 * 10
 
 
 def test_a_grow_that_was_solved_before_a_quota_came_is_not_sent():
