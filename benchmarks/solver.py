@@ -44,9 +44,12 @@ def batches(nodes: int) -> Iterator[str]:
     yield table_header(f"{nodes:,} nodes of {PODS}, Solver, ms, Times clstm's, Gain")
     for name in ("node-mixed", "cluster"):
         problems, ours = generate(name, nodes, PODS, SEED), 0.0
-        sample = problems.take(np.arange(min(_SAMPLE, nodes)))
+        merged = solver_peers.merged(problems)
+        sample = merged.take(np.arange(min(_SAMPLE, nodes)))
         for label, solver in (solvers | one_by_one).items():
-            given = sample if label in one_by_one else problems
+            given = (
+                sample if label in one_by_one else problems if label == "clstm" or "CUDA" in label else merged
+            )
             utility = scoring.utility_at(given, solver(given))
             seconds = best_seconds(partial(solver, given))
             if label in one_by_one:

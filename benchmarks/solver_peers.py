@@ -12,10 +12,24 @@ from allocator import certifying, measured
 from allocator.clstm import eager
 from allocator.clstm.network import Network
 from allocator.compiling import kernel
-from allocator.formulas import FORMULAS
+from allocator.formulas import FORMULAS, SIGMOID
 from allocator.jobs import marginal, utility
 from allocator.problems import Problems
 from allocator.solvers import BACKSTOP_EFFORT
+
+
+def merged(problems: Problems) -> Problems:
+    """Runs of like pods as one job each. Our kernel computes such a run once, so its peers get this."""
+    jobs, owner = problems.jobs(), problems.owner
+    joins = (jobs[1:] == jobs[:-1]) & (owner[1:] == owner[:-1]) & (problems.curve[1:] != SIGMOID)
+    first = np.flatnonzero(np.append(True, ~joins))
+    sizes = (problems.request, problems.floor, problems.ceiling, problems.weight)
+    columns = [
+        *(np.add.reduceat(size, first) for size in sizes),
+        problems.shape[first],
+        problems.curve[first],
+    ]
+    return Problems(problems.capacity, np.searchsorted(first, problems.offsets), *columns)
 
 
 def pytorch(problems: Problems, network: Network, iterations: int) -> np.ndarray:

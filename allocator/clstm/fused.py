@@ -13,12 +13,12 @@ from allocator.clstm import cell, layout
 from allocator.clstm.cell import INPUTS, OUTPUTS, ROW
 from allocator.clstm.layout import MARGIN, PRICE_STEP_LIMIT, TINY
 from allocator.compiling import inner, kernel
-from allocator.jobs import JOB, is_concave, knee, marginal, respond, utility
+from allocator.jobs import JOB, Job, is_concave, knee, marginal, respond, utility
 from allocator.price_search import spare_capacity
 
 _PER_JOB = (
     "width concave at_floor full_gain target knee give surplus extra gain marginal best_extra probes"
-    " gradient flexibility least most"
+    " gradient flexibility least most copies"
 )
 _PER_NODE = (
     "at_floor centre deviation room bent warm log_price price excess elasticity gain best_gain bound"
@@ -42,13 +42,47 @@ def scratch(most_jobs: int) -> tuple[np.ndarray, ...]:
 
 
 @inner
+def _alike(job: Job, other: Job) -> bool:
+    return (
+        job.weight == other.weight
+        and job.request == other.request
+        and job.floor == other.floor
+        and job.ceiling == other.ceiling
+        and job.shape == other.shape
+        and job.curve == other.curve
+    )
+
+
+@inner
+def _gather(
+    own: np.ndarray, start: np.ndarray, spare: float, table: np.ndarray, jobs: np.ndarray, work: np.ndarray
+) -> int:
+    """Fill `jobs` with `own` in units of the spare capacity, and return how many they are.
+
+    Like concave jobs with one start take the same steps, so a run of them is computed once, with `copies`.
+    """
+    count = 0
+    for j in range(len(own)):
+        extra = (start[j] - own[j].floor) / spare if len(start) else np.nan
+        if j and _alike(own[j], own[j - 1]) and is_concave(own[j], table):
+            last = work[count - 1]
+            if extra == last.extra or (math.isnan(extra) and math.isnan(last.extra)):
+                last.copies += 1.0
+                continue
+        jobs[count], work[count].copies, work[count].extra = own[j], 1.0, extra
+        job, count = jobs[count], count + 1
+        job.request, job.floor, job.ceiling = job.request / spare, job.floor / spare, job.ceiling / spare
+    return count
+
+
+@inner
 def _fit(work: np.ndarray) -> None:
     excess, below, above = -1.0, 0.0, 0.0
     for w in work:
         w.extra = min(max(w.extra, w.least), w.most)
-        excess += w.extra
-        below += w.extra - w.least
-        above += w.most - w.extra
+        excess += w.copies * w.extra
+        below += w.copies * (w.extra - w.least)
+        above += w.copies * (w.most - w.extra)
     part = excess / (max(below if excess > 0.0 else above, abs(excess)) + 1e-30)
     for w in work:
         w.extra -= part * (w.extra - w.least if excess > 0.0 else w.most - w.extra)
@@ -59,9 +93,9 @@ def _spread(work: np.ndarray, node: Node) -> None:
     for round_ in range(layout.SPREAD_ROUNDS):
         excess, can_fall, can_rise = -1.0, 0.0, 0.0
         for w in work:
-            excess += min(max(w.extra, w.least), w.most)
-            can_fall += w.flexibility * (w.extra > w.least)
-            can_rise += w.flexibility * (w.extra < w.most)
+            excess += w.copies * min(max(w.extra, w.least), w.most)
+            can_fall += w.copies * w.flexibility * (w.extra > w.least)
+            can_rise += w.copies * w.flexibility * (w.extra < w.most)
         if round_ == 0:
             node.overshoot = excess
         if abs(excess) < 1e-13:
@@ -85,7 +119,7 @@ def _iterate(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) 
     for j in range(len(jobs)):
         job, w = jobs[j], work[j]
         w.gain, w.marginal = _gain(job, w, w.extra, table), marginal(job, job.floor + w.extra, table)
-        total += w.gain
+        total += w.copies * w.gain
     node.gain = total
     if not total > node.best_gain:
         return False
@@ -111,7 +145,7 @@ def _market(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -
         job, w = jobs[j], work[j]
         w.surplus = _gain(job, w, w.knee, table) - price * w.knee
     for w in work:
-        buying = np.float64((w.concave != 0.0) | (w.surplus >= 0.0))
+        buying = w.copies * ((w.concave != 0.0) | (w.surplus >= 0.0))
         excess += buying * w.knee
         elasticity += buying * w.give
         bound += buying * w.surplus
@@ -133,20 +167,21 @@ def _begin(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) ->
         w.at_floor = utility(job, job.floor, table)
         w.full_gain = max(utility(job, job.floor + w.width, table) - w.at_floor, 0.0)
         w.least = w.probes = 0.0
-        node.at_floor += w.at_floor
-        room += w.width
-        most += w.full_gain
+        node.at_floor += w.copies * w.at_floor
+        room += w.copies * w.width
+        most += w.copies * w.full_gain
         bent += w.width * (1.0 - w.concave)
     least_slope = 1e-9 * most / room
     centre = square = turnout = tally = 0.0
     for j in range(len(jobs)):
         job, w = jobs[j], work[j]
         slope = math.log(w.full_gain / (w.width + TINY) + least_slope)
-        centre += w.width * slope
-        square += w.width * slope * slope
+        votes = w.copies * w.width
+        centre += votes * slope
+        square += votes * slope * slope
         if 0.01 * w.width < w.extra < 0.99 * w.width:
-            turnout += w.width
-            tally += w.width * math.log(max(marginal(job, job.floor + w.extra, table), least_slope))
+            turnout += votes
+            tally += votes * math.log(max(marginal(job, job.floor + w.extra, table), least_slope))
         elif math.isnan(w.extra):
             w.extra = w.width / room
         w.best_extra = 0.0
@@ -219,7 +254,7 @@ def _probe(work: np.ndarray, node: Node) -> int:
 def _write_job_inputs(work: np.ndarray, node: Node, probed: int, message: float, rows: np.ndarray) -> None:
     pressure, swing, turn = -1.0, 0.0, 0.0
     for w in work:
-        pressure += w.knee if w.concave or w.best_extra > 0.5 * w.knee else 0.0
+        pressure += w.copies * w.knee if w.concave or w.best_extra > 0.5 * w.knee else 0.0
         w.least, w.most = 0.0, w.width
     if probed >= 0:
         w = work[probed]
@@ -283,7 +318,8 @@ def _certified(work: np.ndarray, node: Node) -> bool:
             absorbed = np.inf
         elif abs(w.extra - w.knee) > layout.SHARE_TOLERANCE * w.width:
             return False
-        absorbed += min(w.knee if node.excess > 0.0 else w.width - w.knee, layout.PRICE_TOLERANCE * w.give)
+        room = w.knee if node.excess > 0.0 else w.width - w.knee
+        absorbed += w.copies * min(room, layout.PRICE_TOLERANCE * w.give)
     return abs(node.excess) <= absorbed
 
 
@@ -304,21 +340,17 @@ def run(
     price_weights, job_weights = weights
     node, price_row, rows = memory[2][0], memory[3], memory[4]
     for b in range(len(capacity)):
-        answer, first, count = answers[b], offsets[b], offsets[b + 1] - offsets[b]
+        answer, first, end = answers[b], offsets[b], offsets[b + 1]
         if answer.state != OPEN:
             continue
-        own, scaled, work = jobs[first : first + count], memory[0][:count], memory[1][:count]
-        spare = spare_capacity(own, capacity[b])
-        for j in range(count):
-            scaled[j] = own[j]
-            job = scaled[j]
-            work[j].extra = (start[first + j] - job.floor) / spare if len(start) else np.nan
-            job.request, job.floor, job.ceiling = job.request / spare, job.floor / spare, job.ceiling / spare
+        spare = spare_capacity(jobs[first:end], capacity[b])
+        count = _gather(jobs[first:end], start[first:end], spare, table, memory[0], memory[1])
+        scaled, work = memory[0][:count], memory[1][:count]
         _begin(scaled, work, node, table)
         answer.state = PROPOSED
         for done in range(iterations + 1):  # the first pass only scores the start
             if done:
-                _move_price(node, count, price_weights, price_row, done == 1)
+                _move_price(node, end - first, price_weights, price_row, done == 1)
             _market(scaled, work, node, table)
             probed = _probe(work, node) if done > layout.FIRST_PROBE and not node.settling else -1
             if done:
@@ -333,8 +365,10 @@ def run(
             if done and _certified(work, node):
                 answer.state = CERTIFIED
                 break
-        for j in range(count):
-            extra = work[j].extra if answer.state == CERTIFIED else work[j].best_extra
-            shares[first + j] = own[j].floor + extra * spare
+        for w in work:
+            above_floor = (w.extra if answer.state == CERTIFIED else w.best_extra) * spare
+            for _ in range(int(w.copies)):
+                shares[first] = jobs[first].floor + above_floor
+                first += 1
         answer.bound = node.at_floor + node.bound
         answer.price = (node.price if answer.state == CERTIFIED else node.bound_price) / spare
