@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
+from allocator import processors
 from deploy.render import CHART, NAMESPACE
 from tests.support.cluster import wait_for
 from tests.support.kubelet import API_SERVICE, RealNode, busybox_pod, private_network, why_no_kubelet
@@ -137,7 +138,7 @@ def test_the_image_starts_unprivileged_with_no_compiling_and_schedules_pods(inst
     first = leader(plane)
     assert in_cpushare(plane, first, "id -u; grep -c ' / overlay ro,' /proc/mounts") == "65532\n1\n"
     assert "leading" in plane.kubectl("logs", "--namespace", NAMESPACE, first)
-    assert in_cpushare(plane, first, f"python -c '{COUNT_COMPILING}'") == "generic 0\n"
+    assert in_cpushare(plane, first, f"python -c '{COUNT_COMPILING}'") == f"{processors.best_level()} 0\n"
     for pod in replicas(plane).values():
         statuses = pod["status"]["initContainerStatuses"] + pod["status"]["containerStatuses"]
         assert [shown["restartCount"] for shown in statuses] == [0, 0]
