@@ -55,36 +55,40 @@ def solve_batch(
     The arrays are trusted: all finite, requests and weights positive, and 0 ≤ floor ≤ ceiling.
     """
     check_name(solver)
-    jobs, table, statistics = problems.jobs(), measured.table(), Statistics()
-    shares, answers = np.empty(len(jobs)), np.zeros(len(problems), certifying.ANSWER)
+    table, statistics = measured.table(), Statistics()
+    shares, answers = np.empty(len(problems.request)), np.zeros(len(problems), certifying.ANSWER)
     if start is not None:
         start = np.array(start, float)
         if start.shape != shares.shape:
-            raise ValueError(f"start has shape {start.shape}, for {len(jobs)} jobs")
+            raise ValueError(f"start has shape {start.shape}, for {len(shares)} jobs")
+    network = (model or default()) if solver in _NETWORK else None
+    on_cuda = network is not None and devices.wants_cuda(device, len(shares))
+    proposed_first = on_cuda or solver not in (*_NETWORK, *_SEARCHING)
 
-    def part(first: int, end: int) -> tuple[np.ndarray, ...]:
-        offsets, capacity = problems.offsets[first : end + 1], problems.capacity[first:end]
-        return jobs, offsets, capacity, table, shares, answers[first:end]
+    if proposed_first:
+        certifying.triage(problems.jobs(), problems.offsets, problems.capacity, table, shares, answers)
+        contended = answers["state"] == certifying.OPEN
+        if network is not None:
+            devices.try_cuda(problems, shares, answers, start, iterations, network, statistics)
+        elif contended.any():
+            shares[contended[problems.owner]] = _propose(solver, problems.take(np.flatnonzero(contended)))
+            answers["state"][contended] = certifying.PROPOSED
 
     def finish(first: int, end: int) -> None:
-        batch = part(first, end)
-        if solver in _NETWORK and model is not None:
-            memory = fused.scratch(np.diff(batch[1]).max(initial=0))
-            fused.run(*batch, np.empty(0) if start is None else start, iterations, model.packed, memory)
+        part = problems if end - first == len(problems) else problems.span(first, end)
+        own = slice(problems.offsets[first], problems.offsets[end])
+        batch = (part.jobs(), part.offsets, part.capacity, table, shares[own], answers[first:end])
+        if not proposed_first:
+            certifying.triage(*batch)
+        if network is not None:
+            memory = fused.scratch(part.counts.max(initial=0))
+            fused.run(
+                *batch, np.empty(0) if start is None else start[own], iterations, network.packed, memory
+            )
         certifying.certify(
             *batch, solver in _SEARCHING, *(EXACT_EFFORT if solver == "exact" else BACKSTOP_EFFORT)
         )
 
-    certifying.triage(*part(0, len(problems)))
-    if solver in _NETWORK:
-        model = model or default()
-        if devices.wants_cuda(device, len(jobs)):
-            devices.try_cuda(problems, shares, answers, start, iterations, model, statistics)
-    elif solver not in _SEARCHING:
-        contended = answers["state"] == certifying.OPEN
-        if contended.any():
-            shares[contended[problems.owner]] = _propose(solver, problems.take(np.flatnonzero(contended)))
-            answers["state"][contended] = certifying.PROPOSED
     _in_threads(finish, problems)
     return _solutions(solver, shares, answers, statistics)
 

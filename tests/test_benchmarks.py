@@ -11,6 +11,7 @@ def cells(lines):
     return [[cell.strip() for cell in row.strip("|").split("|")] for row in rows]
 
 
+@pytest.mark.slow
 def test_every_peer_of_the_solver_finds_nearly_the_optimum_on_the_schedulers_nodes():
     gains = {peer: float(gain) for name, peer, *_, gain in cells(solver.batches(5)) if name == "cluster"}
     assert {"clstm", "price", "SLSQP", "clstm in eager PyTorch"} <= gains.keys()
