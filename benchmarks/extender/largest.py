@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Iterator
 
 from benchmarks.extender import stand_in
 from benchmarks.extender.asking import HEADER, after, latency_row, offers
 from benchmarks.extender.measuring import PODS, Start, a_pod, cold_start, serve_alone, writing
 from scheduler import names
+from scheduler.following import NOT_ENDED
+from scheduler.kube.watching import pages
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.replicas import Replica, grant_access
 from trace_replay.clusters.sandbox import equal_nodes
@@ -32,7 +35,16 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
         replica.stop()
         stock = cold_start(lambda: plane.start_scheduler("stock", stock_configuration()), seconds)
         yield _row("(kube-scheduler)", stock)
+        began = time.perf_counter()
+        size, taken = asyncio.run(_list_pods(plane)), time.perf_counter() - began
+        yield f"| (Only fetching the pods: {size / 1e6:,.0f} MB of JSON) | {taken:.1f} | | |"
         yield from ("", *HEADER, latency)
+
+
+async def _list_pods(plane: ControlPlane) -> int:
+    async with writing(plane) as writer:
+        listing = pages(writer.client, "/api/v1/pods", NOT_ENDED)
+        return sum([sum(map(len, page.items or ())) async for page in listing])
 
 
 def _row(name: str, start: Start) -> str:

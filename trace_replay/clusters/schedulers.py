@@ -10,7 +10,8 @@ from trace_replay.clusters.processes import Process, Processes, answers
 
 DEFAULT_SCHEDULER = "default-scheduler"
 CLIENT_QPS = 5000  # the defaults, 20 to 50 a second, would be what a replay measures
-GO_ENVIRONMENT = {"GOGC": "400"}  # trades memory for the CPU that limits the pod rate
+# Trades memory for the CPU that limits the pod rate. Unchecked, 150,000 pods took the API server past 21 GB.
+GO_ENVIRONMENT = {"GOGC": "400", "GOMEMLIMIT": "10GiB"}
 
 
 def stock_configuration(scheduler_name: str = DEFAULT_SCHEDULER) -> dict[str, Any]:

@@ -33,10 +33,11 @@ def largest(
     nodes: Annotated[int, typer.Option(min=2, help="Each holds 30 pods.")] = 5000,
     seconds: Annotated[float, typer.Option(min=1, help="For each row.")] = 8,
 ) -> None:
-    """Start-up on a real API server, beside kube-scheduler's. Takes 10 minutes and 12 GB."""
+    """Start-up on a real API server, beside kube-scheduler's. Takes 6 minutes and 16 GB."""
     from benchmarks.extender import largest
 
-    print(*largest.run(nodes, seconds), sep="\n")
+    for line in largest.run(nodes, seconds):
+        print(line, flush=True)
 
 
 @command.command()
