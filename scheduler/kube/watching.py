@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 PAGE = 500
-RELIST_PAGE = 100  # splitting a page cannot be interrupted, and by then there are requests to answer
+RELIST_PAGE = 50  # splitting a page cannot be interrupted, and by then there are requests to answer
 SLICE = 16  # objects decoded and handled between two turns of the event loop
 LONGEST_BACKOFF = 2.0
 ABSENT_RECHECK = 120.0
@@ -102,11 +102,12 @@ class Watch(Generic[T]):
         seen: set[str] = set()
         version = ""
         query = self._query | ({"limit": RELIST_PAGE} if self._known else {})
+        step = SLICE // 2 if self._known else 4 * SLICE  # no filter waits on the first list
         async with aclosing(pages(self._client, self._path, query)) as listing:
             async for page in listing:
                 version, items = page.metadata.resource_version, page.items or []
-                for start in range(0, len(items), SLICE):
-                    objects = decode_each(self._decoder, items[start : start + SLICE])
+                for start in range(0, len(items), step):
+                    objects = decode_each(self._decoder, items[start : start + step])
                     uids = [found.metadata.uid for found in objects]
                     seen.update(uids)
                     self._known.update(uids)
