@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from allocator.compiling import inner, kernel
-from allocator.jobs import is_concave
+from allocator.jobs import alike_but_for_weight, is_concave
 from allocator.price_search import dual_bound, floor_utility, search_price, spare_capacity, total_utility
 
 _MAX_DEPTH = 2048
@@ -29,13 +29,7 @@ def _narrow(jobs: np.ndarray, branch: Any, box: np.ndarray) -> None:
     split = jobs[branch.job]
     for j in range(len(jobs)):
         job = jobs[j]
-        if (
-            job.request == split.request
-            and job.shape == split.shape
-            and job.curve == split.curve
-            and job.floor == split.floor
-            and job.ceiling == split.ceiling
-        ):
+        if alike_but_for_weight(job, split):
             rank = job.weight - split.weight if job.weight != split.weight else float(branch.job - j)
             if branch.above and rank >= 0.0:
                 box[j].floor = max(box[j].floor, branch.cut)

@@ -38,6 +38,17 @@ def pack(size: int | tuple[int, ...], *columns: ArrayLike) -> np.ndarray:
 
 
 @inner
+def alike_but_for_weight(job: Job, other: Job) -> bool:
+    return (
+        job.request == other.request
+        and job.floor == other.floor
+        and job.ceiling == other.ceiling
+        and job.shape == other.shape
+        and job.curve == other.curve
+    )
+
+
+@inner
 def is_concave(job: Job, table: np.ndarray) -> bool:
     """Whether the curve is concave from the floor on."""
     if job.curve == MEASURED:

@@ -13,7 +13,7 @@ from allocator.clstm import cell, layout
 from allocator.clstm.cell import INPUTS, OUTPUTS, ROW
 from allocator.clstm.layout import MARGIN, PRICE_STEP_LIMIT, TINY
 from allocator.compiling import inner, kernel
-from allocator.jobs import JOB, Job, is_concave, knee, marginal, respond, utility
+from allocator.jobs import JOB, alike_but_for_weight, is_concave, knee, marginal, respond, utility
 from allocator.price_search import spare_capacity
 
 _PER_JOB = (
@@ -42,18 +42,6 @@ def scratch(most_jobs: int) -> tuple[np.ndarray, ...]:
 
 
 @inner
-def _alike(job: Job, other: Job) -> bool:
-    return (
-        job.weight == other.weight
-        and job.request == other.request
-        and job.floor == other.floor
-        and job.ceiling == other.ceiling
-        and job.shape == other.shape
-        and job.curve == other.curve
-    )
-
-
-@inner
 def _gather(
     own: np.ndarray, start: np.ndarray, spare: float, table: np.ndarray, jobs: np.ndarray, work: np.ndarray
 ) -> int:
@@ -64,7 +52,8 @@ def _gather(
     count = 0
     for j in range(len(own)):
         extra = (start[j] - own[j].floor) / spare if len(start) else np.nan
-        if j and _alike(own[j], own[j - 1]) and is_concave(own[j], table):
+        repeats = j > 0 and own[j].weight == own[j - 1].weight and alike_but_for_weight(own[j], own[j - 1])
+        if repeats and is_concave(own[j], table):
             last = work[count - 1]
             if extra == last.extra or (math.isnan(extra) and math.isnan(last.extra)):
                 last.copies += 1.0
