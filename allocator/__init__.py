@@ -12,7 +12,7 @@ def solve(problems: Any, solver: str = "clstm", model: str | PathLike[str] | Non
 
     A problem that cannot be solved is answered with the status `invalid` or `infeasible`, and an `error`.
     """
-    from allocator.answering import Answerer  # not above, so that importing the package costs nothing
+    from allocator.formats.answering import Answerer  # not above, so that importing the package costs nothing
 
     answerer = Answerer(solver, model)
     alone = isinstance(problems, dict | str)

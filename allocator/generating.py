@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
+from allocator.curves.formulas import AMDAHL, LOG, QUADRATIC, SIGMOID
 from allocator.errors import UserError
-from allocator.formulas import AMDAHL, LOG, QUADRATIC, SIGMOID
 from allocator.problems import Problems, offsets_of
 
 PAPER_SIZES = (0.1, 2.0)

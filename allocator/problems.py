@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from allocator.jobs import pack
+from allocator.curves.jobs import pack
 
 _JOB_COLUMNS = ("request", "floor", "ceiling", "weight", "shape", "curve")
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from allocator.problems import Problems
 
 

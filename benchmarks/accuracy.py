@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from allocator import jsonl, records, scoring
+from allocator import scoring
 from allocator.clstm.model import Model
+from allocator.curves.formulas import SIGMOID
 from allocator.errors import UserError
-from allocator.formulas import SIGMOID
+from allocator.formats import jsonl, records
 from allocator.generating import SETS, generate
 from allocator.problems import Problems, Status, offsets_of
 from allocator.rounding import whole_shares

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import msgspec
 
-from allocator import records
-from allocator.answering import Answerer
+from allocator.formats import records
+from allocator.formats.answering import Answerer
+from allocator.formats.jsonl import read_lines
+from allocator.formats.streaming import Stream
 from allocator.generating import generate
-from allocator.jsonl import read_lines
 from allocator.solvers import solve_batch
-from allocator.streaming import Stream
 from benchmarks.accuracy import table_header, table_row
 from benchmarks.inputs import as_dicts
 from benchmarks.timing import best_seconds

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from allocator import certifying, measured
+from allocator.certificate import certifying
 from allocator.clstm import eager
 from allocator.clstm.network import Network
-from allocator.compiling import kernel
-from allocator.formulas import FORMULAS, SIGMOID
-from allocator.jobs import marginal, utility
+from allocator.compiled import kernel
+from allocator.curves import measured
+from allocator.curves.formulas import FORMULAS, SIGMOID
+from allocator.curves.jobs import marginal, utility
 from allocator.problems import Problems
 from allocator.solvers import BACKSTOP_EFFORT
 

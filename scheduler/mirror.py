@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from allocator import measured
+from allocator.curves import measured
 from allocator.errors import UserError
 from scheduler import names
 from scheduler.clock import Clock

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.jobs import pack
+from allocator.curves.jobs import pack
 from allocator.problems import offsets_of
 from allocator.surco.placement import placing
 from allocator.surco.placement.problem import UNPLACED, PlacementProblem, problems_of

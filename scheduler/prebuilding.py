@@ -7,7 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from allocator import compiling, processors, solvers
+from allocator import compiled, solvers
+from allocator.compiled import processors
 from allocator.surco.placement import placing
 from scheduler.policy import warming
 
@@ -25,7 +26,7 @@ def warm_up() -> None:
 def prebuild(use_kernels: Callable[[], None]) -> None:
     """Kernels run only here. For other levels they are compiled alone, as this processor may lack those."""
     use_kernels()
-    wanted = [(kernel.__module__, kernel.__name__, kernel.signatures) for kernel in compiling.KERNELS]
+    wanted = [(kernel.__module__, kernel.__name__, kernel.signatures) for kernel in compiled.KERNELS]
     for level in processors.levels():
         os.environ.update(NUMBA_CPU_NAME=level, NUMBA_CPU_FEATURES="")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

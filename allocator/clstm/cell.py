@@ -9,7 +9,7 @@ import numpy as np
 
 from allocator.clstm import lanes, layout
 from allocator.clstm.lanes import WIDTH, gated_tanh, load, multiply_add, repeat, sigmoid, softsign, store
-from allocator.compiling import inner
+from allocator.compiled import inner
 
 # Where things lie in a row. The inputs follow the hidden state, so that one loop reads both.
 HIDDEN, INPUTS, MEMORY, OUTPUTS, ROW = 0, WIDTH, 3 * WIDTH, 4 * WIDTH, 5 * WIDTH

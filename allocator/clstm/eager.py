@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from allocator import certifying
+from allocator.certificate import certifying
 from allocator.clstm.model import Model
 from allocator.clstm.network import Network, certified
 from allocator.clstm.tensors import Batch

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from allocator.certifying import CERTIFIED, OPEN, PROPOSED
+from allocator.certificate.certifying import CERTIFIED, OPEN, PROPOSED
+from allocator.certificate.price_search import spare_capacity
 from allocator.clstm import cell, layout
 from allocator.clstm.cell import INPUTS, OUTPUTS, ROW
 from allocator.clstm.layout import MARGIN, PRICE_STEP_LIMIT, TINY
-from allocator.compiling import inner, kernel
-from allocator.jobs import JOB, alike_but_for_weight, is_concave, knee, marginal, respond, utility
-from allocator.price_search import spare_capacity
+from allocator.compiled import inner, kernel
+from allocator.curves.jobs import JOB, alike_but_for_weight, is_concave, knee, marginal, respond, utility
 
 _PER_JOB = (
     "width concave at_floor full_gain target knee give surplus extra gain marginal best_extra probes"

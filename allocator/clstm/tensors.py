@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from allocator import measured
-from allocator.formulas import FORMULAS, MEASURED, SIGMOID
-from allocator.jobs import LEAST_RATE
+from allocator.curves import measured
+from allocator.curves.formulas import FORMULAS, MEASURED, SIGMOID
+from allocator.curves.jobs import LEAST_RATE
 from allocator.problems import Problems
 
 

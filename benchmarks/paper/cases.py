@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from allocator.formulas import FORMULAS
+from allocator.curves.formulas import FORMULAS
 from allocator.generating import generate
 from allocator.paper.iteration import Iterate, Program
 from allocator.problems import Problems

@@ -23,7 +23,7 @@ def command(
     """Assign waiting jobs to nodes. Writes one answer a line, in order."""
     import msgspec
 
-    from allocator.jsonl import read_lines
+    from allocator.formats.jsonl import read_lines
     from allocator.surco.placement import answering, network, placing
 
     placing.check_method(method)

@@ -21,9 +21,9 @@ def command(
     """Divide nodes' CPU among jobs. Writes one answer a line, in order."""
     # Answers make many objects and no cycles, so collecting would take a quarter of the time for nothing.
     gc.set_threshold(500_000)
-    from allocator.answering import Answerer
-    from allocator.jsonl import read_lines
-    from allocator.streaming import Stream
+    from allocator.formats.answering import Answerer
+    from allocator.formats.jsonl import read_lines
+    from allocator.formats.streaming import Stream
 
     stream = Stream(Answerer(solver, model, iterations=iterations, device=device))
     sys.stdout.buffer.writelines(stream.answer(read_lines(file)))

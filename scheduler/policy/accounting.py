@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from scheduler.policy.facts import NO_NODE, Kubelet
 from scheduler.policy.tables import NO_ROW, TIERS, Resize, Stage, Tables
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from scheduler.policy.accounting import restate, run_time
 from scheduler.policy.choosing import TERMS, choose
 from scheduler.policy.ledger import Ledger

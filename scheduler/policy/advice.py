@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from scheduler.policy.accounting import residents, restate_one
 from scheduler.policy.admission import Admission
 from scheduler.policy.division import Division

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from scheduler.policy.accounting import tier
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.fitting import best_node, has_no_more_choice, node_to_drain, rule_out

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from scheduler.policy.choosing import Obstacle
 from scheduler.policy.queue import Queue
 from scheduler.policy.tables import Resize, Stage, Tables

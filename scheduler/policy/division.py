@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from allocator.curves import best_response
 from allocator.problems import Problems
 from allocator.rounding import whole_shares

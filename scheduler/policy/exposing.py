@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from scheduler.policy.choosing import Obstacle
 from scheduler.policy.ledger import Ledger
 from scheduler.policy.queue import Queue

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from scheduler.policy.facts import NO_NODE
 
 

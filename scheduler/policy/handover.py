@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from scheduler.policy.accounting import needs_watching, restate, restate_one, room_of
 from scheduler.policy.facts import NO_NODE, Outcome, Reservation
 from scheduler.policy.fitting import holds

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from scheduler.policy.accounting import headroom_of, restate_one
 from scheduler.policy.facts import Cause
 from scheduler.policy.tables import NO_QUOTA, Resize, Stage, Tables

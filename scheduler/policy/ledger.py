@@ -5,7 +5,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from scheduler.policy.accounting import restate
 from scheduler.policy.facts import NO_NODE, POD, Kubelet
 from scheduler.policy.resizing import note_status

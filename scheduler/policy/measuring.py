@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.compiling import kernel
+from allocator.compiled import kernel
 from scheduler.policy.accounting import residents, restate_one
 from scheduler.policy.tables import Stage, Tables
 

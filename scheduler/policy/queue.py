@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from scheduler.policy.tables import Rows, Stage, Tables, grown, record
 
 # not_before: the end of a backoff. passed_at: when a pod behind it first went ahead.

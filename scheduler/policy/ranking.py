@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 
 NOBODY = -1
 

@@ -10,7 +10,7 @@ A grow counts from the moment that it is sent. A shrink counts only once it is f
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from scheduler.policy.accounting import is_elastic, restate, restate_one, room_of
 from scheduler.policy.facts import Cause, Kubelet, Outcome, Resizes
 from scheduler.policy.hysteresis import ceiling_of

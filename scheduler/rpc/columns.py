@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from google.protobuf.wrappers_pb2 import BytesValue
 
-from allocator import curves, records
-from allocator.answering import Answerer
+from allocator import curves
 from allocator.errors import UserError
+from allocator.formats import records
+from allocator.formats.answering import Answerer
 from allocator.problems import Problems, Status, offsets_of
 from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc.rows import refusal

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from allocator.answering import Answerer
 from allocator.errors import UserError
-from allocator.records import MAX_JOBS
+from allocator.formats.answering import Answerer
+from allocator.formats.records import MAX_JOBS
 from scheduler.rpc import allocator_pb2 as messages
 
 JOBS_PER_STEP = 4096

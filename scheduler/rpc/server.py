@@ -14,8 +14,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from allocator import solvers
-from allocator.answering import Answerer
 from allocator.errors import UserError
+from allocator.formats.answering import Answerer
 from scheduler.http import Address, server_tls
 from scheduler.rpc import service
 from scheduler.rpc.client import SERVICE

@@ -5,8 +5,8 @@ from typing import Any
 
 import grpc
 
-from allocator.answering import Answerer
 from allocator.errors import UserError
+from allocator.formats.answering import Answerer
 from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc import columns, rows
 from scheduler.rpc.client import SERVICE

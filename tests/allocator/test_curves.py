@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from allocator import curves, measured
+from allocator import curves
+from allocator.curves import measured
 from allocator.errors import UserError
 
 BUILT_IN = [

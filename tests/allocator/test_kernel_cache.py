@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import llvmlite.binding
 
-from allocator import processors
+from allocator.compiled import processors
 
 
 def answer(folder, cache, **settings):
@@ -22,10 +22,10 @@ def test_the_cache_is_reused_follows_imports_and_need_not_be_writable(tmp_path):
     package = tmp_path / "package"
     package.mkdir()
     (package / "outer.py").write_text(
-        "from allocator.compiling import kernel\nfrom package.number import number\n"
+        "from allocator.compiled import kernel\nfrom package.number import number\n"
         "@kernel\ndef outer(): return number()"
     )
-    number = "from allocator.compiling import inner\n@inner\ndef number(): return {}"
+    number = "from allocator.compiled import inner\n@inner\ndef number(): return {}"
     (package / "number.py").write_text(number.format(1))
     assert answer(tmp_path, tmp_path / "cache") == ["1", "0"]
     assert answer(tmp_path, tmp_path / "cache") == ["1", "1"]
@@ -37,7 +37,7 @@ def test_the_cache_is_reused_follows_imports_and_need_not_be_writable(tmp_path):
 def test_prebuilt_kernels_serve_this_processor_and_older_ones(tmp_path):
     (tmp_path / "package").mkdir()
     (tmp_path / "package/outer.py").write_text(
-        "from allocator.compiling import kernel\n@kernel\ndef outer(): return 7"
+        "from allocator.compiled import kernel\n@kernel\ndef outer(): return 7"
     )
     build = "from scheduler.prebuilding import prebuild; from package.outer import outer; prebuild(outer)"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from allocator import jsonl, measured, solve, streaming
-from allocator.answering import Answerer
+from allocator import solve
+from allocator.curves import measured
 from allocator.errors import UserError
-from allocator.streaming import Stream
+from allocator.formats import jsonl, streaming
+from allocator.formats.answering import Answerer
+from allocator.formats.streaming import Stream
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "problems.jsonl"
 GOOD = {"capacity": 3, "jobs": [{"request": 2}, {"request": 2, "weight": 1.5}]}

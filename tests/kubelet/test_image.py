@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from allocator import processors
+from allocator.compiled import processors
 from deploy.render import CHART, NAMESPACE
 from tests.support.cluster import wait_for
 from tests.support.kubelet import API_SERVICE, RealNode, busybox_pod, private_network, why_no_kubelet

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from allocator import curves, measured, scoring
+from allocator import curves, scoring
+from allocator.curves import measured
 from allocator.generating import generate
 from allocator.paper import solvers
 from allocator.problems import Problems

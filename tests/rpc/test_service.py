@@ -17,9 +17,9 @@ from grpc_tools import protoc
 
 import allocator
 from allocator import curves
-from allocator.answering import Answerer
 from allocator.errors import UserError
-from allocator.records import MAX_JOBS, JobSpec, ProblemSpec
+from allocator.formats.answering import Answerer
+from allocator.formats.records import MAX_JOBS, JobSpec, ProblemSpec
 from scheduler.http import Address
 from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc import columns, rows, server, service

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allocator import curves, measured
+from allocator import curves
+from allocator.curves import measured
 from scheduler.kube import Changes, records
 from scheduler.kube.quantities import cpu_text
 from scheduler.pods import footprint, sizing

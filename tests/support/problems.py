@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from allocator import measured
+from allocator.curves import measured
 from allocator.generating import generate
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from allocator import records
+from allocator.certificate.price_search import EPSILON
 from allocator.errors import UserError
-from allocator.price_search import EPSILON
+from allocator.formats import records
 from allocator.problems import Problems, offsets_of
 from allocator.surco.placement.problem import UNPLACED, PlacementProblem
 

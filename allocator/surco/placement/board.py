@@ -9,11 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from allocator import measured
-from allocator.branching import improve
-from allocator.compiling import inner, kernel
-from allocator.jobs import JOB, respond, utility
-from allocator.price_search import EPSILON, dual_bound, search_price, spare_capacity, total_utility
+from allocator.certificate.branching import improve
+from allocator.certificate.price_search import (
+    EPSILON,
+    dual_bound,
+    search_price,
+    spare_capacity,
+    total_utility,
+)
+from allocator.compiled import inner, kernel
+from allocator.curves import measured
+from allocator.curves.jobs import JOB, respond, utility
 from allocator.surco.placement.problem import UNPLACED, PlacementProblem
 
 NOBODY = -1

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allocator import measured
-from allocator.compiling import inner, kernel
-from allocator.jobs import knee, respond, utility
+from allocator.compiled import inner, kernel
+from allocator.curves import measured
+from allocator.curves.jobs import knee, respond, utility
 from allocator.surco.placement.problem import PlacementProblem
 
 LADDER = np.array([1 / 16, 1 / 3, 0.6, 0.85, 1.0, 1.18, 1.7, 3.0])  # prices, as multiples of the pooled one

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from allocator.compiling import inner, kernel
+from allocator.compiled import inner, kernel
 from allocator.surco.placement.board import NOBODY, Board, arrange, refresh, reseat, solve_node, surplus, toll
 from allocator.surco.placement.problem import UNPLACED
 

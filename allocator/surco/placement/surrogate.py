@@ -11,7 +11,7 @@ feasible. Costs and solutions are arrays of P + K rows, pods and then segments, 
 
 import numpy as np
 
-from allocator import measured
+from allocator.curves import measured
 from allocator.surco.derivatives import Floats
 from allocator.surco.placement.board import new_board, surpluses
 from allocator.surco.placement.market import LADDER, pooled_market

@@ -7,11 +7,11 @@ Arguments broadcast, and one call may mix curves. `formulas` has the mathematics
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocator import measured
-from allocator.compiling import kernel
+from allocator.compiled import kernel
+from allocator.curves import measured
+from allocator.curves.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
+from allocator.curves.jobs import marginal, pack, respond, utility
 from allocator.errors import UserError
-from allocator.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
-from allocator.jobs import marginal, pack, respond, utility
 
 __all__ = ["AMDAHL", "LOG", "MEASURED", "QUADRATIC", "SIGMOID"]
 

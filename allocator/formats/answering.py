@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from allocator import records
 from allocator.clstm import model as models
 from allocator.errors import UserError
+from allocator.formats import records
+from allocator.formats.records import ProblemSpec
 from allocator.problems import Problems, Solutions, Statistics, Status, offsets_of
-from allocator.records import ProblemSpec
 from allocator.solvers import check_name, solve_batch
 
 Answer = dict[str, Any]

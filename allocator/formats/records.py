@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from allocator import curves, measured
+from allocator import curves
+from allocator.curves import measured
 from allocator.errors import UserError
 
 MAX_JOBS = 65_536  # in one problem

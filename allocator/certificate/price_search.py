@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from allocator.compiling import inner
-from allocator.jobs import is_concave, respond, utility
+from allocator.compiled import inner
+from allocator.curves.jobs import is_concave, respond, utility
 
 EPSILON = float(np.finfo(float).eps)
 _MAX_STEPS = 300

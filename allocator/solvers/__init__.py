@@ -9,9 +9,11 @@ from dataclasses import replace
 import numba
 import numpy as np
 
-from allocator import certifying, curves, measured
+from allocator import curves
+from allocator.certificate import certifying
 from allocator.clstm import devices, fused, layout
 from allocator.clstm.model import Model, default
+from allocator.curves import measured
 from allocator.errors import UserError
 from allocator.problems import Problems, Solutions, Statistics, Status
 from allocator.rounding import whole_shares

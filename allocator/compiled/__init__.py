@@ -15,7 +15,7 @@ import platformdirs
 from numba.core import caching
 from numba.core.runtime import rtsys
 
-from allocator import processors
+from allocator.compiled import processors
 
 processors.aim()
 KERNELS: list[Any] = []  # all that have been defined

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocator.compiling import inner
-from allocator.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
+from allocator.compiled import inner
+from allocator.curves.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
 
 JOB = np.dtype(
     [

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from allocator.branching import improve
-from allocator.compiling import inner, kernel
-from allocator.formulas import NEARLY_STRAIGHT
-from allocator.jobs import marginal, respond
-from allocator.price_search import EPSILON, floor_utility, spare_capacity, total_utility
+from allocator.certificate.branching import improve
+from allocator.certificate.price_search import EPSILON, floor_utility, spare_capacity, total_utility
+from allocator.compiled import inner, kernel
+from allocator.curves.formulas import NEARLY_STRAIGHT
+from allocator.curves.jobs import marginal, respond
 
 # What is known of a problem. It begins OPEN.
 STATES = range(7)

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from allocator.curves.formulas import MEASURED
 from allocator.errors import UserError
-from allocator.formulas import MEASURED
 
 MAX_POINTS = 64
 _SLOTS = MAX_POINTS + 2  # the origin, and a point far out on the flat tail

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import msgspec
 
 from allocator import solvers
-from allocator.answering import Answerer
 from allocator.errors import UserError
+from allocator.formats.answering import Answerer
 from allocator.problems import Statistics
 
 Line = tuple[int, str]  # its number and text

@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from allocator.compiling import inner, kernel
-from allocator.jobs import alike_but_for_weight, is_concave
-from allocator.price_search import dual_bound, floor_utility, search_price, spare_capacity, total_utility
+from allocator.certificate.price_search import (
+    dual_bound,
+    floor_utility,
+    search_price,
+    spare_capacity,
+    total_utility,
+)
+from allocator.compiled import inner, kernel
+from allocator.curves.jobs import alike_but_for_weight, is_concave
 
 _MAX_DEPTH = 2048
 # A branch keeps `job` above or below `cut`. Its bound and price are its parent's.

@@ -1,0 +1,1 @@
+"""The classical methods, and the check that every solver's answer passes."""

@@ -1,0 +1,1 @@
+"""Problems and answers as users write and read them."""
