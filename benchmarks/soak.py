@@ -20,11 +20,11 @@ import psutil
 import uvloop
 
 from allocator.errors import UserError
-from scheduler import names
 from scheduler.kube import Client, Watch
 from scheduler.kube.quantities import cpu_text, millicores
 from scheduler.kube.records import Pod
-from scheduler.tasks import race
+from scheduler.support import names
+from scheduler.support.tasks import race
 from trace_replay import scenario as scenarios
 from trace_replay.clusters import accounting
 from trace_replay.clusters.audit import Auditor

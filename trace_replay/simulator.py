@@ -180,7 +180,7 @@ class _Simulation:
         return self.now
 
     def advise(self) -> None:
-        from scheduler import planning  # loads SurCo
+        from scheduler.control import planning  # loads SurCo
 
         if (problem := self.policy.placement_problem(planning.MAX_PODS)) is not None:
             self.policy.advise(*planning.plan(problem, self.policy.settings.planner, timed=False), self.now)

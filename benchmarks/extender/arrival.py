@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.extender.measuring import PATIENCE, PODS, Bindings, a_pod, writing
-from scheduler import names
+from scheduler.support import names
 from trace_replay.clusters.background import BackgroundKubelet
 from trace_replay.clusters.kubelet import DEMAND, DURATION
 from trace_replay.clusters.local import ControlPlane

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from benchmarks.extender import stand_in
 from benchmarks.extender.asking import HEADER, after, latency_row, offers
 from benchmarks.extender.measuring import PODS, Start, a_pod, cold_start, serve_alone, writing
-from scheduler import names
-from scheduler.following import NOT_ENDED
+from scheduler.cluster.watches import NOT_ENDED
 from scheduler.kube.watching import pages
+from scheduler.support import names
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.replicas import Replica, grant_access
 from trace_replay.clusters.sandbox import equal_nodes

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from scheduler import names
 from scheduler.kube import Client, Watch
 from scheduler.kube.records import Pod
+from scheduler.support import names
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.processes import Process
 from trace_replay.clusters.replicas import Replica

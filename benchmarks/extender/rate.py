@@ -9,7 +9,8 @@ from typing import Any
 
 from benchmarks.extender import do_nothing
 from benchmarks.extender.measuring import PODS, Bindings, a_pod, serve_alone, writing
-from scheduler import manifests, names
+from scheduler import manifests
+from scheduler.support import names
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.replicas import Replica, grant_access
 from trace_replay.clusters.sandbox import equal_nodes

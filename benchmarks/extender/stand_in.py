@@ -19,8 +19,8 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.extender.measuring import PODS, a_pod
-from scheduler import names
 from scheduler.kube import ApiError, Client
+from scheduler.support import names
 from trace_replay.clusters.background import BackgroundKubelet
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.processes import wait_for

@@ -19,7 +19,7 @@ def command(
     import asyncio
     import json
 
-    from scheduler import explaining
+    from scheduler.commands import explain as explaining
 
     answer = asyncio.run(explaining.ask(subject, namespace, installed_in, kubeconfig, context))
     print(json.dumps(answer, indent=2) if as_json else explaining.as_text(answer))

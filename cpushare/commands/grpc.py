@@ -23,9 +23,9 @@ def command(
     if (tls_cert is None) != (tls_key is None) or (tls_client_ca and not tls_cert):
         raise UserError("--tls-cert and --tls-key go together, and --tls-client-ca needs both")
 
-    from scheduler import logs
-    from scheduler.http import Address
+    from scheduler.endpoints.http import Address
     from scheduler.rpc import server
+    from scheduler.support import logs
 
     logs.configure("info", as_json=True)
     tls = server.Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None

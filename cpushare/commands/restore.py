@@ -25,7 +25,7 @@ def command(
     """
     import asyncio
 
-    from scheduler.restoring import restore
+    from scheduler.commands.restore import restore
 
     report = asyncio.run(restore(kubeconfig, context, namespace, wait, force, unsealed))
     print(report)

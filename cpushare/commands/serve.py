@@ -69,10 +69,11 @@ def command(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
 
-    from scheduler import logs, serving
+    from scheduler.commands import serve as serving
     from scheduler.config import load_config
-    from scheduler.http import Address, server_tls
+    from scheduler.endpoints.http import Address, server_tls
     from scheduler.policy.strategy import Strategy, load_strategy
+    from scheduler.support import logs
 
     if len({extender_cert is None, extender_key is None, extender_client_ca is None}) > 1:
         raise UserError("--extender-cert, --extender-key and --extender-client-ca go together")

@@ -13,7 +13,7 @@ import msgspec
 
 from scheduler.kube.client import ApiError, Client, Query, Status
 from scheduler.kube.records import Object, Page
-from scheduler.tasks import give_way
+from scheduler.support.tasks import give_way
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from scheduler import names
+from scheduler.support import names
 
 ACCOUNT = "cpushare"
 _RBAC = "rbac.authorization.k8s.io"

@@ -1,10 +1,10 @@
 """Which opted-in pods are fixed load, because a resize could hurt them or get round a quota."""
 
-from scheduler import names
 from scheduler.config import PodRules
 from scheduler.kube.records import Amounts, Limit, Owner, Pod, QuotaSpec, Scope
 from scheduler.pods.footprint import cpu_of, has_pod_level_resources
 from scheduler.pods.sizing import is_guaranteed, movable
+from scheduler.support import names
 
 SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 # A Spark driver is known by this label before it has executors, and so before it could be shrunk.

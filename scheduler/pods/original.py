@@ -10,11 +10,11 @@ import hmac
 import msgspec
 
 from allocator.errors import UserError
-from scheduler import names
 from scheduler.kube.quantities import cpu_text, millicores
 from scheduler.kube.records import Pod
 from scheduler.pods.footprint import cpu_of
 from scheduler.pods.sizing import is_guaranteed
+from scheduler.support import names
 
 VERSION = 1
 

@@ -6,7 +6,6 @@ from sys import intern
 from typing import NamedTuple, TypeVar
 
 from allocator.errors import UserError
-from scheduler import names
 from scheduler.config import PodRules
 from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Condition, Limit, Metadata, Owner, Pod, PodSpec, PodStatus, QuotaSpec
@@ -14,6 +13,7 @@ from scheduler.pods import fixed_load, original
 from scheduler.pods.original import Original, Seal
 from scheduler.pods.sizing import Sizing, fixed, size
 from scheduler.pods.terms import Terms, read_terms
+from scheduler.support import names
 
 T = TypeVar("T")
 _CONDITIONS = ("PodResizePending", "PodResizeInProgress")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from allocator import curves
 from allocator.errors import UserError
-from scheduler import names
 from scheduler.config import PodRules, Range
 from scheduler.kube.quantities import parse
+from scheduler.support import names
 
 TERMS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE, names.POINTS, names.WEIGHT)
 MOST_POINTS = 64

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.compiled import kernel
-from scheduler.policy.choosing import Obstacle
-from scheduler.policy.queue import Queue
-from scheduler.policy.tables import Resize, Stage, Tables
+from scheduler.policy.admission.queue import Queue
+from scheduler.policy.admission.round import Obstacle
+from scheduler.policy.state.rows import Resize, Stage, Tables
 
 _OBSTACLES = {
     Obstacle.NONE: "pods that are ahead of it go first",

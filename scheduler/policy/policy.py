@@ -7,21 +7,22 @@ from numpy.typing import ArrayLike
 
 from allocator.curves import value
 from allocator.solvers import Solutions
-from scheduler.policy import describing, handover
-from scheduler.policy.admission import Admission
-from scheduler.policy.advice import PlacementProblem, placement_problem, replan
-from scheduler.policy.choosing import Obstacle
-from scheduler.policy.division import Batch, Division
-from scheduler.policy.exposing import Exposer
+from scheduler.policy import describing
+from scheduler.policy.admission import handover
+from scheduler.policy.admission.advice import PlacementProblem, placement_problem, replan
+from scheduler.policy.admission.candidates import Admission
+from scheduler.policy.admission.exposing import Exposer
+from scheduler.policy.admission.neighbours import Neighbours
+from scheduler.policy.admission.queue import Queue
+from scheduler.policy.admission.round import Obstacle
 from scheduler.policy.facts import NO_NODE, Outcome, Releases, Reservation, Resizes
-from scheduler.policy.ledger import Ledger
-from scheduler.policy.measuring import note_use
-from scheduler.policy.neighbours import Neighbours
-from scheduler.policy.queue import Queue
-from scheduler.policy.resizing import Resizer
 from scheduler.policy.settings import Settings
+from scheduler.policy.shares.batches import Batch, Division
+from scheduler.policy.shares.resize import Resizer
+from scheduler.policy.state.ledger import Ledger
+from scheduler.policy.state.rows import Stage
+from scheduler.policy.state.use import note_use
 from scheduler.policy.strategy import Strategy
-from scheduler.policy.tables import Stage
 
 PLANNED_SCORE, BEST_OTHER_SCORE = 10, 7
 

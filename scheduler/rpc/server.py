@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha import reflection
 from allocator import solvers
 from allocator.errors import UserError
 from allocator.formats.answering import Answerer
-from scheduler.http import Address, server_tls
+from scheduler.endpoints.http import Address, server_tls
 from scheduler.rpc import service
 from scheduler.rpc.client import SERVICE
 

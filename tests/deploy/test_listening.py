@@ -14,7 +14,7 @@ HAS_IPV6 = "import socket; socket.socket(socket.AF_INET6).bind(('::1', 0))"
 LISTEN = """
 import asyncio, sys, uvloop
 from aiohttp import web
-from scheduler.http import Address, listening
+from scheduler.endpoints.http import Address, listening
 
 async def main():
     for text in sys.argv[1:]:

@@ -38,7 +38,7 @@ OURS = {"schedulerName": "cpushare", "restartPolicy": "Always"}
 COUNT_COMPILING = """
 import numba
 from allocator import solvers
-from scheduler import planning
+from scheduler.control import planning
 from scheduler.policy import warming
 with numba.core.event.install_recorder("numba:compile") as compiled:
     solvers.warm_up(), warming.warm_up(), planning.warm_up("hybrid")

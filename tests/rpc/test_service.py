@@ -20,7 +20,7 @@ from allocator import curves
 from allocator.errors import UserError
 from allocator.formats.answering import Answerer
 from allocator.formats.records import MAX_JOBS, JobSpec, ProblemSpec
-from scheduler.http import Address
+from scheduler.endpoints.http import Address
 from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc import columns, rows, server, service
 from scheduler.rpc.client import SERVICE, column_solver_on, solver_on

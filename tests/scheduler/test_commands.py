@@ -11,10 +11,13 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from allocator.errors import UserError
-from scheduler import explaining, installation, manifests, restoring
+from scheduler import manifests
+from scheduler.commands import explain as explaining
+from scheduler.commands import restore as restoring
+from scheduler.commands.serve import Options
 from scheduler.config import Config
-from scheduler.http import Address
-from scheduler.serving import Options
+from scheduler.endpoints.http import Address
+from scheduler.kube import installation
 from tests.support.builders import terms
 from tests.support.cluster import wait_for
 from tests.support.scheduler_proxy import Proxy

@@ -13,9 +13,9 @@ import urllib3
 
 from scheduler import manifests
 from scheduler.config import NodePool, PoolToleration
-from scheduler.http import LARGEST_BODY, Address, json_app, listening, server_tls
+from scheduler.endpoints.http import LARGEST_BODY, Address, json_app, listening, server_tls
+from scheduler.endpoints.webhook import Gate, Review
 from scheduler.metrics import Metrics
-from scheduler.webhook import Gate, Review
 from tests.support.builders import terms
 from tests.support.cluster import a_pod, wait_for
 from tests.support.scheduler_rig import fill, is_gated

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from scheduler import leadership, names
-from scheduler.kube import ApiError, Client
-from scheduler.leadership import Election, lease_path
+from scheduler.kube import ApiError, Client, leadership
+from scheduler.kube.leadership import Election, lease_path
+from scheduler.support import names
 from tests.support.cluster import audited, wait_for
 from tests.support.scheduler_proxy import POD_LIST, Proxy
 from tests.support.scheduler_rig import CONFIG, fill, is_gated

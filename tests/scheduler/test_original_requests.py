@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from scheduler import names
 from scheduler.kube.quantities import millicores
 from scheduler.pods import original
+from scheduler.support import names
 from tests.support.builders import (
     a_mirror,
     a_pod,

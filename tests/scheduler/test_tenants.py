@@ -3,7 +3,7 @@
 import json
 import signal
 
-from scheduler import restoring
+from scheduler.commands import restore as restoring
 from scheduler.kube.quantities import millicores
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import condition, wait_for

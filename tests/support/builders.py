@@ -4,12 +4,12 @@ import itertools
 
 import msgspec
 
-from scheduler.clock import Clock
+from scheduler.cluster.mirror import Mirror
 from scheduler.config import Config
 from scheduler.kube import Changes, records
-from scheduler.mirror import Mirror
 from scheduler.pods.original import Seal
 from scheduler.policy import Policy, Strategy
+from scheduler.support.clock import Clock
 
 _versions = itertools.count(1)
 

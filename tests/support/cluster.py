@@ -20,7 +20,7 @@ from scheduler.kube import Client, Watch
 from scheduler.kube.quantities import millicores as parse_millicores
 from scheduler.kube.records import Node, Pod
 from scheduler.policy.facts import Kubelet
-from scheduler.tasks import race
+from scheduler.support.tasks import race
 from trace_replay.clusters.audit import Auditor, allocatable
 from trace_replay.clusters.background import BackgroundKubelet
 from trace_replay.clusters.kubelet import DEMAND, DURATION, VirtualKubelet

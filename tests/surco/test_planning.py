@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from allocator.surco.placement.placing import METHODS
-from scheduler import planning
+from scheduler.control import planning
 from scheduler.policy import Settings
-from scheduler.policy.advice import PlacementProblem, Pods
+from scheduler.policy.admission.advice import PlacementProblem, Pods
 from scheduler.policy.facts import NO_NODE
 from trace_replay import scenario
 from trace_replay.simulator import simulate

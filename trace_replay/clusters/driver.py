@@ -12,7 +12,7 @@ import numpy as np
 
 from scheduler.kube import Changes, Watch
 from scheduler.kube.records import Pod
-from scheduler.tasks import Background, race
+from scheduler.support.tasks import Background, race
 from trace_replay.clusters import accounting
 from trace_replay.clusters.audit import Auditor
 from trace_replay.clusters.pods import PodMaker, pod_id

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from allocator.errors import UserError
-from scheduler import names
+from scheduler.support import names
 from trace_replay.clusters.binaries import program
 from trace_replay.clusters.entry import Entry
 from trace_replay.clusters.processes import wait_for

@@ -14,7 +14,7 @@ import numpy as np
 from scheduler.kube import Changes, Watch
 from scheduler.kube.quantities import millicores
 from scheduler.policy.facts import Kubelet
-from scheduler.tasks import Background, race
+from scheduler.support.tasks import Background, race
 from trace_replay.clusters import accounting
 from trace_replay.clusters.pod_status import Resident, RunnablePod, Status
 from trace_replay.clusters.virtual_nodes import VirtualNodes, timestamp

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from scheduler import names
 from scheduler.kube.quantities import cpu_text
 from scheduler.kube.records import Pod
+from scheduler.support import names
 from trace_replay.clusters.burning import burn_command
 from trace_replay.clusters.kubelet import Work
 from trace_replay.progress import pod_tasks

@@ -8,7 +8,8 @@ from typing import Any
 
 import yaml
 
-from scheduler import manifests, names
+from scheduler import manifests
+from scheduler.support import names
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.processes import Processes, answers
 from trace_replay.clusters.schedulers import start_scheduler

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from allocator.errors import UserError
-from scheduler import names
 from scheduler.kube import ApiError, Client, list_all
 from scheduler.kube.records import Object
+from scheduler.support import names
 from trace_replay.clusters.entry import Entry
 from trace_replay.clusters.local import ControlPlane
 from trace_replay.clusters.pods import REPLAY

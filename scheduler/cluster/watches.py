@@ -1,0 +1,121 @@
+"""Keeps a mirror up to date: the watches, and the polling of measured use."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from scheduler.cluster.mirror import Mirror
+from scheduler.kube import ApiError, Changes, Client, Watch
+from scheduler.kube.quantities import millicores
+from scheduler.kube.records import Autoscaler, LimitRange, Node, Pod, PodUse, ResourceQuota
+from scheduler.kube.watching import SLICE, decode_each, pages
+from scheduler.support.tasks import give_way, race
+
+log = logging.getLogger(__name__)
+
+NOT_ENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_AUTOSCALERS = (
+    "/apis/autoscaling/v2/horizontalpodautoscalers",
+    "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers",
+)
+_USE = "/apis/metrics.k8s.io/v1beta1"
+_ONE_REPLY_PODS = 2000  # metrics.k8s.io does not page, so a larger cluster is read a namespace at a time
+_decoder = msgspec.json.Decoder(PodUse)
+
+
+class Follower:
+    def __init__(self, client: Client, mirror: Mirror, on_news: Callable[[], None]) -> None:
+        self._client, self._mirror, self._on_news = client, mirror, on_news
+        self._nodes = Watch(client, "/api/v1/nodes", Node)
+        self._pods = Watch(client, "/api/v1/pods", Pod, NOT_ENDED, patience=10)
+        self._rules: list[Watch] = [
+            Watch(client, "/api/v1/limitranges", LimitRange, patience=120),
+            Watch(client, "/api/v1/resourcequotas", ResourceQuota, patience=120),
+            *(Watch(client, path, Autoscaler, patience=120, optional=True) for path in _AUTOSCALERS),
+        ]
+        self._listed = {watch: asyncio.Event() for watch in (self._nodes, self._pods, *self._rules)}
+        self.warm = self._listed[self._pods]
+        self.first_round = asyncio.Event()  # measured use, too, has been asked for
+        self.measured: dict[int, int] = {}  # millicores by pod id
+
+    def ages(self) -> dict[str, float]:
+        return {"pods": time.monotonic() - self._pods.heard, "nodes": time.monotonic() - self._nodes.heard}
+
+    @property
+    def current(self) -> bool:
+        """False until the first LIST is complete, and again from a gap in the watch until the next is."""
+        return self.warm.is_set() and not self._pods.behind
+
+    async def run(self) -> None:
+        try:
+            await race(
+                self._follow(self._nodes, self._mirror.nodes.apply),
+                *(self._follow(watch, self._mirror.apply_rules) for watch in self._rules),
+                self._follow_pods(),
+                self._poll_use(),
+            )
+        finally:
+            self._mirror.close()
+            gc.unfreeze()
+
+    async def _follow(self, watch: Watch, apply: Callable[[Changes], bool]) -> None:
+        async for changes in watch:
+            news = apply(changes)
+            if changes.listed:
+                self._listed[watch].set()
+            if news or changes.listed:
+                self._on_news()
+
+    async def _follow_pods(self) -> None:
+        # Last, so that no pod is read without its namespace's rules.
+        for watch in (self._nodes, *self._rules):
+            await self._listed[watch].wait()
+        await self._follow(self._pods, self._mirror.apply_pods)
+
+    async def _poll_use(self) -> None:
+        mirror = self._mirror
+        period = mirror.config.measured_use_seconds / mirror.clock.scale
+        await self.warm.wait()
+        gc.freeze()  # or each full collection would walk the whole mirror while filter waits
+        while period:
+            measured, pause = {}, period
+            try:
+                measured = await self._read_use() if mirror.managed.total() else {}
+            except ApiError as error:
+                pause = 4 * period if error.status == 404 else period
+                level = logging.WARNING if self.measured else logging.DEBUG
+                log.log(level, "no measured use", extra={"error": str(error)})
+            if measured or self.measured:
+                self.measured = measured
+                mirror.flush()
+                mirror.policy.observe_use(list(measured), list(measured.values()), mirror.clock.now())
+                self._on_news()
+            self.first_round.set()
+            await asyncio.sleep(pause)
+        self.first_round.set()
+        await asyncio.Future()
+
+    async def _read_use(self) -> dict[int, int]:
+        by_name, measured = self._mirror.by_name, {}
+        few = len(self._mirror.by_id) <= _ONE_REPLY_PODS
+        for scope in [""] if few else [f"/namespaces/{namespace}" for namespace in by_name]:
+            async for page in pages(self._client, f"{_USE}{scope}/pods"):
+                items = page.items or []
+                for start in range(0, len(items), 4 * SLICE):
+                    for use in decode_each(_decoder, items[start : start + 4 * SLICE]):
+                        entry = by_name.get(use.metadata.namespace, {}).get(use.metadata.name)
+                        if entry and entry.pod.spec.node_name and (cpu := _total(use)) is not None:
+                            measured[entry.fact.id] = cpu
+                    await give_way()
+        return measured
+
+
+def _total(use: PodUse) -> int | None:
+    try:
+        return sum(millicores(found.usage.cpu or "") for found in use.containers) if use.containers else None
+    except ValueError:
+        return None

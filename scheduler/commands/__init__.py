@@ -1,0 +1,1 @@
+"""What `cpushare serve`, `restore` and `explain` do."""

@@ -1,0 +1,196 @@
+"""`cpushare serve`: check, listen, and lead whenever it is our turn, until told to stop."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import ssl
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+import uvloop
+
+from allocator import solvers
+from allocator.errors import UserError
+from scheduler.cluster.mirror import Mirror
+from scheduler.commands.dry_run import DryRun
+from scheduler.config import Config
+from scheduler.control import planning
+from scheduler.control.controller import Controller
+from scheduler.control.patching import Patcher
+from scheduler.endpoints import explain as answering
+from scheduler.endpoints.extender import Extender
+from scheduler.endpoints.http import Address, json_app, listening
+from scheduler.endpoints.monitoring import Monitor
+from scheduler.endpoints.webhook import Gate, Review
+from scheduler.kube import Client, installation
+from scheduler.kube.leadership import Election
+from scheduler.metrics import Metrics, model_of
+from scheduler.pods.original import Seal
+from scheduler.policy import Policy, Strategy, warming
+from scheduler.support import names
+from scheduler.support.clock import Clock
+from scheduler.support.tasks import race
+
+log = logging.getLogger(__name__)
+
+GIL_SECONDS = 0.0005  # the longest that the solver's thread keeps a request waiting
+
+
+@dataclass
+class Options:
+    config: Config
+    metrics_address: Address
+    extender_address: Address
+    webhook_address: Address
+    extender_tls: ssl.SSLContext | None = None
+    webhook_tls: ssl.SSLContext | None = None  # without it there is no webhook
+    kubeconfig: Path | None = None
+    context: str | None = None
+    namespace: str | None = None
+    standalone: bool = False
+    dry_run: bool = False
+    once: bool = False
+    solver: str = "clstm"
+    strategy: Strategy = field(default_factory=Strategy)
+    time_scale: float = 1.0
+    hostname: str = field(default_factory=socket.gethostname)
+    scheduler_name: str = names.SCHEDULER
+
+    def __post_init__(self) -> None:
+        if self.solver not in solvers.SOLVERS:
+            raise UserError(f"unknown solver {self.solver!r}: choose from {', '.join(solvers.SOLVERS)}")
+        if not (self.extender_address.is_loopback or self.extender_tls):
+            raise UserError(
+                f"whoever reaches the extender can bind pods, so on {self.extender_address} it needs"
+                " --extender-cert, --extender-key and --extender-client-ca; or keep it on 127.0.0.1"
+            )
+        if self.once and not self.dry_run:
+            raise UserError("--once goes with --dry-run")
+
+
+def serve(options: Options) -> None:
+    sys.setswitchinterval(GIL_SECONDS)
+    uvloop.run(Server(options).run())
+
+
+class Server:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._metrics = Metrics()
+        self._monitor, self._extender = Monitor(self._metrics), Extender()
+        self._worker = ThreadPoolExecutor(1, "solver")
+        self._stop = asyncio.Event()
+
+    async def run(self) -> None:
+        options = self._options
+        async with AsyncExitStack() as stack:
+            client = await stack.enter_async_context(
+                installation.connect(options.kubeconfig, options.context)
+            )
+            if not options.once:
+                await stack.enter_async_context(
+                    listening("metrics server", self._monitor.app(), options.metrics_address)
+                )
+            kubernetes = await installation.check_version(client)
+            log.info(
+                "starting",
+                extra={"version": version("cpushare"), "kubernetes": kubernetes, "solver": options.solver},
+            )
+            if options.dry_run:
+                await installation.check_read_access(client)
+                await self._get_ready()
+                await race(self._rehearse(client), self._stop.wait())
+                return
+            namespace = await installation.find_namespace(client, options.namespace)
+            await installation.check_access(client, namespace)
+            seal = Seal(await installation.read_or_make_key(client, namespace))
+            app = json_app(self._extender.verbs, self._metrics)
+            await stack.enter_async_context(
+                listening("extender", app, options.extender_address, options.extender_tls)
+            )
+            if options.webhook_tls:
+                gate = Gate(options.scheduler_name, options.config.node_pool)
+                app = json_app({"gate": (Review, gate.review)}, self._metrics)
+                await stack.enter_async_context(
+                    listening("webhook", app, options.webhook_address, options.webhook_tls)
+                )
+            await self._get_ready()
+            await self._take_turns(client, namespace, seal)
+
+    def _warm_up(self) -> None:
+        solver = self._options.solver
+        solvers.warm_up(solver)
+        warming.warm_up()
+        if (planner := self._options.config.policy.planner) != "none":
+            planning.warm_up(planner)
+        self._metrics.build.labels(version("cpushare"), model_of(solver), solver).set(1)
+
+    async def _get_ready(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._worker, self._warm_up)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+
+    def _mirror(self, seal: Seal, scheduler: str | None) -> Mirror:
+        options = self._options
+        policy = Policy(options.config.policy, options.strategy)
+        return Mirror(policy, options.config, seal, Clock(options.time_scale), scheduler)
+
+    async def _rehearse(self, client: Client) -> None:
+        self._metrics.dry_run.set(1)
+        mirror, options = self._mirror(Seal(None), None), self._options
+        await DryRun(client, mirror, options.solver, self._worker, self._metrics, self._monitor).run(
+            options.once
+        )
+
+    async def _take_turns(self, client: Client, namespace: str, seal: Seal) -> None:
+        options = self._options
+        contact = answering.contact(options.metrics_address, os.environ.get("POD_NAME"))
+        election = Election(
+            client, namespace, options.hostname, options.extender_address.port, options.standalone, contact
+        )
+        while not self._stop.is_set():
+            try:
+                await race(election.win(self._stand_by), self._stop.wait())
+                if not self._stop.is_set():
+                    await self._lead(client, election, seal)
+            finally:
+                await election.resign()
+        log.info("stopped")
+
+    def _stand_by(self) -> None:
+        if not self._monitor.ready:
+            log.info("standing by")
+        self._monitor.ready = True
+
+    async def _lead(self, client: Client, election: Election, seal: Seal) -> None:
+        """Nothing is kept from one term to the next: another replica may have written in between."""
+        options, monitor = self._options, self._monitor
+        mirror = self._mirror(seal, options.scheduler_name)
+        patcher = Patcher(client, election.guard)
+        controller = Controller(
+            client, patcher, mirror, options.solver, self._worker, self._metrics, options.hostname
+        )
+
+        async def until_stopped() -> None:
+            await race(controller.follower.warm.wait(), self._stop.wait())
+            if not self._stop.is_set():
+                monitor.ready = True
+                log.info("leading", extra={"nodes": len(mirror.nodes.present), "pods": len(mirror.by_id)})
+            await self._stop.wait()
+            monitor.ready = False
+            await controller.finish()
+
+        self._extender.serve_for(controller)
+        monitor.controller, monitor.source = controller, (controller.follower, mirror, mirror.policy)
+        try:
+            await race(controller.run(), election.keep(), until_stopped())
+        finally:
+            self._extender.serve_for(None)
+            monitor.controller = monitor.source = None
+        log.info("no longer leading")

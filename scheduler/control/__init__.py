@@ -1,0 +1,1 @@
+"""One term as leader: tick, solve, write, bind and send Events."""

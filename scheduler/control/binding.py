@@ -1,0 +1,87 @@
+"""Binds a pod once its node has room for it. Asking twice is harmless."""
+
+import asyncio
+import logging
+import time
+
+from scheduler.cluster.mirror import Entry
+from scheduler.control.controller import Controller
+from scheduler.control.patching import outcome_of
+from scheduler.kube import ApiError
+from scheduler.policy.facts import Outcome, Reservation
+
+log = logging.getLogger(__name__)
+
+ROOM_SECONDS = 10  # with the write's own time-out, well within kube-scheduler's httpTimeout
+ATTEMPTS = 5
+
+
+class Binder:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._under_way: dict[tuple[int, str], asyncio.Task[str]] = {}
+
+    async def bind(self, entry: Entry, node: str) -> str:
+        """An empty string, or why the pod was not bound. The work goes on if kube-scheduler hangs up."""
+        key = (entry.fact.id, node)
+        if key not in self._under_way:
+            task = self._under_way[key] = self._controller.background.start(self._bind(entry, node))
+            task.add_done_callback(lambda _: self._under_way.pop(key))
+        task = self._under_way[key]
+        await asyncio.wait([task])
+        return "this replica stopped leading" if task.cancelled() else task.result()
+
+    async def _bind(self, entry: Entry, node: str) -> str:
+        controller, mirror = self._controller, self._controller.mirror
+        deadline, attempts = time.monotonic() + ROOM_SECONDS, 0
+        while controller.answering and entry.fact.id in mirror.by_id:
+            if bound_to := entry.pod.spec.node_name:
+                return "" if bound_to == node else f"the pod is already bound to {bound_to}"
+            verdict = Reservation.WAIT
+            if not entry.writing:
+                mirror.flush()
+                verdict = mirror.policy.reserve(
+                    entry.fact.id, mirror.nodes.present.get(node, -1), mirror.clock.now()
+                )
+            if verdict == Reservation.DENIED:
+                return f"node {node} no longer has room for the pod"
+            if verdict == Reservation.GRANTED:
+                outcome, problem = await self._send(entry, node)
+                attempts += 1
+                if outcome != Outcome.CONFLICT or attempts == ATTEMPTS:
+                    return problem
+                continue
+            try:
+                await asyncio.wait_for(controller.ticked.wait(), deadline - time.monotonic())
+            except TimeoutError:
+                return f"the other pods of node {node} have not made room yet"
+        return "the pod is gone" if controller.answering else "this replica cannot schedule just now"
+
+    async def _send(self, entry: Entry, node: str) -> tuple[Outcome, str]:
+        controller, mirror, pod = self._controller, self._controller.mirror, entry.pod
+        outcome = told = Outcome.DONE
+        problem = ""
+        try:
+            await controller.patcher.bind(pod, node)
+            controller.metrics.bound.inc()
+            controller.metrics.wait.observe((mirror.clock.now() - entry.created) / mirror.clock.scale)
+            log.debug("bound", extra={"pod": entry.name, "node": node})
+        except ApiError as error:
+            outcome = told = outcome_of(error)
+            problem = str(error)
+            if outcome == Outcome.CONFLICT:
+                told = await self._learn_why(entry)
+            else:
+                log.warning("binding failed", extra={"pod": entry.name, "node": node, "error": problem})
+        mirror.flush()
+        mirror.policy.bound(entry.fact.id, told, mirror.clock.now())
+        controller.wake()
+        return outcome, problem
+
+    async def _learn_why(self, entry: Entry) -> Outcome:
+        """After a conflict: the pod had changed, or an earlier binding went through."""
+        try:
+            self._controller.mirror.refresh(await self._controller.patcher.reread(entry.pod))
+        except ApiError:
+            return Outcome.CONFLICT
+        return Outcome.CONFLICT if entry.pod.spec.node_name else Outcome.REFUSED

@@ -1,0 +1,162 @@
+"""One term as leader: a fresh mirror and policy, and the loop that ticks it and solves its batches."""
+
+import asyncio
+import logging
+import math
+import time
+from concurrent.futures import Executor
+
+from allocator.solvers import solve_batch
+from scheduler.cluster.mirror import Entry, Mirror
+from scheduler.cluster.watches import Follower
+from scheduler.control import planning
+from scheduler.control.announcing import Announcer
+from scheduler.control.events import Events
+from scheduler.control.patching import Patcher
+from scheduler.control.writing import Writer
+from scheduler.kube import Client
+from scheduler.metrics import Metrics
+from scheduler.pods.reading import Reading
+from scheduler.policy import Batch, facts
+from scheduler.support.tasks import Background, Pulse, race
+
+log = logging.getLogger(__name__)
+
+REST = 3  # after a tick, the loop is left to requests for this many times as long as the tick took
+LONGEST_REST = 0.05
+PLAN_SECONDS = 0.25
+DRAIN_SECONDS = 5
+
+
+class Controller:
+    def __init__(
+        self,
+        client: Client,
+        patcher: Patcher,
+        mirror: Mirror,
+        solver: str,
+        worker: Executor,
+        metrics: Metrics,
+        hostname: str,
+    ) -> None:
+        self.mirror, self.patcher, self.metrics = mirror, patcher, metrics
+        self._solver, self._worker = solver, worker
+        self.background = Background()
+        self.news = Pulse()  # a fact or an outcome has come
+        self.ticked = Pulse()
+        self._due = asyncio.Event()
+        self._stopping = False
+        self._events = Events(client, mirror.config.events_per_second, hostname, metrics)
+        self._announcer = Announcer(self._events, metrics)
+        self._writer = Writer(patcher, mirror, self.background, self._announcer, metrics, self.wake)
+        self.follower = Follower(client, mirror, self.wake)
+        mirror.on_change = self._observed
+
+    @property
+    def working(self) -> bool:
+        """Whether the mirror is complete enough to release and resize pods by."""
+        return self.follower.current and not self._stopping
+
+    @property
+    def answering(self) -> bool:
+        """Also while pods are listed again: kube-scheduler checks each placement against its own cache."""
+        return self.follower.warm.is_set() and not self._stopping
+
+    async def run(self) -> None:
+        try:
+            await race(
+                self.follower.run(),
+                self._keep_ticking(),
+                self.background.run(),
+                self._events.run(),
+                self._writer.begin_writes(),
+                self._writer.repair_records(),
+                *([self._keep_planning()] if self.mirror.policy.settings.planner != "none" else []),
+            )
+        finally:
+            self._stop()
+
+    async def finish(self) -> None:
+        """Begin nothing new, and let the writes that are under way end."""
+        self._stop()
+        await self.background.drain(DRAIN_SECONDS)
+
+    def wake(self) -> None:
+        self._due.set()
+        self.news.fire()
+
+    def catch_up(self) -> None:
+        """Tick now if there is news, for a question about a pod that the policy may not have queued yet."""
+        if self._due.is_set() and self.working:
+            self._tick()
+
+    def _stop(self) -> None:
+        self._stopping = True
+        self.news.fire()
+        self.ticked.fire()
+
+    async def _keep_ticking(self) -> None:
+        timer = None
+        try:
+            while True:
+                await self._due.wait()
+                self._due.clear()
+                if not self.working:
+                    continue
+                began = time.monotonic()
+                wake = self._tick()
+                clock = self.mirror.clock
+                if timer:
+                    timer.cancel()
+                if wake < math.inf:
+                    delay = max(0.001, (wake - clock.now()) / clock.scale)
+                    timer = asyncio.get_running_loop().call_later(delay, self._due.set)
+                await asyncio.sleep(min(LONGEST_REST, REST * (time.monotonic() - began)))
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _tick(self) -> float:
+        with self.metrics.tick_time.time():
+            self.mirror.flush()
+            plan = self.mirror.policy.tick(self.mirror.clock.now())
+            self._writer.carry_out(plan)
+        if plan.batch is not None:
+            self.background.start(self._solve(plan.batch))
+        self.ticked.fire()
+        return plan.wake
+
+    async def _solve(self, batch: Batch) -> None:
+        began, solutions = time.monotonic(), None
+        try:
+            solutions = await asyncio.get_running_loop().run_in_executor(
+                self._worker, solve_batch, batch.problems, self._solver, batch.start
+            )
+            self.metrics.solved(batch.problems, solutions, time.monotonic() - began)
+        except Exception:  # the policy tries again; pods keep their shares meanwhile
+            self.metrics.solver_errors.labels("solve").inc()
+            log.exception("solve failed", extra={"nodes": len(batch.problems)})
+        self.mirror.flush()
+        self.mirror.policy.accept(batch, solutions, self.mirror.clock.now())
+        self.wake()
+
+    async def _keep_planning(self) -> None:
+        """Joint placement is advice, worked out in a thread of its own. No tick waits for it."""
+        policy = self.mirror.policy
+        while True:
+            await self.ticked.wait()
+            if (problem := policy.placement_problem(planning.MAX_PODS)) is not None:
+                try:
+                    advice = await asyncio.to_thread(planning.plan, problem, policy.settings.planner)
+                except Exception:
+                    log.exception("planning failed")
+                else:
+                    self.mirror.flush()
+                    policy.advise(*advice, self.mirror.clock.now())
+                    self.wake()
+                await asyncio.sleep(PLAN_SECONDS / self.mirror.clock.scale)
+
+    def _observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
+        self._announcer.observed(entry, last, before)
+        if entry.reading and entry.reading.record_is_stale:
+            self._writer.note_stale_record(entry)

@@ -1,0 +1,1 @@
+"""What cpushare serves over HTTP."""

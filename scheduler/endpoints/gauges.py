@@ -1,0 +1,42 @@
+"""The gauges of nodes and namespaces. There can be 25,000, so they are written as text, in slices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from scheduler.cluster.mirror import Mirror
+from scheduler.policy import Policy
+
+SLICE = 500
+
+
+def gauge_text(mirror: Mirror, policy: Policy) -> Iterator[str]:
+    """Takes its figures at once, and formats them as the caller goes along."""
+    nodes, tenants = policy.describe_nodes(), policy.describe_namespaces()
+    # Names are DNS labels, which need no escaping.
+    node_names = [mirror.nodes.ids.keys.get(node, "") for node in nodes.node.tolist()]
+    ours = [(name, number) for name, number in mirror.namespaces.of.items() if mirror.managed[number]]
+    ours = [(name, number) for name, number in ours if number < len(tenants.lent)]
+    names, rows = [name for name, _ in ours], [number for _, number in ours]
+    longest = np.maximum(0, mirror.clock.now() - tenants.oldest_created[rows]) / mirror.clock.scale
+    by_node = [
+        ("allocatable_cpu_cores", "The node's allocatable CPU.", nodes.allocatable / 1000),
+        ("requested_cpu_cores", "What its pods asked for before any resize.", nodes.requested / 1000),
+        ("allocated_cpu_cores", "What its pods hold now.", nodes.committed / 1000),
+        ("price", "The utility that one more core would add.", nodes.price * 1000),
+        ("utility", "The weighted utility of its last solution.", nodes.utility),
+    ]
+    by_namespace = [
+        ("lent_cpu_cores", "How far running pods are below their requests.", tenants.lent[rows] / 1000),
+        ("borrowed_cpu_cores", "How far they are above them.", tenants.borrowed[rows] / 1000),
+        ("waiting_cpu_cores", "The requests of pods that wait for a node.", tenants.waiting[rows] / 1000),
+        ("waiting_pods", "Pods that wait for a node.", tenants.waiting_pods[rows]),
+        ("longest_wait_seconds", "The age of the oldest of them.", longest),
+    ]
+    for label, keys, families in (("node", node_names, by_node), ("namespace", names, by_namespace)):
+        for suffix, meaning, values in families:
+            name = f"cpushare_{label}_{suffix}"
+            yield f"# HELP {name} {meaning}\n# TYPE {name} gauge\n"
+            for start in range(0, len(keys), SLICE):
+                pairs = zip(keys[start : start + SLICE], values[start : start + SLICE].tolist(), strict=True)
+                yield "".join([f'{name}{{{label}="{key}"}} {value:.9g}\n' for key, value in pairs if key])

@@ -1,0 +1,1 @@
+"""Which waiting pod goes next, and on which node."""

@@ -1,0 +1,1 @@
+"""What the policy knows: rows of pods, and the totals that follow from them."""

@@ -1,0 +1,1 @@
+"""What every other part uses: names, the clock, tasks and logs."""
