@@ -16,7 +16,7 @@ from benchmarks.accuracy import table_header, table_row
 from benchmarks.inputs import as_dicts, job_numbers
 from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc.client import column_solver_on, solver_on
-from trace_replay.clusters.processes import Processes
+from trace_replay.clusters.control_plane.processes import Processes
 
 JOBS = 32
 CALLS = {1: 2000, 10: 1000, 100: 300, 1000: 50, 5000: 15}  # by the number of nodes in a call

@@ -11,13 +11,13 @@ from pathlib import Path
 from benchmarks.memory import peak_bytes
 from trace_replay import scenario as scenarios
 from trace_replay.contenders import Contender, choose
-from trace_replay.node_model import Latencies
 from trace_replay.results.files import write_results
 from trace_replay.results.measure import measure
 from trace_replay.results.summary import Case, Results
 from trace_replay.simulator import simulate
+from trace_replay.simulator.node_model import Latencies
+from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.traces import synthetic
-from trace_replay.unlimited import run_unlimited
 
 TITLES = (
     "Policy",

@@ -9,14 +9,14 @@ from rich.console import Console
 
 from trace_replay import scenario as scenarios
 from trace_replay.contenders import UNLIMITED, choose
-from trace_replay.node_model import Latencies
 from trace_replay.results import files
 from trace_replay.results.measure import Measures, measure
 from trace_replay.results.summary import Case, Document, Results
 from trace_replay.results.table import print_results
 from trace_replay.run import Run
+from trace_replay.simulator.node_model import Latencies
+from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.traces import synthetic
-from trace_replay.unlimited import run_unlimited
 from trace_replay.workload import Scenario
 
 JOBS, SEEDS, LOADS = 730, 3, (1.0, 1.4)  # as in a tenth of half an hour of Alibaba's trace

@@ -26,18 +26,18 @@ from scheduler.kube.records import Pod
 from scheduler.support import names
 from scheduler.support.tasks import race
 from trace_replay import scenario as scenarios
-from trace_replay.clusters import accounting
-from trace_replay.clusters.audit import Auditor
-from trace_replay.clusters.driver import Driver
-from trace_replay.clusters.kubelet import VirtualKubelet, Work
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.metrics_api import serve_metrics
-from trace_replay.clusters.pods import REPLAY, PodMaker, pod_id
-from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.clusters.writing import Writer
-from trace_replay.node_model import Latencies
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.replay.driver import Driver
+from trace_replay.clusters.replay.pods import REPLAY, PodMaker, pod_id
+from trace_replay.clusters.virtual import accounting
+from trace_replay.clusters.virtual.audit import Auditor
+from trace_replay.clusters.virtual.kubelet import VirtualKubelet, Work
+from trace_replay.clusters.virtual.metrics_api import serve_metrics
+from trace_replay.clusters.virtual.nodes import VirtualNodes
 from trace_replay.simulator import ALPHA
+from trace_replay.simulator.node_model import Latencies
 from trace_replay.workload import Scenario
 
 FORMAT_VERSION = 1

@@ -8,14 +8,14 @@ import numpy as np
 
 from benchmarks.extender.measuring import PATIENCE, PODS, Bindings, a_pod, writing
 from scheduler.support import names
-from trace_replay.clusters.background import BackgroundKubelet
-from trace_replay.clusters.kubelet import DEMAND, DURATION
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.control_plane.schedulers import DEFAULT_SCHEDULER
 from trace_replay.clusters.sandbox import equal_nodes
-from trace_replay.clusters.schedulers import DEFAULT_SCHEDULER
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.node_model import Latencies
+from trace_replay.clusters.virtual.background import BackgroundKubelet
+from trace_replay.clusters.virtual.kubelet import DEMAND, DURATION
+from trace_replay.clusters.virtual.nodes import VirtualNodes
+from trace_replay.simulator.node_model import Latencies
 
 NODES, NODE_CORES = 10, 32
 RESIDENTS_PER_NODE, RESIDENT_CORES = 10, 4  # so requests are 125% of every node

@@ -8,8 +8,8 @@ import uvloop
 from aiohttp import web
 
 from scheduler.kube import Client
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.processes import answers
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.processes import answers
 
 KEEPING_ONE = "/one"  # under this path filter keeps one node, which spares kube-scheduler all scoring
 

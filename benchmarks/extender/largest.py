@@ -11,12 +11,12 @@ from benchmarks.extender.measuring import PODS, Start, a_pod, cold_start, serve_
 from scheduler.cluster.watches import NOT_ENDED
 from scheduler.kube.watching import pages
 from scheduler.support import names
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.replicas import Replica, grant_access
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access
+from trace_replay.clusters.control_plane.schedulers import stock_configuration
+from trace_replay.clusters.control_plane.writing import CONCURRENT_WRITES
 from trace_replay.clusters.sandbox import equal_nodes
-from trace_replay.clusters.schedulers import stock_configuration
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.clusters.writing import CONCURRENT_WRITES
+from trace_replay.clusters.virtual.nodes import VirtualNodes
 
 
 def run(nodes: int, seconds: float) -> Iterator[str]:

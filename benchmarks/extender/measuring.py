@@ -11,10 +11,10 @@ import psutil
 from scheduler.kube import Client, Watch
 from scheduler.kube.records import Pod
 from scheduler.support import names
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.processes import Process
-from trace_replay.clusters.replicas import Replica
-from trace_replay.clusters.writing import Writer
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.processes import Process
+from trace_replay.clusters.control_plane.replicas import Replica
+from trace_replay.clusters.control_plane.writing import Writer
 
 PODS = "/api/v1/namespaces/default/pods"
 PATIENCE = 120  # seconds; a pod that waits longer is a fault, not a figure

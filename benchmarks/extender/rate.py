@@ -11,11 +11,11 @@ from benchmarks.extender import do_nothing
 from benchmarks.extender.measuring import PODS, Bindings, a_pod, serve_alone, writing
 from scheduler import manifests
 from scheduler.support import names
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.replicas import Replica, grant_access
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access
+from trace_replay.clusters.control_plane.schedulers import stock_configuration
 from trace_replay.clusters.sandbox import equal_nodes
-from trace_replay.clusters.schedulers import stock_configuration
-from trace_replay.clusters.virtual_nodes import VirtualNodes
+from trace_replay.clusters.virtual.nodes import VirtualNodes
 
 PEER, KEEPING_ONE, GATED = "do-nothing extender", "the same, keeping one node", "cpushare, with its queue"
 Contender = Callable[[], AbstractContextManager[None]]

@@ -16,9 +16,9 @@ from benchmarks.extender import do_nothing, stand_in
 from benchmarks.extender.asking import HEADER, after, latency_row, offers
 from benchmarks.extender.measuring import PATIENCE, cold_start, serve_alone
 from benchmarks.memory import peak_bytes
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.processes import answers, wait_for
-from trace_replay.clusters.replicas import Replica, grant_access
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.processes import answers, wait_for
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access
 
 
 def run(nodes: int, seconds: float) -> Iterator[str]:

@@ -21,12 +21,12 @@ from aiohttp import web
 from benchmarks.extender.measuring import PODS, a_pod
 from scheduler.kube import ApiError, Client
 from scheduler.support import names
-from trace_replay.clusters.background import BackgroundKubelet
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.processes import wait_for
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.processes import wait_for
 from trace_replay.clusters.sandbox import equal_nodes
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.node_model import Latencies
+from trace_replay.clusters.virtual.background import BackgroundKubelet
+from trace_replay.clusters.virtual.nodes import VirtualNodes
+from trace_replay.simulator.node_model import Latencies
 
 PODS_PER_NODE, PODS_PER_JOB, NAMESPACES = 30, 50, 40
 NODE_CORES = 40  # requests average one core, so nearly every node has room at first

@@ -72,9 +72,9 @@ def command(
     if more_policies and not policy:
         raise typer.BadParameter(f"{more_policies[0]} needs an option before it, such as --trace or --policy")
 
-    from trace_replay.experiment import Experiment, settings_from
-    from trace_replay.node_model import Latencies
-    from trace_replay.terminal import replay
+    from trace_replay.experiments.experiment import Experiment, settings_from
+    from trace_replay.experiments.terminal import replay
+    from trace_replay.simulator.node_model import Latencies
 
     latencies = {"start": start_latency, "resize": resize_latency}
     experiment = Experiment(

@@ -24,7 +24,7 @@ def command(
     """Run a real control plane with virtual nodes and cpushare, until interrupted."""
     from trace_replay.clusters.binaries import program
     from trace_replay.clusters.sandbox import equal_nodes, sandbox
-    from trace_replay.signals import on_endings
+    from trace_replay.experiments.signals import on_endings
 
     sizes = equal_nodes(nodes, round(node_cores * 1000), node_memory * 1024, node_pods)
     typer.echo("Starting the control plane ...", err=True)

@@ -32,7 +32,7 @@ def fetch(
     ] = None,
 ) -> None:
     """Download and verify cluster-trace-v2018 (125 MB), and print the folder to pass to --trace."""
-    from trace_replay.signals import on_endings
+    from trace_replay.experiments.signals import on_endings
     from trace_replay.traces import Selection, download, fetch
 
     selection = Selection(start, duration)

@@ -3,8 +3,8 @@ import pytest
 
 from scheduler.kube import Changes
 from scheduler.kube.records import Pod
-from trace_replay.clusters import accounting
-from trace_replay.clusters.audit import Auditor, Load
+from trace_replay.clusters.virtual import accounting
+from trace_replay.clusters.virtual.audit import Auditor, Load
 
 
 def container(name, cpu, memory="0", **more):

@@ -5,9 +5,9 @@ from tests.support.cluster import wait_for
 from tests.support.kubelet import RealNode, private_network
 from tests.support.kubelet_images import BUSYBOX
 from trace_replay import scenario as scenarios
-from trace_replay.clusters import burning
-from trace_replay.clusters.live import open_cluster
-from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.replay import burning
+from trace_replay.clusters.replay.live import open_cluster
 from trace_replay.clusters.sandbox import equal_nodes
 from trace_replay.contenders import Contender
 from trace_replay.workload import Scenario, Workload

@@ -8,10 +8,10 @@ import pytest
 
 from allocator.errors import UserError
 from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
-from trace_replay.clusters import driver, kind
-from trace_replay.clusters.live import open_cluster
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.processes import Processes
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.processes import Processes
+from trace_replay.clusters.replay import driver, kind
+from trace_replay.clusters.replay.live import open_cluster
 from trace_replay.clusters.sandbox import equal_nodes
 from trace_replay.contenders import Contender
 from trace_replay.workload import Scenario, Workload

@@ -8,11 +8,11 @@ import psutil
 import pytest
 
 from allocator.errors import UserError
-from trace_replay.clusters.processes import Processes
+from trace_replay.clusters.control_plane.processes import Processes
 
 PARENT = """
 import time
-from trace_replay.clusters.processes import Processes
+from trace_replay.clusters.control_plane.processes import Processes
 with Processes() as processes:
     processes.start("child", ["sh", "-c", "trap '' TERM INT; sleep 600 & echo up; wait"]).wait_until(
         lambda: (processes.directory / "child.log").read_text())

@@ -12,7 +12,7 @@ import yaml
 from allocator.errors import UserError
 from tests.support.cluster import a_pod, wait_for
 from trace_replay.clusters.binaries import program
-from trace_replay.clusters.processes import Processes
+from trace_replay.clusters.control_plane.processes import Processes
 from trace_replay.clusters.sandbox import equal_nodes, sandbox
 
 NODES = equal_nodes(1, 4000, 1024, 110)

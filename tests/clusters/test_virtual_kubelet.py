@@ -2,8 +2,8 @@ import pytest
 
 from scheduler.kube.quantities import millicores
 from tests.support.cluster import Pods, a_pod, condition, virtual_nodes, wait_for
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.node_model import Latencies
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.simulator.node_model import Latencies
 
 HERE = {"nodeName": "node-0"}
 

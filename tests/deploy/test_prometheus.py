@@ -12,7 +12,7 @@ import yaml
 
 from deploy.render import CHART
 from tests.support.cluster import Pods, wait_for
-from trace_replay.clusters.processes import answers
+from trace_replay.clusters.control_plane.processes import answers
 from trace_replay.clusters.sandbox import equal_nodes, sandbox
 
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())

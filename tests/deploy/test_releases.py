@@ -14,8 +14,8 @@ from deploy.render import DEPLOY, NAMESPACE
 from tests.support.cluster import Pods, virtual_nodes, wait_for
 from tests.support.kubelet_helm import CALL_ENDPOINTS, create_restricted_namespace, helm, installed, must_helm
 from trace_replay.clusters.binaries import KUBERNETES_VERSION, program
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.replicas import Replica
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.replicas import Replica
 
 HERE = f"/api/v1/namespaces/{NAMESPACE}"
 DEPLOYMENT = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/cpushare"

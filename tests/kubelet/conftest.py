@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.cluster import Pods
 from tests.support.kubelet import RealNode, private_network
-from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.control_plane.local import ControlPlane
 
 
 @pytest.fixture(scope="module")

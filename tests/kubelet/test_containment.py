@@ -8,7 +8,7 @@ import pytest
 from tests.support.cluster import Pods, wait_for
 from tests.support.kubelet import RealNode, busybox_pod, private_network
 from tests.support.kubelet_box import KERNEL_SETTINGS
-from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.control_plane.local import ControlPlane
 
 pytestmark = pytest.mark.kubelet
 

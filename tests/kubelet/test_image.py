@@ -21,9 +21,9 @@ from tests.support.kubelet_images import write_image
 from tests.support.kubelet_product_image import REPOSITORY, TAG, build_product_image
 from trace_replay import scenario
 from trace_replay.clusters.binaries import KUBERNETES_VERSION, program
-from trace_replay.clusters.kind import ChartSite
-from trace_replay.clusters.live import LiveCluster
-from trace_replay.clusters.local import ControlPlane
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.replay.kind import ChartSite
+from trace_replay.clusters.replay.live import LiveCluster
 from trace_replay.contenders import Contender
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.slow, pytest.mark.timeout(2400)]

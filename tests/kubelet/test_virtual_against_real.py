@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.cluster import condition, virtual_nodes
 from tests.support.kubelet import busybox_pod
-from trace_replay.node_model import Latencies
+from trace_replay.simulator.node_model import Latencies
 
 pytestmark = pytest.mark.kubelet
 

@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 
 from scheduler.policy.facts import Kubelet
 from tests.support.workloads import EXACT
-from trace_replay.node_model import Admission, Latencies, NodeModel
+from trace_replay.simulator.node_model import Admission, Latencies, NodeModel
 from trace_replay.workload import Nodes
 
 

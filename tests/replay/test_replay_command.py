@@ -16,10 +16,10 @@ from allocator.errors import UserError
 from benchmarks import replay as benchmark
 from cpushare.commands.replay import command
 from tests.support.trace_files import a_trace
-from trace_replay import terminal
-from trace_replay.clusters import live
+from trace_replay.clusters.replay import live
 from trace_replay.contenders import POLICIES, choose
-from trace_replay.sweep import sweep
+from trace_replay.experiments import terminal
+from trace_replay.experiments.sweep import sweep
 
 EXAMPLE = f"{Path(__file__).parents[2]}/examples/least_served_policy.py:LeastServed"
 SMALL = ["--max-pods", "300", "--load", "1.6", "--step", "0.4"]

@@ -14,7 +14,7 @@ from trace_replay.results.measure import measure
 from trace_replay.results.summary import Case, Results, faults
 from trace_replay.results.table import print_results
 from trace_replay.run import Run, Shares
-from trace_replay.unlimited import run_unlimited
+from trace_replay.simulator.unlimited import run_unlimited
 
 TWO_JOBS = a_scenario((0, a_task(duration=9)), (10, a_task(pods=2, duration=19, demand=500)))
 

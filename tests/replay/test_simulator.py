@@ -10,12 +10,12 @@ from scheduler.policy.facts import Releases, Reservation, Resizes
 from tests.support.workloads import EXACT, a_scenario, a_task
 from trace_replay import scenario as scenarios
 from trace_replay.contenders import Contender
-from trace_replay.node_model import Latencies
-from trace_replay.progress import Progress
 from trace_replay.results.measure import measure
 from trace_replay.simulator import simulate, solve_gaps
+from trace_replay.simulator.node_model import Latencies
+from trace_replay.simulator.progress import Progress
+from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.traces import synthetic
-from trace_replay.unlimited import run_unlimited
 
 POLICIES = ["cpushare", "stock", "overcommit:0.25", "fair", "fair-overcommit:0.5", "right-sized:1.15"]
 

@@ -25,8 +25,8 @@ from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc import columns, rows, server, service
 from scheduler.rpc.client import SERVICE, column_solver_on, solver_on
 from trace_replay.clusters.binaries import program
-from trace_replay.clusters.certificates import loopback_key_pair
-from trace_replay.clusters.processes import Processes, wait_for
+from trace_replay.clusters.control_plane.certificates import loopback_key_pair
+from trace_replay.clusters.control_plane.processes import Processes, wait_for
 
 PROBLEM = {
     "id": "node-7",

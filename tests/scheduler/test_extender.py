@@ -19,8 +19,8 @@ from scheduler.metrics import Metrics
 from tests.support.builders import terms
 from tests.support.cluster import a_pod, wait_for
 from tests.support.scheduler_rig import fill, is_gated
-from trace_replay.clusters.certificates import loopback_key_pair
-from trace_replay.clusters.processes import Processes
+from trace_replay.clusters.control_plane.certificates import loopback_key_pair
+from trace_replay.clusters.control_plane.processes import Processes
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from scheduler.support import names
 from tests.support.cluster import audited, wait_for
 from tests.support.scheduler_proxy import POD_LIST, Proxy
 from tests.support.scheduler_rig import CONFIG, fill, is_gated
-from trace_replay.clusters.processes import answers
-from trace_replay.clusters.replicas import Replica
+from trace_replay.clusters.control_plane.processes import answers
+from trace_replay.clusters.control_plane.replicas import Replica
 
 WRITES = "^(PATCH|POST) .*/pods/"
 

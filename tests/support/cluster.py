@@ -21,14 +21,14 @@ from scheduler.kube.quantities import millicores as parse_millicores
 from scheduler.kube.records import Node, Pod
 from scheduler.policy.facts import Kubelet
 from scheduler.support.tasks import race
-from trace_replay.clusters.audit import Auditor, allocatable
-from trace_replay.clusters.background import BackgroundKubelet
-from trace_replay.clusters.kubelet import DEMAND, DURATION, VirtualKubelet
-from trace_replay.clusters.local import ApiError
-from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.control_plane.local import ApiError
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
 from trace_replay.clusters.sandbox import equal_nodes
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.node_model import Latencies
+from trace_replay.clusters.virtual.audit import Auditor, allocatable
+from trace_replay.clusters.virtual.background import BackgroundKubelet
+from trace_replay.clusters.virtual.kubelet import DEMAND, DURATION, VirtualKubelet
+from trace_replay.clusters.virtual.nodes import VirtualNodes
+from trace_replay.simulator.node_model import Latencies
 
 QUICK = Latencies(start=0.05, resize=0.05)
 _namespaces = itertools.count()

@@ -21,7 +21,7 @@ from tests.support import kubelet_box
 from tests.support.cluster import wait_for
 from tests.support.kubelet_images import BUSYBOX, write_busybox
 from trace_replay.clusters.binaries import program
-from trace_replay.clusters.local import ApiError
+from trace_replay.clusters.control_plane.local import ApiError
 
 CLONE_NEWNET = 0x40000000
 GATEWAY = "10.244.0.1"

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from scheduler.kube.quantities import millicores
 from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
 from tests.support.scheduler_proxy import Proxy
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
 
 CONFIG = {
     "namespaces": {"allow": ["test-*", "heavy"], "weights": {"heavy": 3}},

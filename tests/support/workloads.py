@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trace_replay.node_model import Latencies
+from trace_replay.simulator.node_model import Latencies
 from trace_replay.workload import Nodes, Scenario, Workload, offsets
 
 EXACT = Latencies(start=1, start_spread=0, resize=0.5, resize_spread=0)

@@ -13,11 +13,11 @@ import numpy as np
 
 from allocator.errors import UserError
 from scheduler.config import load_config
-from trace_replay.clusters.background import BackgroundKubelet
-from trace_replay.clusters.local import CLUSTER_NAME, ControlPlane
-from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.node_model import Latencies
+from trace_replay.clusters.control_plane.local import CLUSTER_NAME, ControlPlane
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.virtual.background import BackgroundKubelet
+from trace_replay.clusters.virtual.nodes import VirtualNodes
+from trace_replay.simulator.node_model import Latencies
 from trace_replay.workload import Nodes
 
 

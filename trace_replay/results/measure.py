@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from allocator import curves
-from trace_replay.progress import pod_tasks
 from trace_replay.run import Run, Shares
+from trace_replay.simulator.progress import pod_tasks
 from trace_replay.workload import Floats, Ints, Scenario, Workload, offsets
 
 TIMELINE_POINTS = 200

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from trace_replay.clusters.binaries import program
-from trace_replay.clusters.processes import Process, Processes, answers
+from trace_replay.clusters.control_plane.processes import Process, Processes, answers
 
 DEFAULT_SCHEDULER = "default-scheduler"
 CLIENT_QPS = 5000  # the defaults, 20 to 50 a second, would be what a replay measures

@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 from scheduler.kube import Client
-from trace_replay.clusters.kubelet import VirtualKubelet
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.metrics_api import serve_metrics
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.clusters.writing import Writer
-from trace_replay.node_model import Latencies
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.virtual.kubelet import VirtualKubelet
+from trace_replay.clusters.virtual.metrics_api import serve_metrics
+from trace_replay.clusters.virtual.nodes import VirtualNodes
+from trace_replay.simulator.node_model import Latencies
 
 
 class BackgroundKubelet:

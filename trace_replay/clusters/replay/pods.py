@@ -7,9 +7,9 @@ from typing import Any
 from scheduler.kube.quantities import cpu_text
 from scheduler.kube.records import Pod
 from scheduler.support import names
-from trace_replay.clusters.burning import burn_command
-from trace_replay.clusters.kubelet import Work
-from trace_replay.progress import pod_tasks
+from trace_replay.clusters.replay.burning import burn_command
+from trace_replay.clusters.virtual.kubelet import Work
+from trace_replay.simulator.progress import pod_tasks
 from trace_replay.workload import Ints, Workload
 
 REPLAY = "cpushare.io/replay"  # the label and taint of a replay's nodes; the value is its namespace

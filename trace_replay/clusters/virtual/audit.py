@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scheduler.kube import Changes
 from scheduler.kube.quantities import mebibytes, millicores
 from scheduler.kube.records import Node, Pod
-from trace_replay.clusters import accounting
+from trace_replay.clusters.virtual import accounting
 
 
 class Load(NamedTuple):

@@ -10,13 +10,17 @@ from allocator.errors import UserError
 from scheduler.kube import ApiError, Client, list_all
 from scheduler.kube.records import Object
 from scheduler.support import names
-from trace_replay.clusters.entry import Entry
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.pods import REPLAY
-from trace_replay.clusters.processes import Processes
-from trace_replay.clusters.replicas import Replica, grant_access, install_webhook
-from trace_replay.clusters.schedulers import DEFAULT_SCHEDULER, start_scheduler, stock_configuration
-from trace_replay.clusters.writing import Writer
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.processes import Processes
+from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
+from trace_replay.clusters.control_plane.schedulers import (
+    DEFAULT_SCHEDULER,
+    start_scheduler,
+    stock_configuration,
+)
+from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.replay.entry import Entry
+from trace_replay.clusters.replay.pods import REPLAY
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from trace_replay import node_kernels as k
+from trace_replay.simulator import node_kernels as k
 from trace_replay.workload import Floats, Ints, Nodes
 
 MEASURE_EVERY = 15.0  # metrics-server's resolution

@@ -12,11 +12,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from allocator.errors import UserError
-from trace_replay.experiment import Experiment
+from trace_replay.experiments.experiment import Experiment
+from trace_replay.experiments.signals import on_endings
 from trace_replay.results.files import write_results
 from trace_replay.results.summary import Results, faults
 from trace_replay.results.table import print_results
-from trace_replay.signals import on_endings
 
 FAILED, INTERRUPTED = 1, 130
 SAVE_EVERY = 10.0  # seconds, at the least

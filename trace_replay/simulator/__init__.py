@@ -17,10 +17,10 @@ from allocator.solvers import solve_batch
 from scheduler.policy import Policy, Settings
 from scheduler.policy.facts import NO_NODE, POD, Kubelet, Outcome, Pod, Releases, Reservation, Resizes
 from scheduler.policy.strategy import Strategy
-from trace_replay.capacity_audit import CapacityAudit
-from trace_replay.node_model import MEASURE_EVERY, Admission, Latencies, NodeModel, Reports
-from trace_replay.progress import Progress
 from trace_replay.run import Run, Shares
+from trace_replay.simulator.capacity_audit import CapacityAudit
+from trace_replay.simulator.node_model import MEASURE_EVERY, Admission, Latencies, NodeModel, Reports
+from trace_replay.simulator.progress import Progress
 from trace_replay.workload import Floats, Ints, Scenario
 
 ALPHA, BETA = 0.25, 1.0  # the defaults of a pod that only names the scheduler

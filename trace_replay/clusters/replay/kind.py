@@ -15,12 +15,12 @@ import yaml
 from allocator.errors import UserError
 from scheduler.support import names
 from trace_replay.clusters.binaries import program
-from trace_replay.clusters.entry import Entry
-from trace_replay.clusters.processes import wait_for
-from trace_replay.clusters.schedulers import DEFAULT_SCHEDULER
-from trace_replay.clusters.sites import ExistingSite, Stage
+from trace_replay.clusters.control_plane.processes import wait_for
+from trace_replay.clusters.control_plane.schedulers import DEFAULT_SCHEDULER
+from trace_replay.clusters.replay.entry import Entry
+from trace_replay.clusters.replay.sites import ExistingSite, Stage
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[3]
 NAMESPACE = "cpushare-system"
 
 

@@ -14,9 +14,9 @@ import yaml
 
 from allocator.errors import UserError
 from trace_replay.clusters.binaries import program
-from trace_replay.clusters.certificates import loopback_key_pair
-from trace_replay.clusters.processes import Process, Processes
-from trace_replay.clusters.schedulers import (
+from trace_replay.clusters.control_plane.certificates import loopback_key_pair
+from trace_replay.clusters.control_plane.processes import Process, Processes
+from trace_replay.clusters.control_plane.schedulers import (
     CLIENT_QPS,
     GO_ENVIRONMENT,
     serving_flags,

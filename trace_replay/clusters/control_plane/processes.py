@@ -17,7 +17,7 @@ from typing import Self
 import urllib3
 
 from allocator.errors import UserError
-from trace_replay.clusters.certificates import KeyPair, loopback_key_pair
+from trace_replay.clusters.control_plane.certificates import KeyPair, loopback_key_pair
 
 START_SECONDS = 300.0  # only a hung process takes this long, even on a crowded machine
 

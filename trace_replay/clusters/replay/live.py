@@ -17,17 +17,17 @@ import uvloop
 from allocator.errors import UserError
 from scheduler.kube import Client
 from scheduler.kube.records import Object
-from trace_replay.clusters import burning
-from trace_replay.clusters.audit import Auditor
-from trace_replay.clusters.driver import Driver
-from trace_replay.clusters.entry import Entry
-from trace_replay.clusters.kind import kind_cluster
-from trace_replay.clusters.kubelet import VirtualKubelet
-from trace_replay.clusters.metrics_api import serve_metrics
-from trace_replay.clusters.pods import REPLAY, PodMaker
-from trace_replay.clusters.sites import ExistingSite, LocalSite, Stage
-from trace_replay.clusters.virtual_nodes import VirtualNodes
-from trace_replay.clusters.writing import Writer
+from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.replay import burning
+from trace_replay.clusters.replay.driver import Driver
+from trace_replay.clusters.replay.entry import Entry
+from trace_replay.clusters.replay.kind import kind_cluster
+from trace_replay.clusters.replay.pods import REPLAY, PodMaker
+from trace_replay.clusters.replay.sites import ExistingSite, LocalSite, Stage
+from trace_replay.clusters.virtual.audit import Auditor
+from trace_replay.clusters.virtual.kubelet import VirtualKubelet
+from trace_replay.clusters.virtual.metrics_api import serve_metrics
+from trace_replay.clusters.virtual.nodes import VirtualNodes
 from trace_replay.contenders import Contender
 from trace_replay.run import Run
 from trace_replay.workload import Nodes, Scenario

@@ -16,13 +16,13 @@ from scheduler.policy import Settings
 from trace_replay import scenario as scenarios
 from trace_replay import traces
 from trace_replay.contenders import UNLIMITED, Contender, choose
-from trace_replay.node_model import Latencies
+from trace_replay.experiments.sweep import OnProgress, default_workers, sweep
 from trace_replay.results.measure import Measures, measure
 from trace_replay.results.summary import Case, Results
 from trace_replay.run import Run
 from trace_replay.simulator import ALPHA, BETA, simulate
-from trace_replay.sweep import OnProgress, default_workers, sweep
-from trace_replay.unlimited import run_unlimited
+from trace_replay.simulator.node_model import Latencies
+from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.workload import Scenario
 
 LIVE_PODS, BURNING_PODS = 2000, 50  # what a live replay takes when --max-pods is not given
@@ -124,7 +124,7 @@ class Experiment:
     def open_cluster(self) -> AbstractContextManager[Cluster]:
         if not self.live:
             return nullcontext(Simulator(self.step))
-        from trace_replay.clusters.live import open_cluster  # loads aiohttp and the Kubernetes client
+        from trace_replay.clusters.replay.live import open_cluster  # loads aiohttp and the Kubernetes client
 
         return open_cluster(self.cluster, self.kubeconfig, burn=self.burn, image=self.image)
 

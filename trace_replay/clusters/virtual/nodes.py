@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from scheduler.kube.quantities import cpu_text
-from trace_replay.clusters.audit import Load
 from trace_replay.clusters.binaries import KUBERNETES_VERSION
-from trace_replay.clusters.writing import Writer
+from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.virtual.audit import Load
 from trace_replay.workload import Nodes
 
 HEARTBEAT_SECONDS = 10.0

@@ -9,10 +9,10 @@ from typing import Any
 from aiohttp import web
 
 from scheduler.kube import ApiError
-from trace_replay.clusters import accounting
-from trace_replay.clusters.kubelet import Measurement, Use, VirtualKubelet
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.writing import PATIENCE_SECONDS, Writer
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.writing import PATIENCE_SECONDS, Writer
+from trace_replay.clusters.virtual import accounting
+from trace_replay.clusters.virtual.kubelet import Measurement, Use, VirtualKubelet
 
 GROUP, VERSION = "metrics.k8s.io", "v1beta1"
 ROOT = f"/apis/{GROUP}/{VERSION}"

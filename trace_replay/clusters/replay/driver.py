@@ -13,12 +13,12 @@ import numpy as np
 from scheduler.kube import Changes, Watch
 from scheduler.kube.records import Pod
 from scheduler.support.tasks import Background, race
-from trace_replay.clusters import accounting
-from trace_replay.clusters.audit import Auditor
-from trace_replay.clusters.pods import PodMaker, pod_id
-from trace_replay.clusters.writing import Writer
-from trace_replay.progress import Progress
+from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.replay.pods import PodMaker, pod_id
+from trace_replay.clusters.virtual import accounting
+from trace_replay.clusters.virtual.audit import Auditor
 from trace_replay.run import Run, Shares
+from trace_replay.simulator.progress import Progress
 
 STALL_SECONDS = 120.0  # real seconds for which pods may wait while none runs
 CREATED_TOGETHER = 4  # of one task; so a wide task does not hold up the next job in our own client

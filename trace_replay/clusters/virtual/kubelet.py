@@ -15,11 +15,11 @@ from scheduler.kube import Changes, Watch
 from scheduler.kube.quantities import millicores
 from scheduler.policy.facts import Kubelet
 from scheduler.support.tasks import Background, race
-from trace_replay.clusters import accounting
-from trace_replay.clusters.pod_status import Resident, RunnablePod, Status
-from trace_replay.clusters.virtual_nodes import VirtualNodes, timestamp
-from trace_replay.clusters.writing import Writer
-from trace_replay.node_model import SHORTEST_MEASUREMENT, Admission, Latencies, NodeModel
+from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.virtual import accounting
+from trace_replay.clusters.virtual.nodes import VirtualNodes, timestamp
+from trace_replay.clusters.virtual.pod_status import Resident, RunnablePod, Status
+from trace_replay.simulator.node_model import SHORTEST_MEASUREMENT, Admission, Latencies, NodeModel
 from trace_replay.workload import Nodes
 
 log = logging.getLogger(__name__)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trace_replay.node_model import Latencies
-from trace_replay.progress import Progress
 from trace_replay.run import Run, Shares
+from trace_replay.simulator.node_model import Latencies
+from trace_replay.simulator.progress import Progress
 from trace_replay.workload import Workload
 
 

@@ -7,8 +7,8 @@ import msgspec
 
 from scheduler.kube.records import Amounts, Container, Pod, PodSpec
 from scheduler.policy.facts import Kubelet
-from trace_replay.clusters.accounting import cpu_requested
-from trace_replay.clusters.virtual_nodes import timestamp
+from trace_replay.clusters.virtual.accounting import cpu_requested
+from trace_replay.clusters.virtual.nodes import timestamp
 
 Status = dict[str, Any]
 

@@ -8,7 +8,7 @@ import numpy as np
 from allocator.errors import UserError
 from scheduler.kube import Client, list_all
 from scheduler.kube.records import Node, Pod
-from trace_replay.clusters.audit import Load, allocatable, load_of
+from trace_replay.clusters.virtual.audit import Load, allocatable, load_of
 from trace_replay.workload import Nodes, Scenario
 
 IMAGE = "registry.k8s.io/e2e-test-images/busybox:1.36.1-1"

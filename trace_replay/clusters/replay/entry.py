@@ -9,8 +9,8 @@ import msgspec
 from scheduler.policy import Settings
 from scheduler.policy.strategy import Strategy
 from trace_replay.contenders import Contender
-from trace_replay.node_model import Latencies
 from trace_replay.simulator import ALPHA, BETA
+from trace_replay.simulator.node_model import Latencies
 
 VARIABLE = "CPUSHARE_REPLAY_POLICY"
 

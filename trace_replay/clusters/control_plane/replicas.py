@@ -10,9 +10,9 @@ import yaml
 
 from scheduler import manifests
 from scheduler.support import names
-from trace_replay.clusters.local import ControlPlane
-from trace_replay.clusters.processes import Processes, answers
-from trace_replay.clusters.schedulers import start_scheduler
+from trace_replay.clusters.control_plane.local import ControlPlane
+from trace_replay.clusters.control_plane.processes import Processes, answers
+from trace_replay.clusters.control_plane.schedulers import start_scheduler
 
 
 class Replica:

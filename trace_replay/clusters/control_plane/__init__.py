@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane, and cpushare beside it, as child processes."""

@@ -1,0 +1,1 @@
+"""Replays on a real control plane."""

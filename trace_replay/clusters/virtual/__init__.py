@@ -1,0 +1,1 @@
+"""Nodes with no machine behind them, and the kubelet that plays their part."""

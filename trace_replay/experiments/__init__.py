@@ -1,0 +1,1 @@
+"""Many replays at once, and how they are shown at a terminal."""
