@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,8 @@ _njit: Any = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    if _stays_python(function):
+        return function
     dispatcher = _njit(nogil=True)(function)
     dispatcher._cache = _Cache(function)
     KERNELS.append(dispatcher)
@@ -35,7 +38,12 @@ def inner(function: Callable[..., Any]) -> Any:
 
     Without a wrapper and reference counts it compiles in half the time.
     """
-    return _njit(no_cpython_wrapper=True, _nrt=False)(function)
+    return function if _stays_python(function) else _njit(no_cpython_wrapper=True, _nrt=False)(function)
+
+
+def _stays_python(function: Callable[..., Any]) -> bool:
+    """`CPUSHARE_UNCOMPILED=scheduler.policy` leaves that package to debuggers and coverage."""
+    return function.__module__.startswith(os.environ.get("CPUSHARE_UNCOMPILED") or ())
 
 
 @functools.cache

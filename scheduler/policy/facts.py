@@ -45,6 +45,9 @@ class Pod(NamedTuple):
     unschedulable: bool = False  # its scheduler's last verdict
     kubelet: int = 0  # a Kubelet
     lasting: bool = False  # it never ends by itself (restartPolicy Always), so no pod waits for it to
+    counts_in_quota: bool = True  # a ResourceQuota stops counting a pod whose grace period has run out
+    waits_for_quota: bool = True  # else it starts whatever the quota has left
+    replica: bool = False  # of cpushare itself: another scheduler binds it, and we make room for it
 
 
 POD = np.dtype(
