@@ -1,7 +1,6 @@
 """The operator's YAML file. Every key has a default, and every mistake is reported with its key."""
 
 import re
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -106,9 +105,6 @@ class PodRules(Section, frozen=True):
 class Namespaces(Section, frozen=True):
     allow: tuple[str, ...] = ("*",)
     weights: dict[str, Annotated[float, Meta(ge=1e-6, le=1e6)]] = {}
-
-    def allows(self, namespace: str) -> bool:
-        return any(fnmatchcase(namespace, pattern) for pattern in self.allow)
 
 
 class PoolToleration(Section, frozen=True):

@@ -14,7 +14,7 @@ from scheduler.policy import Policy
 from scheduler.policy.facts import ANYWHERE
 
 
-class NodeMirror:
+class Nodes:
     def __init__(self, policy: Policy, pool: dict[str, str]) -> None:
         self._policy = policy
         self._pool = tuple(pool.items())

@@ -1,4 +1,4 @@
-"""Keeps a mirror up to date: the watches, and the polling of measured use."""
+"""Keeps our copy of the cluster up to date: the watches, and the polling of measured use."""
 
 import asyncio
 import gc
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from scheduler.cluster.mirror import Mirror
+from scheduler.cluster.cluster import Cluster
 from scheduler.kube import ApiError, Changes, Client, Watch
 from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Autoscaler, LimitRange, Node, Pod, PodUse, ResourceQuota
@@ -28,8 +28,11 @@ _decoder = msgspec.json.Decoder(PodUse)
 
 
 class Follower:
-    def __init__(self, client: Client, mirror: Mirror, on_news: Callable[[], None]) -> None:
-        self._client, self._mirror, self._on_news = client, mirror, on_news
+    def __init__(
+        self, client: Client, cluster: Cluster, use_seconds: float, on_news: Callable[[], None]
+    ) -> None:
+        self._client, self._cluster, self._on_news = client, cluster, on_news
+        self._use_seconds = use_seconds
         self._nodes = Watch(client, "/api/v1/nodes", Node)
         self._pods = Watch(client, "/api/v1/pods", Pod, NOT_ENDED, patience=10)
         self._rules: list[Watch] = [
@@ -53,13 +56,13 @@ class Follower:
     async def run(self) -> None:
         try:
             await race(
-                self._follow(self._nodes, self._mirror.nodes.apply),
-                *(self._follow(watch, self._mirror.apply_rules) for watch in self._rules),
+                self._follow(self._nodes, self._cluster.nodes.apply),
+                *(self._follow(watch, self._cluster.apply_rules) for watch in self._rules),
                 self._follow_pods(),
                 self._poll_use(),
             )
         finally:
-            self._mirror.close()
+            self._cluster.pods.close()
             gc.unfreeze()
 
     async def _follow(self, watch: Watch, apply: Callable[[Changes], bool]) -> None:
@@ -74,25 +77,24 @@ class Follower:
         # Last, so that no pod is read without its namespace's rules.
         for watch in (self._nodes, *self._rules):
             await self._listed[watch].wait()
-        await self._follow(self._pods, self._mirror.apply_pods)
+        await self._follow(self._pods, self._cluster.apply_pods)
 
     async def _poll_use(self) -> None:
-        mirror = self._mirror
-        period = mirror.config.measured_use_seconds / mirror.clock.scale
+        cluster = self._cluster
+        period = self._use_seconds / cluster.clock.scale
         await self.warm.wait()
-        gc.freeze()  # or each full collection would walk the whole mirror while filter waits
+        gc.freeze()  # or each full collection would walk the whole copy while filter waits
         while period:
             measured, pause = {}, period
             try:
-                measured = await self._read_use() if mirror.managed.total() else {}
+                measured = await self._read_use() if cluster.pods.managed.total() else {}
             except ApiError as error:
                 pause = 4 * period if error.status == 404 else period
                 level = logging.WARNING if self.measured else logging.DEBUG
                 log.log(level, "no measured use", extra={"error": str(error)})
             if measured or self.measured:
                 self.measured = measured
-                mirror.flush()
-                mirror.policy.observe_use(list(measured), list(measured.values()), mirror.clock.now())
+                cluster.policy.observe_use(list(measured), list(measured.values()), cluster.clock.now())
                 self._on_news()
             self.first_round.set()
             await asyncio.sleep(pause)
@@ -100,8 +102,8 @@ class Follower:
         await asyncio.Future()
 
     async def _read_use(self) -> dict[int, int]:
-        by_name, measured = self._mirror.by_name, {}
-        few = len(self._mirror.by_id) <= _ONE_REPLY_PODS
+        by_name, measured = self._cluster.pods.by_name, {}
+        few = len(self._cluster.pods.by_id) <= _ONE_REPLY_PODS
         for scope in [""] if few else [f"/namespaces/{namespace}" for namespace in by_name]:
             async for page in pages(self._client, f"{_USE}{scope}/pods"):
                 items = page.items or []

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from allocator.solvers import solve_batch
-from scheduler.cluster.mirror import Mirror
+from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.watches import Follower
 from scheduler.endpoints.monitoring import Monitor
 from scheduler.kube import Client
@@ -26,31 +26,30 @@ class DryRun:
     def __init__(
         self,
         client: Client,
-        mirror: Mirror,
+        cluster: Cluster,
+        use_seconds: float,
         solver: str,
         worker: Executor,
         metrics: Metrics,
         monitor: Monitor,
     ) -> None:
-        self._mirror, self._solver, self._worker = mirror, solver, worker
+        self._cluster, self._solver, self._worker = cluster, solver, worker
         self._metrics, self._monitor = metrics, monitor
         self._changed = asyncio.Event()
-        self._follower = Follower(client, mirror, self._changed.set)
+        self._follower = Follower(client, cluster, use_seconds, self._changed.set)
 
     async def run(self, once: bool) -> None:
         await race(self._follower.run(), self._keep_reporting(once))
 
     async def _keep_reporting(self, once: bool) -> None:
-        mirror, last = self._mirror, ""
+        cluster, last = self._cluster, ""
         await self._follower.first_round.wait()
         while True:
             await self._changed.wait()
             self._changed.clear()
             began = time.monotonic()
-            mirror.flush()
-            policy = Policy(mirror.policy.settings, mirror.policy.strategy)
-            mirror.retell(policy)
-            entries, nodes = list(mirror.by_id.values()), dict(mirror.nodes.ids.keys)
+            policy = cluster.fresh_policy()
+            entries, nodes = list(cluster.pods.by_id.values()), dict(cluster.nodes.ids.keys)
             before = {entry.fact.id: entry.fact for entry in entries}
             after = await asyncio.get_running_loop().run_in_executor(
                 self._worker,
@@ -58,12 +57,12 @@ class DryRun:
                 policy,
                 dict(before),
                 self._follower.measured,
-                mirror.clock.now(),
+                cluster.clock.now(),
             )
             pods = sorted((entry.name, before[entry.fact.id], after[entry.fact.id]) for entry in entries)
-            if (text := _report(pods, nodes, len(mirror.nodes.present))) != last:
+            if (text := _report(pods, nodes, len(cluster.nodes.present))) != last:
                 print(last := text, flush=True)
-            self._monitor.source, self._monitor.ready = (self._follower, mirror, policy), True
+            self._monitor.source, self._monitor.ready = (self._follower, cluster, policy), True
             if once:
                 return
             await asyncio.sleep(max(PAUSE_SECONDS, 10 * (time.monotonic() - began)))

@@ -15,6 +15,7 @@ from scheduler.kube.leadership import Election, is_live, read_lease
 from scheduler.kube.quantities import cpu_text, millicores
 from scheduler.kube.records import Limit, LimitRange, Node, Pod
 from scheduler.pods import fixed_load, footprint, original, sizing
+from scheduler.pods.opt_in import Membership, OptIn, opt_in
 from scheduler.policy.facts import Kubelet, Outcome
 from scheduler.support import names
 from scheduler.support.tasks import race
@@ -125,7 +126,8 @@ class _Restorer:
         ours = [
             pod
             for pod in pods
-            if pod.spec.scheduler_name == names.SCHEDULER and not pod.metadata.deletion_timestamp
+            if opt_in(Membership(), pod.spec.scheduler_name, pod.metadata.namespace) is not OptIn.OUT
+            and not pod.metadata.deletion_timestamp
         ]
         self._report.left, self._unsettled = {}, False
         self._report.unplaced = sum(not pod.spec.node_name for pod in ours)

@@ -17,7 +17,7 @@ import uvloop
 
 from allocator import solvers
 from allocator.errors import UserError
-from scheduler.cluster.mirror import Mirror
+from scheduler.cluster.cluster import Cluster
 from scheduler.commands.dry_run import DryRun
 from scheduler.config import Config
 from scheduler.control import planning
@@ -110,6 +110,7 @@ class Server:
             namespace = await installation.find_namespace(client, options.namespace)
             await installation.check_access(client, namespace)
             seal = Seal(await installation.read_or_make_key(client, namespace))
+            self._monitor.key = seal.key
             app = json_app(self._extender.verbs, self._metrics)
             await stack.enter_async_context(
                 listening("extender", app, options.extender_address, options.extender_tls)
@@ -136,17 +137,23 @@ class Server:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
 
-    def _mirror(self, seal: Seal, scheduler: str | None) -> Mirror:
+    def _cluster(self, seal: Seal, scheduler: str | None) -> Cluster:
         options = self._options
         policy = Policy(options.config.policy, options.strategy)
-        return Mirror(policy, options.config, seal, Clock(options.time_scale), scheduler)
+        return Cluster(policy, options.config, seal, Clock(options.time_scale), scheduler)
 
     async def _rehearse(self, client: Client) -> None:
         self._metrics.dry_run.set(1)
-        mirror, options = self._mirror(Seal(None), None), self._options
-        await DryRun(client, mirror, options.solver, self._worker, self._metrics, self._monitor).run(
-            options.once
-        )
+        cluster, options = self._cluster(Seal(None), None), self._options
+        await DryRun(
+            client,
+            cluster,
+            options.config.measured_use_seconds,
+            options.solver,
+            self._worker,
+            self._metrics,
+            self._monitor,
+        ).run(options.once)
 
     async def _take_turns(self, client: Client, namespace: str, seal: Seal) -> None:
         options = self._options
@@ -171,23 +178,33 @@ class Server:
     async def _lead(self, client: Client, election: Election, seal: Seal) -> None:
         """Nothing is kept from one term to the next: another replica may have written in between."""
         options, monitor = self._options, self._monitor
-        mirror = self._mirror(seal, options.scheduler_name)
+        cluster = self._cluster(seal, options.scheduler_name)
         patcher = Patcher(client, election.guard)
         controller = Controller(
-            client, patcher, mirror, options.solver, self._worker, self._metrics, options.hostname
+            client,
+            patcher,
+            cluster,
+            options.config,
+            seal,
+            options.solver,
+            self._worker,
+            self._metrics,
+            options.hostname,
         )
 
         async def until_stopped() -> None:
             await race(controller.follower.warm.wait(), self._stop.wait())
             if not self._stop.is_set():
                 monitor.ready = True
-                log.info("leading", extra={"nodes": len(mirror.nodes.present), "pods": len(mirror.by_id)})
+                log.info(
+                    "leading", extra={"nodes": len(cluster.nodes.present), "pods": len(cluster.pods.by_id)}
+                )
             await self._stop.wait()
             monitor.ready = False
             await controller.finish()
 
         self._extender.serve_for(controller)
-        monitor.controller, monitor.source = controller, (controller.follower, mirror, mirror.policy)
+        monitor.controller, monitor.source = controller, (controller.follower, cluster, cluster.policy)
         try:
             await race(controller.run(), election.keep(), until_stopped())
         finally:

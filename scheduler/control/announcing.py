@@ -2,7 +2,7 @@
 
 import time
 
-from scheduler.cluster.mirror import Entry
+from scheduler.cluster.pods import Entry
 from scheduler.control.events import Events
 from scheduler.kube.quantities import cpu_text
 from scheduler.metrics import Metrics

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from scheduler.cluster.mirror import Entry
+from scheduler.cluster.pods import Entry
 from scheduler.control.controller import Controller
 from scheduler.control.patching import outcome_of
 from scheduler.kube import ApiError
@@ -32,16 +32,15 @@ class Binder:
         return "this replica stopped leading" if task.cancelled() else task.result()
 
     async def _bind(self, entry: Entry, node: str) -> str:
-        controller, mirror = self._controller, self._controller.mirror
+        controller, cluster = self._controller, self._controller.cluster
         deadline, attempts = time.monotonic() + ROOM_SECONDS, 0
-        while controller.answering and entry.fact.id in mirror.by_id:
+        while controller.answering and entry.fact.id in cluster.pods.by_id:
             if bound_to := entry.pod.spec.node_name:
                 return "" if bound_to == node else f"the pod is already bound to {bound_to}"
             verdict = Reservation.WAIT
             if not entry.writing:
-                mirror.flush()
-                verdict = mirror.policy.reserve(
-                    entry.fact.id, mirror.nodes.present.get(node, -1), mirror.clock.now()
+                verdict = cluster.policy.reserve(
+                    entry.fact.id, cluster.nodes.present.get(node, -1), cluster.clock.now()
                 )
             if verdict == Reservation.DENIED:
                 return f"node {node} no longer has room for the pod"
@@ -58,13 +57,13 @@ class Binder:
         return "the pod is gone" if controller.answering else "this replica cannot schedule just now"
 
     async def _send(self, entry: Entry, node: str) -> tuple[Outcome, str]:
-        controller, mirror, pod = self._controller, self._controller.mirror, entry.pod
+        controller, cluster, pod = self._controller, self._controller.cluster, entry.pod
         outcome = told = Outcome.DONE
         problem = ""
         try:
             await controller.patcher.bind(pod, node)
             controller.metrics.bound.inc()
-            controller.metrics.wait.observe((mirror.clock.now() - entry.created) / mirror.clock.scale)
+            controller.metrics.wait.observe((cluster.clock.now() - entry.created) / cluster.clock.scale)
             log.debug("bound", extra={"pod": entry.name, "node": node})
         except ApiError as error:
             outcome = told = outcome_of(error)
@@ -73,15 +72,14 @@ class Binder:
                 told = await self._learn_why(entry)
             else:
                 log.warning("binding failed", extra={"pod": entry.name, "node": node, "error": problem})
-        mirror.flush()
-        mirror.policy.bound(entry.fact.id, told, mirror.clock.now())
+        cluster.policy.bound(entry.fact.id, told, cluster.clock.now())
         controller.wake()
         return outcome, problem
 
     async def _learn_why(self, entry: Entry) -> Outcome:
         """After a conflict: the pod had changed, or an earlier binding went through."""
         try:
-            self._controller.mirror.refresh(await self._controller.patcher.reread(entry.pod))
+            self._controller.cluster.pods.refresh(await self._controller.patcher.reread(entry.pod))
         except ApiError:
             return Outcome.CONFLICT
         return Outcome.CONFLICT if entry.pod.spec.node_name else Outcome.REFUSED

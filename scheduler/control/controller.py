@@ -1,4 +1,4 @@
-"""One term as leader: a fresh mirror and policy, and the loop that ticks it and solves its batches."""
+"""One term as leader: a fresh copy of the cluster, and the loop that ticks its policy and solves batches."""
 
 import asyncio
 import logging
@@ -7,8 +7,10 @@ import time
 from concurrent.futures import Executor
 
 from allocator.solvers import solve_batch
-from scheduler.cluster.mirror import Entry, Mirror
+from scheduler.cluster.cluster import Cluster
+from scheduler.cluster.pods import Entry
 from scheduler.cluster.watches import Follower
+from scheduler.config import Config
 from scheduler.control import planning
 from scheduler.control.announcing import Announcer
 from scheduler.control.events import Events
@@ -16,6 +18,7 @@ from scheduler.control.patching import Patcher
 from scheduler.control.writing import Writer
 from scheduler.kube import Client
 from scheduler.metrics import Metrics
+from scheduler.pods.original import Seal
 from scheduler.pods.reading import Reading
 from scheduler.policy import Batch, facts
 from scheduler.support.tasks import Background, Pulse, race
@@ -33,28 +36,30 @@ class Controller:
         self,
         client: Client,
         patcher: Patcher,
-        mirror: Mirror,
+        cluster: Cluster,
+        config: Config,
+        seal: Seal,
         solver: str,
         worker: Executor,
         metrics: Metrics,
         hostname: str,
     ) -> None:
-        self.mirror, self.patcher, self.metrics = mirror, patcher, metrics
-        self._solver, self._worker = solver, worker
+        self.cluster, self.patcher, self.metrics = cluster, patcher, metrics
+        self._solver, self._planner, self._worker = solver, config.policy.planner, worker
         self.background = Background()
         self.news = Pulse()  # a fact or an outcome has come
         self.ticked = Pulse()
         self._due = asyncio.Event()
         self._stopping = False
-        self._events = Events(client, mirror.config.events_per_second, hostname, metrics)
+        self._events = Events(client, config.events_per_second, hostname, metrics)
         self._announcer = Announcer(self._events, metrics)
-        self._writer = Writer(patcher, mirror, self.background, self._announcer, metrics, self.wake)
-        self.follower = Follower(client, mirror, self.wake)
-        mirror.on_change = self._observed
+        self._writer = Writer(patcher, cluster, seal, self.background, self._announcer, metrics, self.wake)
+        self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
+        cluster.pods.on_change = self._observed
 
     @property
     def working(self) -> bool:
-        """Whether the mirror is complete enough to release and resize pods by."""
+        """Whether our copy is complete enough to release and resize pods by."""
         return self.follower.current and not self._stopping
 
     @property
@@ -71,7 +76,7 @@ class Controller:
                 self._events.run(),
                 self._writer.begin_writes(),
                 self._writer.repair_records(),
-                *([self._keep_planning()] if self.mirror.policy.settings.planner != "none" else []),
+                *([self._keep_planning()] if self._planner != "none" else []),
             )
         finally:
             self._stop()
@@ -105,7 +110,7 @@ class Controller:
                     continue
                 began = time.monotonic()
                 wake = self._tick()
-                clock = self.mirror.clock
+                clock = self.cluster.clock
                 if timer:
                     timer.cancel()
                 if wake < math.inf:
@@ -118,8 +123,7 @@ class Controller:
 
     def _tick(self) -> float:
         with self.metrics.tick_time.time():
-            self.mirror.flush()
-            plan = self.mirror.policy.tick(self.mirror.clock.now())
+            plan = self.cluster.policy.tick(self.cluster.clock.now())
             self._writer.carry_out(plan)
         if plan.batch is not None:
             self.background.start(self._solve(plan.batch))
@@ -136,25 +140,22 @@ class Controller:
         except Exception:  # the policy tries again; pods keep their shares meanwhile
             self.metrics.solver_errors.labels("solve").inc()
             log.exception("solve failed", extra={"nodes": len(batch.problems)})
-        self.mirror.flush()
-        self.mirror.policy.accept(batch, solutions, self.mirror.clock.now())
+        self.cluster.policy.accept(batch, solutions, self.cluster.clock.now())
         self.wake()
 
     async def _keep_planning(self) -> None:
         """Joint placement is advice, worked out in a thread of its own. No tick waits for it."""
-        policy = self.mirror.policy
         while True:
             await self.ticked.wait()
-            if (problem := policy.placement_problem(planning.MAX_PODS)) is not None:
+            if (problem := self.cluster.policy.placement_problem(planning.MAX_PODS)) is not None:
                 try:
-                    advice = await asyncio.to_thread(planning.plan, problem, policy.settings.planner)
+                    advice = await asyncio.to_thread(planning.plan, problem, self._planner)
                 except Exception:
                     log.exception("planning failed")
                 else:
-                    self.mirror.flush()
-                    policy.advise(*advice, self.mirror.clock.now())
+                    self.cluster.policy.advise(*advice, self.cluster.clock.now())
                     self.wake()
-                await asyncio.sleep(PLAN_SECONDS / self.mirror.clock.scale)
+                await asyncio.sleep(PLAN_SECONDS / self.cluster.clock.scale)
 
     def _observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
         self._announcer.observed(entry, last, before)

@@ -9,7 +9,8 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from allocator.errors import UserError
-from scheduler.cluster.mirror import Entry, Mirror
+from scheduler.cluster.cluster import Cluster
+from scheduler.cluster.pods import Entry
 from scheduler.control.announcing import Announcer
 from scheduler.control.patching import Patcher, outcome_of
 from scheduler.kube import ApiError
@@ -44,14 +45,16 @@ class Writer:
     def __init__(
         self,
         patcher: Patcher,
-        mirror: Mirror,
+        cluster: Cluster,
+        seal: original.Seal,
         background: Background,
         announcer: Announcer,
         metrics: Metrics,
         on_news: Callable[[], None],
     ) -> None:
-        self._patcher, self._mirror, self._background = patcher, mirror, background
+        self._patcher, self._cluster, self._background = patcher, cluster, background
         self._announcer, self._metrics, self._on_news = announcer, metrics, on_news
+        self._seal = seal
         self._turns = {kind: asyncio.Semaphore(CONCURRENT_WRITES) for kind in ("release", "resize", "repair")}
         self._node_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._planned: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
@@ -59,7 +62,7 @@ class Writer:
         self._any_stale = asyncio.Event()
 
     def carry_out(self, plan: Plan) -> None:
-        entries = self._mirror.by_id
+        entries = self._cluster.pods.by_id
         for pod, share, cause in zip(*(column.tolist() for column in plan.resizes), strict=True):
             self._planned.put_nowait(
                 partial(self._resize, _Write("resize", entries[pod], share), Cause(cause))
@@ -84,7 +87,7 @@ class Writer:
             await self._any_stale.wait()
             uid = next(iter(self._stale))
             del self._stale[uid]
-            entry = self._mirror.by_uid.get(uid)
+            entry = self._cluster.pods.by_uid.get(uid)
             if entry and entry.reading and entry.reading.record_is_stale:
                 if not entry.writing:
                     await self._repair(_Write("repair", entry, entry.fact.spec))
@@ -97,8 +100,8 @@ class Writer:
         record = write.reading.original
         assert record
         async with self._attempt(write, NO_NODE):
-            edited = not _is_sealed(self._mirror, write.pod)
-            self._took(write, await self._patcher.record(write.pod, self._mirror.seal.close(record)))
+            edited = not _is_sealed(self._seal, write.pod)
+            self._took(write, await self._patcher.record(write.pod, self._seal.close(record)))
             if edited:
                 self._announcer.record_restored(write.entry)
         if write.outcome not in (Outcome.DONE, Outcome.CONFLICT):
@@ -118,9 +121,8 @@ class Writer:
         self._metrics.resizes.labels(direction, outcome.name.lower()).inc()
         if outcome == Outcome.UNKNOWN and not write.resize_sent:
             outcome = Outcome.CONFLICT  # only the record may have been written
-        clock = self._mirror.clock
-        self._mirror.flush()
-        self._mirror.policy.resized(
+        clock = self._cluster.clock
+        self._cluster.policy.resized(
             [fact.id],
             outcome,
             [version + (outcome == Outcome.UNKNOWN)],
@@ -140,20 +142,20 @@ class Writer:
             entry.turned_away = False
         self._metrics.releases.labels(write.outcome.name.lower()).inc()
         await asyncio.sleep(write.retry_after)
-        self._mirror.policy.released([fact.id], write.outcome, self._mirror.clock.now())
+        self._cluster.policy.released([fact.id], write.outcome, self._cluster.clock.now())
         self._on_news()
 
     async def _set_share(self, write: _Write, cause: Cause | None) -> None:
         requests = _requests(write.pod, write.reading, write.share)
         record = original.before_resize(write.pod, write.reading.original, requests)
-        self._took(write, await self._patcher.record(write.pod, self._mirror.seal.close(record)))
+        self._took(write, await self._patcher.record(write.pod, self._seal.close(record)))
         write.resize_sent = True
         self._took(write, await self._patcher.resize(write.pod, requests))
         self._announcer.resized(write.entry, write.fact.spec, write.share, cause)
 
     def _took(self, write: _Write, reply: Pod) -> None:
         write.pod = reply
-        self._mirror.refresh(reply)
+        self._cluster.pods.refresh(reply)
 
     @asynccontextmanager
     async def _attempt(self, write: _Write, node: int) -> AsyncIterator[None]:
@@ -192,8 +194,8 @@ def _requests(pod: Pod, reading: Reading, share: int) -> dict[str, int]:
     return sizing.changes(pod, requests)
 
 
-def _is_sealed(mirror: Mirror, pod: Pod) -> bool:
+def _is_sealed(seal: original.Seal, pod: Pod) -> bool:
     try:
-        return mirror.seal.read(pod) is not None
+        return seal.read(pod) is not None
     except UserError:
         return False

@@ -4,7 +4,8 @@ import numpy as np
 
 from allocator import curves
 from allocator.errors import UserError
-from scheduler.cluster.mirror import Entry, Mirror
+from scheduler.cluster.cluster import Cluster
+from scheduler.cluster.pods import Entry
 from scheduler.commands.explain import ADDRESS, POD, Answer
 from scheduler.endpoints.http import Address
 from scheduler.pods.footprint import cpu_of
@@ -16,31 +17,32 @@ def contact(address: Address, pod: str | None) -> dict[str, str]:
     return {ADDRESS: str(reachable)} | ({POD: f"{pod}:{address.port}"} if pod else {})
 
 
-def answer(mirror: Mirror, kind: str, name: str, namespace: str | None) -> Answer:
-    mirror.flush()
+def answer(cluster: Cluster, kind: str, name: str, namespace: str | None) -> Answer:
     if kind == "node":
-        if name not in mirror.nodes.present:
+        if name not in cluster.nodes.present:
             raise UserError(f"there is no node {name}")
-        node = mirror.nodes.present[name]
-        pods = [_pod(mirror, entry) for entry in mirror.by_id.values() if entry.fact.node == node]
-        return _node(mirror, node) | {"pods": sorted(pods, key=lambda pod: pod["pod"])}
-    found = [pods[name] for at, pods in mirror.by_name.items() if name in pods and namespace in (None, at)]
+        node = cluster.nodes.present[name]
+        pods = [_pod(cluster, entry) for entry in cluster.pods.by_id.values() if entry.fact.node == node]
+        return _node(cluster, node) | {"pods": sorted(pods, key=lambda pod: pod["pod"])}
+    found = [
+        pods[name] for at, pods in cluster.pods.by_name.items() if name in pods and namespace in (None, at)
+    ]
     if not found:
         raise UserError(
             f"there is no waiting or running pod {name}" + (f" in {namespace}" if namespace else "")
         )
     if len(found) > 1:
         raise UserError(f"choose with --namespace: {', '.join(entry.name for entry in found[:20])}")
-    pod = _pod(mirror, found[0])
-    on_node = pod["node"] in mirror.nodes.present
-    return pod | {"price": _node(mirror, mirror.nodes.present[pod["node"]])["price"] if on_node else None}
+    pod = _pod(cluster, found[0])
+    on_node = pod["node"] in cluster.nodes.present
+    return pod | {"price": _node(cluster, cluster.nodes.present[pod["node"]])["price"] if on_node else None}
 
 
-def _node(mirror: Mirror, node: int) -> Answer:
-    view = mirror.policy.describe_nodes()
+def _node(cluster: Cluster, node: int) -> Answer:
+    view = cluster.policy.describe_nodes()
     row = np.flatnonzero(view.node == node)[0]
     return {
-        "node": mirror.nodes.ids.keys[node],
+        "node": cluster.nodes.ids.keys[node],
         "allocatable": int(view.allocatable[row]),
         "requested": int(view.requested[row]),
         "floors": int(view.floors[row]),
@@ -50,8 +52,8 @@ def _node(mirror: Mirror, node: int) -> Answer:
     }
 
 
-def _pod(mirror: Mirror, entry: Entry) -> Answer:
-    fact, reading, view = entry.fact, entry.reading, mirror.policy.describe_pod(entry.fact.id)
+def _pod(cluster: Cluster, entry: Entry) -> Answer:
+    fact, reading, view = entry.fact, entry.reading, cluster.policy.describe_pod(entry.fact.id)
     assert view
     fixed_because = reading.fixed_because if reading else f"it belongs to {entry.pod.spec.scheduler_name}"
     if not (fixed_because or view.elastic):
@@ -66,7 +68,7 @@ def _pod(mirror: Mirror, entry: Entry) -> Answer:
     return {
         "pod": entry.name,
         "stage": view.stage,
-        "node": mirror.nodes.ids.keys.get(view.node),
+        "node": cluster.nodes.ids.keys.get(view.node),
         "request": fact.request,
         "floor": fact.floor,
         "ceiling": fact.ceiling,

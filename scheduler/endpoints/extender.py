@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from scheduler.cluster.mirror import Entry
+from scheduler.cluster.pods import Entry
 from scheduler.control.binding import Binder
 from scheduler.control.controller import Controller
 from scheduler.endpoints.http import Verb
@@ -106,15 +106,14 @@ class Extender:
         controller = self._term[0]
         if not entry.released:
             controller.catch_up()
-        mirror = controller.mirror
-        mirror.flush()
+        cluster = controller.cluster
         nodes = _ids(controller, names)
-        passed = np.flatnonzero(mirror.policy.filter(entry.fact.id, nodes))
+        passed = np.flatnonzero(cluster.policy.filter(entry.fact.id, nodes))
         # With one node left kube-scheduler skips prioritize and all its own scoring. So choose here, unless
         # it has preferences to weigh: the pod's, a taint's, or its own to spread a service.
-        undecided = offer.pod.has_preferences or entry.fact.lasting or mirror.nodes.shunned
+        undecided = offer.pod.has_preferences or entry.fact.lasting or cluster.nodes.shunned
         if len(passed) > 1 and not undecided:
-            passed = passed[[mirror.policy.score(entry.fact.id, nodes[passed]).argmax()]]
+            passed = passed[[cluster.policy.score(entry.fact.id, nodes[passed]).argmax()]]
         taken = passed.tolist()
         reply: dict[str, Any] = {"NodeNames": [names[index] for index in taken]}
         if offer.node_names is None:
@@ -122,7 +121,7 @@ class Extender:
         if not reply["NodeNames"]:
             # kube-scheduler shows the reasons only when no node is left.
             entry.turned_away = True
-            view = mirror.policy.describe_pod(entry.fact.id)
+            view = cluster.policy.describe_pod(entry.fact.id)
             reply["FailedNodes"] = dict.fromkeys(
                 names, f"cpushare: {(view and view.waits_because) or 'no room'}"
             )
@@ -130,11 +129,11 @@ class Extender:
 
     async def prioritize(self, offer: Offer) -> list["_Score"]:
         controller = self._term and self._term[0]
-        entry = controller.mirror.by_uid.get(offer.pod.metadata.uid) if controller else None
+        entry = controller.cluster.pods.by_uid.get(offer.pod.metadata.uid) if controller else None
         if not controller or entry is None:
             return []
         names = offer.names()
-        scores = controller.mirror.policy.score(entry.fact.id, _ids(controller, names)).tolist()
+        scores = controller.cluster.policy.score(entry.fact.id, _ids(controller, names)).tolist()
         return list(compress(map(_Score, names, scores), scores))  # a node that is left out scores 0
 
     async def bind(self, binding: Binding) -> dict[str, str]:
@@ -150,7 +149,7 @@ class Extender:
             controller = self._term[0]
             controller.catch_up()
             entry.turned_away = True
-            if controller.working and controller.mirror.policy.may_preempt(entry.fact.id):
+            if controller.working and controller.cluster.policy.may_preempt(entry.fact.id):
                 victims = preemption.node_name_to_meta_victims or {
                     node: {
                         "Pods": [{"UID": pod.metadata.uid} for pod in found.pods or ()],
@@ -165,10 +164,10 @@ class Extender:
         version = int(pod.resource_version) if pod.resource_version.isdecimal() else 0
         deadline = asyncio.get_running_loop().time() + WATCH_SECONDS
         while self._term and (controller := self._term[0]).answering:
-            entry = controller.mirror.by_uid.get(pod.uid)
+            entry = controller.cluster.pods.by_uid.get(pod.uid)
             if entry and entry.fact.version >= version:
                 return entry if entry.fact.managed else None
-            if controller.mirror.has_ended(pod.uid):
+            if controller.cluster.pods.has_ended(pod.uid):
                 break
             try:
                 async with asyncio.timeout_at(deadline):
@@ -191,4 +190,4 @@ class _Score(msgspec.Struct, rename="pascal", gc=False):
 
 
 def _ids(controller: Controller, names: list[str]) -> np.ndarray:
-    return np.fromiter(map(controller.mirror.nodes.present.get, names, repeat(-1)), np.int64, len(names))
+    return np.fromiter(map(controller.cluster.nodes.present.get, names, repeat(-1)), np.int64, len(names))

@@ -4,21 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scheduler.cluster.mirror import Mirror
+from scheduler.cluster.cluster import Cluster
 from scheduler.policy import Policy
 
 SLICE = 500
 
 
-def gauge_text(mirror: Mirror, policy: Policy) -> Iterator[str]:
+def gauge_text(cluster: Cluster, policy: Policy) -> Iterator[str]:
     """Takes its figures at once, and formats them as the caller goes along."""
     nodes, tenants = policy.describe_nodes(), policy.describe_namespaces()
     # Names are DNS labels, which need no escaping.
-    node_names = [mirror.nodes.ids.keys.get(node, "") for node in nodes.node.tolist()]
-    ours = [(name, number) for name, number in mirror.namespaces.of.items() if mirror.managed[number]]
+    node_names = [cluster.nodes.ids.keys.get(node, "") for node in nodes.node.tolist()]
+    ours = [
+        (name, number) for name, number in cluster.namespaces.ids.of.items() if cluster.pods.managed[number]
+    ]
     ours = [(name, number) for name, number in ours if number < len(tenants.lent)]
     names, rows = [name for name, _ in ours], [number for _, number in ours]
-    longest = np.maximum(0, mirror.clock.now() - tenants.oldest_created[rows]) / mirror.clock.scale
+    longest = np.maximum(0, cluster.clock.now() - tenants.oldest_created[rows]) / cluster.clock.scale
     by_node = [
         ("allocatable_cpu_cores", "The node's allocatable CPU.", nodes.allocatable / 1000),
         ("requested_cpu_cores", "What its pods asked for before any resize.", nodes.requested / 1000),

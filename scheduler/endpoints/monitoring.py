@@ -7,7 +7,7 @@ from aiohttp import web
 from prometheus_client import Metric, generate_latest
 
 from allocator.errors import UserError
-from scheduler.cluster.mirror import Mirror
+from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.watches import Follower
 from scheduler.commands import explain as explaining
 from scheduler.control.controller import Controller
@@ -22,8 +22,9 @@ class Monitor:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self.ready = False
+        self.key: bytes | None = None  # that seals records; `cpushare explain` proves that it can read it
         self.controller: Controller | None = None
-        self.source: tuple[Follower, Mirror, Policy] | None = None  # of the gauges
+        self.source: tuple[Follower, Cluster, Policy] | None = None  # of the gauges
 
     def app(self) -> web.Application:
         app = web.Application()
@@ -50,10 +51,10 @@ class Monitor:
         metrics.measured_pods.set(len(source[0].measured) if source else 0)
         parts = []
         if source:
-            follower, mirror, policy = source
+            follower, cluster, policy = source
             for resource, age in follower.ages().items():
                 metrics.cache_age.labels(resource).set(age)
-            for text in gauge_text(mirror, policy) if follower.warm.is_set() else ():
+            for text in gauge_text(cluster, policy) if follower.warm.is_set() else ():
                 parts.append(text.encode())
                 await give_way()
         for family in metrics.registry.collect():
@@ -66,15 +67,15 @@ class Monitor:
     async def _explain(self, request: web.Request) -> web.Response:
         if not (self.controller and self.controller.answering):
             return _probe(False, "this replica is not scheduling just now; try again")
-        mirror = self.controller.mirror
+        cluster = self.controller.cluster
         # Any pod can reach this port, and the answers name other tenants' pods.
         given = request.headers.get(explaining.TOKEN_HEADER, "").encode(errors="replace")
-        if not hmac.compare_digest(given, explaining.token(mirror.seal.key).encode()):
+        if not hmac.compare_digest(given, explaining.token(self.key).encode()):
             raise web.HTTPForbidden(text="use `cpushare explain`")
         try:
             query = request.query
             answer = answering.answer(
-                mirror, query.get("kind", ""), query.get("name", ""), query.get("namespace")
+                cluster, query.get("kind", ""), query.get("name", ""), query.get("namespace")
             )
         except UserError as error:
             raise web.HTTPNotFound(text=str(error)) from None

@@ -7,6 +7,7 @@ import msgspec
 
 from scheduler.config import NodePool
 from scheduler.kube.records import Named, Record, Toleration
+from scheduler.pods.opt_in import Membership, OptIn, opt_in
 from scheduler.support import names
 
 _GATE = Named(names.GATE)
@@ -25,6 +26,7 @@ class _Pod(Record, frozen=True):
 
 class _Request(Record, frozen=True):
     uid: str
+    namespace: str = ""
     operation: str = "CREATE"
     object: _Pod | None = None
 
@@ -35,22 +37,22 @@ class Review(Record, frozen=True):
 
 class Gate:
     def __init__(self, scheduler: str, pool: NodePool) -> None:
-        self._scheduler = scheduler
+        self._membership = Membership(scheduler)
         self._tolerations = [Toleration(**msgspec.structs.asdict(found)) for found in pool.tolerations]
 
     async def review(self, review: Review) -> dict[str, Any]:
         request = review.request
         response: dict[str, Any] = {"uid": request.uid, "allowed": True}
         spec = request.object.spec if request.object else _Spec()
-        if request.operation == "CREATE" and (patch := self._patch(spec)):
+        if request.operation == "CREATE" and (patch := self._patch(spec, request.namespace)):
             response |= {
                 "patchType": "JSONPatch",
                 "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
             }
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
-    def _patch(self, spec: _Spec) -> list[dict]:
-        if spec.scheduler_name == self._scheduler and not spec.node_name:
+    def _patch(self, spec: _Spec, namespace: str) -> list[dict]:
+        if opt_in(self._membership, spec.scheduler_name, namespace) is not OptIn.OUT and not spec.node_name:
             return [
                 *_append("schedulingGates", spec.scheduling_gates, [_GATE]),
                 *_append("tolerations", spec.tolerations, self._tolerations),

@@ -10,6 +10,7 @@ from scheduler.config import PodRules
 from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Condition, Limit, Metadata, Owner, Pod, PodSpec, PodStatus, QuotaSpec
 from scheduler.pods import fixed_load, original
+from scheduler.pods.opt_in import OptIn
 from scheduler.pods.original import Original, Seal
 from scheduler.pods.sizing import Sizing, fixed, size
 from scheduler.pods.terms import Terms, read_terms
@@ -24,7 +25,6 @@ _NO_LABELS: dict[str, str] = {}
 class Tenancy:
     """What a namespace holds that bears on its pods. The dictionaries are keyed by the object's name."""
 
-    allowed: bool = True
     limit_ranges: dict[str, tuple[Limit, ...]] = field(default_factory=dict)
     quotas: dict[str, QuotaSpec] = field(default_factory=dict)
     autoscaled: dict[str, tuple[str, str]] = field(default_factory=dict)  # the target's kind and name
@@ -71,6 +71,7 @@ def read_pod(
     pod: Pod,
     spec: int,
     tenancy: Tenancy,
+    opted: OptIn,
     owns_pods: bool,
     known: Original | None,
     seal: Seal,
@@ -99,7 +100,7 @@ def read_pod(
         return Reading(fixed(spec), terms, record, record is not written, reason)
 
     reason = terms.error or fixed_load.would_evade_quota(pod, tenancy.quotas)
-    if not tenancy.allowed:
+    if opted is OptIn.QUEUED:
         reason = "its namespace is not in the operator's namespaces.allow"
     if not reason and not terms.explicit:
         autoscaled = tenancy.autoscales(fixed_load.controller_of(pod))

@@ -79,23 +79,20 @@ def size(
     moving = tuple(movable(pod, originals, rules))
     requests = tuple(originals.get(found.name, cpu_of(found.resources.requests)) for found in moving)
     spec = pod.spec
-    everything = (*spec.containers, *spec.init_containers)
-    limit_sum = sum(
-        cpu_of(found.resources.limits)
-        for found in (*spec.containers, *filter(is_sidecar, spec.init_containers))
-    )
-    limit_sum = max([limit_sum, *(cpu_of(found.resources.limits) for found in spec.init_containers)])
     demand = cpu_demand(spec, originals)
-    return _size(moving, requests, everything, demand, limit_sum, is_guaranteed(pod), alpha, beta, limits)
+    guaranteed = is_guaranteed(pod)
+    return _size(
+        moving, requests, spec.containers, spec.init_containers, demand, guaranteed, alpha, beta, limits
+    )
 
 
 @lru_cache(maxsize=256)
 def _size(
     moving: tuple[Container, ...],
     requests: tuple[int, ...],
-    everything: tuple[Container, ...],
+    apps: tuple[Container, ...],
+    inits: tuple[Container, ...],
     demand: Demand,
-    limit_sum: int,
     guaranteed: bool,
     alpha: float,
     beta: float,
@@ -110,7 +107,9 @@ def _size(
         ceiling = min(math.floor(Fraction(str(beta)) * request), most, limit or LARGEST)
         parts.append(Part(container.name, request, min(floor, request), max(ceiling, request)))
     if not guaranteed:
-        _stay_burstable(parts, everything)
+        _stay_burstable(parts, apps + inits)
+    limit_sum = sum(cpu_of(found.resources.limits) for found in (*apps, *filter(is_sidecar, inits)))
+    limit_sum = max([limit_sum, *(cpu_of(found.resources.limits) for found in inits)])
     staying = demand.running - sum(requests)
     least, most = _allowed(limits, "Pod", 0 if guaranteed else limit_sum)
     request = max(demand.running, demand.starting)

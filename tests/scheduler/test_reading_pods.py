@@ -10,7 +10,7 @@ from scheduler.kube import Changes, records
 from scheduler.kube.quantities import cpu_text
 from scheduler.pods import footprint, sizing
 from tests.support.builders import (
-    a_mirror,
+    a_cluster,
     a_pod,
     bounds,
     container,
@@ -49,7 +49,7 @@ TWO = container(cpu="2")
     ],
 )
 def test_a_pods_floor_request_and_ceiling(pod, expected):
-    assert bounds(show(a_mirror(), pod)) == expected
+    assert bounds(show(a_cluster(), pod)) == expected
 
 
 RESTARTS = container(cpu="2", resizePolicy=[{"resourceName": "cpu", "restartPolicy": "RestartContainer"}])
@@ -71,7 +71,7 @@ WILLING = terms(alpha=0.5)
     ],
 )
 def test_what_a_resize_could_hurt_is_fixed_load(pod, qos, reason):
-    entry = show(a_mirror(), pod, qos)
+    entry = show(a_cluster(), pod, qos)
     assert bounds(entry) == (entry.fact.spec,) * 3
     assert reason in entry.reading.fixed_because
 
@@ -94,42 +94,44 @@ def test_what_a_resize_could_hurt_is_fixed_load(pod, qos, reason):
     ],
 )
 def test_a_bad_annotation_is_named_and_makes_the_pod_fixed_load(given_terms, named):
-    entry = show(a_mirror(), a_pod(TWO, annotations=terms(**given_terms)))
+    entry = show(a_cluster(), a_pod(TWO, annotations=terms(**given_terms)))
     assert bounds(entry) == (2000, 2000, 2000)
     assert f"cpushare.io/{named}" in entry.reading.terms.error
 
 
 def test_the_operators_defaults_and_caps_apply():
     caps = {"weight": {"min": 1, "max": 2}, "utility": ["log", "sigmoid"]}
-    mirror = a_mirror({"pods": {"defaults": {"alpha": 0.5, "utility": "sigmoid"}, "caps": caps}})
-    fact = show(mirror, a_pod(TWO, annotations=terms(weight=50, shape=1000))).fact
+    cluster = a_cluster({"pods": {"defaults": {"alpha": 0.5, "utility": "sigmoid"}, "caps": caps}})
+    fact = show(cluster, a_pod(TWO, annotations=terms(weight=50, shape=1000))).fact
     assert (fact.floor, fact.job_weight, fact.curve, fact.shape) == (1000, 2, curves.SIGMOID, 20)
-    assert "log, sigmoid" in show(mirror, a_pod(TWO, annotations=terms(utility="amdahl"))).reading.terms.error
+    assert (
+        "log, sigmoid" in show(cluster, a_pod(TWO, annotations=terms(utility="amdahl"))).reading.terms.error
+    )
 
 
 def test_a_measured_curve_is_held_only_while_its_pod_lives():
-    mirror, pod = a_mirror(), a_pod(TWO, annotations=terms(points="250m:41, 1:100, 2:130"))
-    show(mirror, pod)
-    fact = show(mirror, pod).fact
+    cluster, pod = a_cluster(), a_pod(TWO, annotations=terms(points="250m:41, 1:100, 2:130"))
+    show(cluster, pod)
+    fact = show(cluster, pod).fact
     assert fact.curve == curves.MEASURED
-    mirror.apply_pods(Changes([], ["uid-pod"]))
+    cluster.apply_pods(Changes([], ["uid-pod"]))
     _, shape = measured.intern([(1, 1), (3, 2.5)], 3)
     measured.release(shape)
     assert shape == fact.shape, "its row is free again"
 
 
 def test_pods_form_a_job_by_annotation_else_by_controller_and_a_driver_joins_its_executors():
-    mirror = a_mirror()
+    cluster = a_cluster()
 
     def job(name, **options):
-        return show(mirror, a_pod(TWO, name=name, **options)).fact.job
+        return show(cluster, a_pod(TWO, name=name, **options)).fact.job
 
     assert job("a", owners=[owner("Job")]) == job("b", owners=[owner("Job")]) != job("c") != job("d")
     assert job("e", annotations=terms(job="x")) == job("f", annotations=terms(job="x"), owners=[owner("Job")])
     assert job("g", annotations=terms(job="x"), namespace="other") != job("h", annotations=terms(job="x"))
     executor = job("executor", owners=[owner("Pod", "driver")])  # listed before its owner
     assert job("driver", owners=[owner("SparkApplication")]) == executor
-    assert "depend on it" in mirror.by_uid["uid-driver"].reading.fixed_because
+    assert "depend on it" in cluster.pods.by_uid["uid-driver"].reading.fixed_because
 
 
 @pytest.mark.parametrize(
@@ -143,11 +145,11 @@ def test_pods_form_a_job_by_annotation_else_by_controller_and_a_driver_joins_its
     ],
 )
 def test_a_limit_range_narrows_the_bounds_until_it_is_deleted(limit, expected):
-    mirror = a_mirror()
-    entry = show(mirror, a_pod(container(cpu="2", limit="3"), annotations=terms(beta=2)))
-    show_rule(mirror, records.LimitRange, limits=[limit])
+    cluster = a_cluster()
+    entry = show(cluster, a_pod(container(cpu="2", limit="3"), annotations=terms(beta=2)))
+    show_rule(cluster, records.LimitRange, limits=[limit])
     assert bounds(entry) == expected
-    mirror.apply_rules(Changes([], ["uid-rule"]))
+    cluster.apply_rules(Changes([], ["uid-rule"]))
     assert bounds(entry) == (500, 2000, 3000)
 
 
@@ -162,28 +164,28 @@ def test_a_limit_range_narrows_the_bounds_until_it_is_deleted(limit, expected):
     ],
 )
 def test_a_pod_that_lacks_a_limit_ranges_defaults_is_fixed_load(pod, defaults, floor):
-    mirror = a_mirror()
-    entry = show(mirror, pod)
-    show_rule(mirror, records.LimitRange, limits=[{"type": "Container", **defaults}])
+    cluster = a_cluster()
+    entry = show(cluster, pod)
+    show_rule(cluster, records.LimitRange, limits=[{"type": "Container", **defaults}])
     assert entry.fact.floor == floor
 
 
 def test_a_vertical_autoscaler_on_a_cronjob_covers_its_jobs_pods():
-    mirror = a_mirror()
-    covered = show(mirror, a_pod(TWO, name="a", owners=[owner("Job", "nightly-2910")]))
-    other = show(mirror, a_pod(TWO, name="b", owners=[owner("Job", "weekly-2910")]))
-    show_rule(mirror, records.Autoscaler, targetRef={"kind": "CronJob", "name": "nightly"})
+    cluster = a_cluster()
+    covered = show(cluster, a_pod(TWO, name="a", owners=[owner("Job", "nightly-2910")]))
+    other = show(cluster, a_pod(TWO, name="b", owners=[owner("Job", "weekly-2910")]))
+    show_rule(cluster, records.Autoscaler, targetRef={"kind": "CronJob", "name": "nightly"})
     assert (covered.fact.floor, other.fact.floor) == (2000, 500)
 
 
 def test_pods_that_a_scoped_or_a_limits_quota_counts_are_not_shrunk():
-    mirror = a_mirror()
+    cluster = a_cluster()
     scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]}
-    show_rule(mirror, records.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
-    show_rule(mirror, records.ResourceQuota, "limits", hard={"limits.cpu": "8"})
-    assert show(mirror, a_pod(TWO, name="a", priorityClassName="high")).fact.floor == 2000
-    assert show(mirror, a_pod(TWO, name="b")).fact.floor == 500
-    assert show(mirror, a_pod(guaranteed(), name="c", annotations=WILLING), "Guaranteed").fact.floor == 2000
+    show_rule(cluster, records.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
+    show_rule(cluster, records.ResourceQuota, "limits", hard={"limits.cpu": "8"})
+    assert show(cluster, a_pod(TWO, name="a", priorityClassName="high")).fact.floor == 2000
+    assert show(cluster, a_pod(TWO, name="b")).fact.floor == 500
+    assert show(cluster, a_pod(guaranteed(), name="c", annotations=WILLING), "Guaranteed").fact.floor == 2000
 
 
 @given(
@@ -198,7 +200,7 @@ def test_any_share_within_the_bounds_splits_exactly_and_within_each_containers(
 ):
     apps = (container(f"c{index}", cpu_text(cpu)) for index, cpu in enumerate(requests))
     inits = [sidecar("s", "250m"), container("init", cpu_text(init))]
-    entry = show(a_mirror(), a_pod(*apps, initContainers=inits, annotations=terms(alpha=alpha, beta=beta)))
+    entry = show(a_cluster(), a_pod(*apps, initContainers=inits, annotations=terms(alpha=alpha, beta=beta)))
     found = entry.reading.sizing
     share = round(found.floor + at * (found.ceiling - found.floor))
     split = found.split(share)

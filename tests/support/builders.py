@@ -1,16 +1,17 @@
-"""Kubernetes objects as plain dicts, and a mirror to show them to."""
+"""Kubernetes objects as plain dicts, and a copy of the cluster to show them to."""
 
 import itertools
 
 import msgspec
 
-from scheduler.cluster.mirror import Mirror
+from scheduler.cluster.cluster import Cluster
 from scheduler.config import Config
 from scheduler.kube import Changes, records
 from scheduler.pods.original import Seal
 from scheduler.policy import Policy, Strategy
 from scheduler.support.clock import Clock
 
+SEAL = Seal(b"key")
 _versions = itertools.count(1)
 
 
@@ -50,20 +51,20 @@ def stored(manifest, kind=records.Pod, **more):
     return msgspec.convert(manifest | {"metadata": metadata} | more, kind)
 
 
-def a_mirror(config=None):
+def a_cluster(config=None):
     config = msgspec.convert(config or {}, Config)
-    return Mirror(Policy(config.policy, Strategy()), config, Seal(b"key"), Clock(), "cpushare")
+    return Cluster(Policy(config.policy, Strategy()), config, SEAL, Clock(), "cpushare")
 
 
-def show(mirror, manifest, qos="Burstable"):
-    """The mirror's entry for a pod."""
+def show(cluster, manifest, qos="Burstable"):
+    """The entry for a pod."""
     pod = stored(manifest, status={"qosClass": qos} | manifest.get("status", {}))
-    mirror.observe(pod)
-    return mirror.by_uid[pod.metadata.uid]
+    cluster.pods.observe(pod)
+    return cluster.pods.by_uid[pod.metadata.uid]
 
 
-def show_rule(mirror, kind, name="rule", **spec):
-    mirror.apply_rules(Changes([stored({"metadata": {"name": name}, "spec": spec}, kind)], []))
+def show_rule(cluster, kind, name="rule", **spec):
+    cluster.apply_rules(Changes([stored({"metadata": {"name": name}, "spec": spec}, kind)], []))
 
 
 def bounds(entry):

@@ -1,0 +1,71 @@
+"""Our copy of the cluster, and the only way to the policy that it informs."""
+
+from typing import Any
+
+import numpy as np
+
+from scheduler.cluster.namespaces import Namespaces
+from scheduler.cluster.nodes import Nodes
+from scheduler.cluster.pods import Pods
+from scheduler.config import Config
+from scheduler.kube import Changes
+from scheduler.kube.records import Pod
+from scheduler.pods.opt_in import Membership
+from scheduler.pods.original import Seal
+from scheduler.policy import Policy, facts
+from scheduler.support.clock import Clock
+
+MOST_UNTOLD = 128  # pods; a larger batch would hold up the question that comes next
+
+
+class Cluster:
+    def __init__(
+        self, policy: Policy, config: Config, seal: Seal, clock: Clock, scheduler: str | None
+    ) -> None:
+        """Pods opt in by naming `scheduler`. With None, all count as opted in."""
+        self._policy, self.clock = policy, clock
+        self.nodes = Nodes(policy, config.node_pool.labels)
+        self.namespaces = Namespaces(policy, config.namespaces.weights)
+        membership = Membership(scheduler, config.namespaces.allow)
+        self.pods = Pods(self.nodes, self.namespaces, membership, config.pods, seal, clock)
+
+    @property
+    def policy(self) -> Policy:
+        """The policy, told all that we know. Do not keep it across an `await`."""
+        self._flush()
+        return self._policy
+
+    def apply_pods(self, changes: Changes[Pod]) -> bool:
+        for uid in changes.deleted:
+            self.pods.forget(uid)
+        for pod in changes.updated:
+            self.pods.observe(pod)
+        if len(self.pods.untold) + len(self.pods.gone) >= MOST_UNTOLD:
+            self._flush()
+        return bool(changes.deleted or changes.updated)
+
+    def apply_rules(self, changes: Changes[Any]) -> bool:
+        """Take in LimitRanges, ResourceQuotas or pod autoscalers."""
+        touched = self.namespaces.apply(changes)
+        for namespace, rules in touched.items():
+            self.pods.reread(namespace, rules.bears_on)
+        return bool(touched)
+
+    def fresh_policy(self) -> Policy:
+        """Another policy like ours, which knows the nodes and namespaces but no pod."""
+        policy = Policy(self.policy.settings, self.policy.strategy)
+        self.nodes.retell(policy)
+        self.namespaces.retell(policy)
+        return policy
+
+    def _flush(self) -> None:
+        pods = self.pods
+        self.nodes.flush()
+        if pods.untold:
+            rows, pods.untold = pods.untold.values(), {}
+            self._policy.observe_pods(facts.as_facts(rows), self.clock.now())
+        if pods.gone:
+            gone, pods.gone = pods.gone, []
+            self._policy.forget_pods(np.array(gone), self.clock.now())
+        self.nodes.sweep()
+        self.namespaces.ids.sweep()

@@ -1,0 +1,76 @@
+"""A pod as the policy is told of it."""
+
+import math
+from typing import NamedTuple
+
+from scheduler.kube.records import Pod
+from scheduler.pods import footprint
+from scheduler.pods.fixed_load import SPARK_ROLE, controller_of
+from scheduler.pods.footprint import Standing
+from scheduler.pods.reading import Reading
+from scheduler.pods.sizing import fixed
+from scheduler.policy import facts
+from scheduler.support import names
+
+NO_CURVE = (0, 0.05)
+
+
+class Numbers(NamedTuple):
+    """The ids by which the policy knows a pod and what it refers to."""
+
+    pod: int
+    node: int
+    namespace: int
+    placement: int
+
+
+def fact_of(
+    pod: Pod,
+    standing: Standing,
+    reading: Reading | None,
+    *,
+    ids: Numbers,
+    curve: tuple[int, float],
+    created: float,
+    owns_pods: bool,
+) -> facts.Pod:
+    """`reading` is None for a pod of another scheduler."""
+    metadata, spec = pod.metadata, pod.spec
+    sizing = reading.sizing if reading else fixed(standing.spec)
+    gated = bool(spec.scheduling_gates) and any(gate.name == names.GATE for gate in spec.scheduling_gates)
+    verdict = None if spec.node_name else pod.condition("PodScheduled")
+    return facts.Pod(
+        id=ids.pod,
+        version=int(metadata.resource_version),
+        request=sizing.request,
+        floor=sizing.floor,
+        ceiling=sizing.ceiling,
+        spec=standing.spec,
+        held=standing.held,
+        actual=standing.actual,
+        node=ids.node,
+        managed=reading is not None,
+        rigid=sizing.rigid,
+        memory=footprint.memory(pod),
+        namespace=ids.namespace,
+        job=_job_of(pod, owns_pods) if reading else 0,
+        job_weight=reading.terms.weight if reading else 1.0,
+        curve=curve[0],
+        shape=curve[1],
+        priority=spec.priority,
+        placement=ids.placement,
+        created=float(math.floor(created)),  # so that the queue can treat a job's pods of one second as one
+        gated=gated,
+        held_back=len(spec.scheduling_gates) > gated or metadata.deletion_timestamp is not None,
+        unschedulable=verdict is not None and verdict.reason == "Unschedulable",
+        kubelet=standing.kubelet,
+        lasting=spec.restart_policy == "Always",
+    )
+
+
+def _job_of(pod: Pod, owns_pods: bool) -> int:
+    metadata, owner = pod.metadata, controller_of(pod)
+    if name := metadata.annotations.get(names.JOB):
+        return hash((metadata.namespace, names.JOB, name))
+    leads = owns_pods or metadata.labels.get(SPARK_ROLE) == "driver"  # it joins the job of its own pods
+    return hash((metadata.namespace, owner.uid if owner and not leads else metadata.uid))
