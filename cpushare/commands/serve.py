@@ -54,7 +54,7 @@ def command(
     webhook_key: Annotated[Path | None, _file("Its private key.")] = None,
     log_level: Level = Level.info,
     log_format: Format = Format.json,
-    strategy: Annotated[str | None, Option(hidden=True)] = None,
+    strategy: Annotated[str, Option(hidden=True)] = "cpushare",  # as replay's --policy
     time_scale: Annotated[float, Option(hidden=True, min=0.001)] = 1.0,
     hostname: Annotated[str | None, Option(hidden=True)] = None,
     scheduler_name: Annotated[str, Option(hidden=True)] = "cpushare",
@@ -72,8 +72,8 @@ def command(
     from scheduler.commands import serve as serving
     from scheduler.config import load_config
     from scheduler.endpoints.http import Address, server_tls
-    from scheduler.policy.strategy import Strategy, load_strategy
     from scheduler.support import logs
+    from trace_replay.contenders import Contender
 
     if len({extender_cert is None, extender_key is None, extender_client_ca is None}) > 1:
         raise UserError("--extender-cert, --extender-key and --extender-client-ca go together")
@@ -100,7 +100,7 @@ def command(
         dry_run=dry_run,
         once=once,
         solver=solver,
-        strategy=load_strategy(strategy) if strategy else Strategy(),
+        strategy=Contender(strategy).strategy(),
         time_scale=time_scale,
         hostname=hostname or socket.gethostname(),
         scheduler_name=scheduler_name,

@@ -27,7 +27,6 @@ class Replica:
         scheduler_name: str = names.SCHEDULER,
         config: Mapping[str, Any] | None = None,
         flags: Sequence[str] = (),
-        environment: Mapping[str, str] | None = None,
         metrics_port: int | None = None,
         hostname: str | None = None,
     ):
@@ -52,7 +51,7 @@ class Replica:
             *([f"--scheduler-name={scheduler_name}"] if scheduler_name != names.SCHEDULER else []),
             *flags,
         ]
-        self.serve = processes.start(name, command, environment)
+        self.serve = processes.start(name, command)
         configuration = manifests.scheduler_config(
             self.extender_url, str(kubeconfig), elect=hostname is not None, namespace=namespace
         )

@@ -1,18 +1,14 @@
 """How a replay tells `cpushare serve`, in another process, which policy to run."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from scheduler.policy import Settings
-from scheduler.policy.strategy import Strategy
 from trace_replay.contenders import Contender
 from trace_replay.simulator import ALPHA, BETA
 from trace_replay.simulator.node_model import Latencies
-
-VARIABLE = "CPUSHARE_REPLAY_POLICY"
 
 
 @dataclass(frozen=True)
@@ -27,11 +23,8 @@ class Entry:
     beta: float = BETA
 
     def flags(self) -> list[str]:
-        strategy = f"{__name__}:{Chosen.__name__}"
-        return [f"--strategy={strategy}", f"--solver={self.contender.solver}", f"--time-scale={self.speed}"]
-
-    def environment(self) -> dict[str, str]:
-        return {VARIABLE: self.contender.spec}
+        spec, solver = self.contender.spec, self.contender.solver
+        return [f"--strategy={spec}", f"--solver={solver}", f"--time-scale={self.speed}"]
 
     def config(self) -> dict[str, Any]:
         """Every pod is elastic from alpha to beta, as in the simulator."""
@@ -45,10 +38,3 @@ class Entry:
             key: value for key, value in msgspec.to_builtins(self.settings).items() if value != usual[key]
         }
         return {"pods": pods, "policy": policy, "eventsPerSecond": 0}
-
-
-class Chosen(Strategy):
-    """`serve --strategy` takes a class with no arguments; this one turns into the contender's strategy."""
-
-    def __new__(cls) -> Any:
-        return Contender(os.environ[VARIABLE]).strategy()

@@ -41,8 +41,7 @@ class ChartSite(ExistingSite):
         stock = entry.contender.uses_kube_scheduler
         with self.borrow(namespace):
             if not stock:
-                environment = [{"name": name, "value": value} for name, value in entry.environment().items()]
-                self._install({"config": entry.config(), "extraArgs": entry.flags(), "extraEnv": environment})
+                self._install({"config": entry.config(), "extraArgs": entry.flags()})
             yield Stage(self.kubeconfig, DEFAULT_SCHEDULER if stock else names.SCHEDULER)
 
     def _install(self, values: Mapping[str, Any]) -> None:

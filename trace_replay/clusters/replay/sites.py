@@ -115,7 +115,6 @@ def _start_replica(processes: Processes, kubeconfig: Path, entry: Entry, **namin
         scheduler_name=naming.get("scheduler_name", names.SCHEDULER),
         config=entry.config(),
         flags=entry.flags(),
-        environment=entry.environment(),
     )
     replica.wait_until_leading()
     return replica
