@@ -12,3 +12,9 @@ def main() -> None:
         app(prog_name="cpushare")
     except (UserError, OSError) as error:
         sys.exit(f"cpushare: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"cpushare: this needs the Python module {error.name}, which is not installed. The chart's image"
+            " holds only what serve and restore need with the usual solvers: add packages to it with the"
+            " build argument EXTRA_PACKAGES, or install all of cpushare with pip."
+        )

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from allocator import compiled, solvers
@@ -17,7 +18,8 @@ Wanted = list[tuple[str, str, list[Any]]]  # each kernel's module, name and sign
 
 def warm_up() -> None:
     for solver in solvers.SOLVERS:
-        solvers.warm_up(solver)
+        with suppress(ModuleNotFoundError):  # the chart's image has no PyTorch
+            solvers.warm_up(solver)
     for method in placing.METHODS:
         placing.warm_up(method)
     warming.warm_up()
