@@ -1,13 +1,16 @@
 """A batch of allocation problems, one a node, and the answers to it."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Self
 
 import numpy as np
 
-from allocator.curves.jobs import pack
+from allocator.compiled import kernel
+from allocator.curves.jobs import JOB, check_curve
+from allocator.curves.measured import SHARED, CurveTable
 
+DEFAULT_ALPHA = 0.25  # the floor, as a part of the request
 _JOB_COLUMNS = ("request", "floor", "ceiling", "weight", "shape", "curve")
 
 
@@ -26,20 +29,21 @@ class Problems:
     weight: np.ndarray
     shape: np.ndarray
     curve: np.ndarray  # int[J]
+    table: CurveTable = field(default=SHARED, kw_only=True)  # holds the measured curves
 
     def __post_init__(self) -> None:
-        for column in fields(self):
-            dtype = np.int64 if column.name in ("offsets", "curve") else np.float64
-            array = np.ascontiguousarray(getattr(self, column.name), dtype)
+        for name in ("capacity", "offsets", *_JOB_COLUMNS):
+            dtype = np.int64 if name in ("offsets", "curve") else np.float64
+            array = np.ascontiguousarray(getattr(self, name), dtype)
             # Numba would compile a kernel again for a read-only array.
-            setattr(self, column.name, array if array.flags.writeable else array.copy())
+            setattr(self, name, array if array.flags.writeable else array.copy())
 
     def __len__(self) -> int:
         return len(self.capacity)
 
     @property
     def counts(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def owner(self) -> np.ndarray:
@@ -50,17 +54,20 @@ class Problems:
         """Sum over each problem's jobs."""
         return np.bincount(self.owner, per_job, len(self))
 
-    def jobs(self) -> np.ndarray:
+    def jobs(self, out: np.ndarray | None = None) -> np.ndarray:
         """The jobs as `JOB` records, for compiled code."""
-        return pack(
-            len(self.request), self.curve, self.shape, self.weight, self.request, self.floor, self.ceiling
-        )
+        numbers = (self.request, self.floor, self.ceiling, self.weight, self.shape)
+        jobs = np.empty(len(self.request), JOB) if out is None else out
+        if any(len(column) != len(jobs) for column in (*numbers, self.curve)):
+            raise ValueError("the jobs' columns differ in length")
+        _pack(numbers, self.curve, self.table.rows, jobs)
+        return jobs
 
     def span(self, first: int, end: int) -> Self:
         """Problems `first` to `end`, without copying their jobs."""
         offsets = self.offsets[first : end + 1]
         columns = (getattr(self, name)[offsets[0] : offsets[-1]] for name in _JOB_COLUMNS)
-        return type(self)(self.capacity[first:end], offsets - offsets[0], *columns)
+        return type(self)(self.capacity[first:end], offsets - offsets[0], *columns, table=self.table)
 
     def take(self, chosen: np.ndarray) -> Self:
         """The problems with these indices, in that order."""
@@ -68,7 +75,10 @@ class Problems:
         offsets = offsets_of(counts)
         jobs = np.arange(offsets[-1]) + np.repeat(self.offsets[:-1][chosen] - offsets[:-1], counts)
         return type(self)(
-            self.capacity[chosen], offsets, *(getattr(self, name)[jobs] for name in _JOB_COLUMNS)
+            self.capacity[chosen],
+            offsets,
+            *(getattr(self, name)[jobs] for name in _JOB_COLUMNS),
+            table=self.table,
         )
 
     @classmethod
@@ -77,7 +87,20 @@ class Problems:
             np.concatenate([getattr(batch, name) for batch in batches])
             for name in ("capacity", "counts", *_JOB_COLUMNS)
         )
-        return cls(capacity, offsets_of(counts), *columns)
+        table, *others = {batch.table for batch in batches if len(batch.table.rows)} or {batches[0].table}
+        if others:
+            raise ValueError("batches with measured curves must share one CurveTable")
+        return cls(capacity, offsets_of(counts), *columns, table=table)
+
+
+@kernel
+def _pack(numbers: tuple[np.ndarray, ...], curve: np.ndarray, table: np.ndarray, jobs: np.ndarray) -> None:
+    request, floor, ceiling, weight, shape = numbers
+    for j in range(len(jobs)):
+        job = jobs[j]
+        job.curve, job["shape"], job.weight = curve[j], shape[j], weight[j]
+        job.request, job.floor, job.ceiling = request[j], floor[j], ceiling[j]
+        check_curve(job, table)
 
 
 def offsets_of(counts: np.ndarray | list[int]) -> np.ndarray:

@@ -8,7 +8,8 @@ from allocator.problems import Problems
 
 def utility_at(problems: Problems, shares: np.ndarray) -> np.ndarray:
     return problems.total(
-        problems.weight * curves.value(problems.curve, problems.shape, shares / problems.request)
+        problems.weight
+        * curves.value(problems.curve, problems.shape, shares / problems.request, problems.table)
     )
 
 

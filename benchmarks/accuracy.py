@@ -50,14 +50,12 @@ def on_files(folder: Path, model: Model) -> Iterator[str]:
     yield table_header(_HEADER)
     for path in paths:
         specs = [records.parse(text, _Known) for _, text in jsonl.read_lines(path)]
-        with records.job_columns([job for spec in specs for job in spec.jobs]) as jobs:
-            if jobs.faults or not specs:
-                raise UserError(f"{path}: {next(iter(jobs.faults.values()), 'no problems')}")
-            offsets = offsets_of([len(spec.jobs) for spec in specs])
-            problems = Problems(np.array([spec.capacity for spec in specs]), offsets, *jobs.columns)
-            yield _row(
-                path.stem, problems, np.array([spec.best_known for spec in specs]), model, rounding=1e-4
-            )
+        jobs = records.job_columns([job for spec in specs for job in spec.jobs])
+        if jobs.faults or not specs:
+            raise UserError(f"{path}: {next(iter(jobs.faults.values()), 'no problems')}")
+        offsets = offsets_of([len(spec.jobs) for spec in specs])
+        problems = jobs.problems(np.array([spec.capacity for spec in specs]), offsets)
+        yield _row(path.stem, problems, np.array([spec.best_known for spec in specs]), model, rounding=1e-4)
 
 
 def with_mu_doubled(count: int, seed: int, sizes: np.ndarray | None, model: Model) -> Iterator[str]:

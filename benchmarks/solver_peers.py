@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from allocator.certificate import certifying
+from allocator.certificate import branching, certifying
 from allocator.clstm import eager
 from allocator.clstm.network import Network
 from allocator.compiled import kernel
-from allocator.curves import measured
 from allocator.curves.formulas import FORMULAS, SIGMOID
 from allocator.curves.jobs import marginal, utility
 from allocator.problems import Problems
@@ -36,10 +35,10 @@ def merged(problems: Problems) -> Problems:
 def pytorch(problems: Problems, network: Network, iterations: int) -> np.ndarray:
     """`clstm`, with the network's PyTorch definition in the fused kernel's place."""
     shares, answers = np.empty(len(problems.request)), np.zeros(len(problems), certifying.ANSWER)
-    batch = (problems.jobs(), problems.offsets, problems.capacity, measured.table(), shares, answers)
+    batch = (problems.jobs(), problems.offsets, problems.capacity, problems.table.rows, shares, answers)
     certifying.triage(*batch)
     eager.run(problems, shares, answers, None, iterations, network)
-    certifying.certify(*batch, True, *BACKSTOP_EFFORT)
+    certifying.certify(*batch, True, *BACKSTOP_EFFORT, branching.workspace(problems.counts.max(), 64))
     return shares
 
 
@@ -51,7 +50,7 @@ def slsqp(problems: Problems) -> np.ndarray:
         found = scipy.optimize.minimize(
             _loss,
             start,
-            args=(jobs, measured.table()),
+            args=(jobs, problems.table.rows),
             jac=True,
             method="SLSQP",
             bounds=scipy.optimize.Bounds(jobs["floor"] / request, jobs["ceiling"] / request),

@@ -4,7 +4,7 @@ After Udell and Boyd, "Maximizing a Sum of Sigmoids". Each branch splits the int
 price search left stranded.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,25 @@ from allocator.certificate.price_search import (
     spare_capacity,
     total_utility,
 )
-from allocator.compiled import inner, kernel
-from allocator.curves.jobs import alike_but_for_weight, is_concave
+from allocator.compiled import inner
+from allocator.curves.jobs import JOB, alike_but_for_weight, is_concave
 
 _MAX_DEPTH = 2048
 # A branch keeps `job` above or below `cut`. Its bound and price are its parent's.
 _BRANCH = np.dtype(
     [("depth", "i8"), ("job", "i8"), ("cut", "f8"), ("above", "i8"), ("bound", "f8"), ("price", "f8")]
 )
+
+
+class Workspace(NamedTuple):
+    box: np.ndarray
+    shares: np.ndarray  # three rows
+    branches: np.ndarray
+
+
+def workspace(most_jobs: int, most_branches: int) -> Workspace:
+    deepest = min(most_branches, _MAX_DEPTH)
+    return Workspace(np.empty(most_jobs, JOB), np.empty((3, most_jobs)), np.empty(2 * deepest + 4, _BRANCH))
 
 
 @inner
@@ -43,7 +54,7 @@ def _narrow(jobs: np.ndarray, branch: Any, box: np.ndarray) -> None:
                 box[j].ceiling = min(box[j].ceiling, branch.cut)
 
 
-@kernel
+@inner
 def improve(
     jobs: np.ndarray,
     capacity: float,
@@ -53,6 +64,7 @@ def improve(
     guess: float,
     tolerance: float,
     max_branches: int,
+    space: Workspace,
 ) -> tuple[float, float, float]:
     """Replace `shares`, whose utility is `best`, with any better; return (utility, bound, price).
 
@@ -60,12 +72,9 @@ def improve(
     floors must fit. With no shares yet, `best` is -inf; with no guess at the price, `guess` is 0.
     """
     count = len(jobs)
-    box = np.empty(count, jobs.dtype)
-    work = np.empty(3 * count)
-    trial, lean, rich = work[:count], work[count : 2 * count], work[2 * count :]
+    box, trial, lean, rich = space.box[:count], space.shares[0], space.shares[1], space.shares[2]
     deepest = min(max_branches, _MAX_DEPTH)
-    branches = np.empty(2 * deepest + 4, _BRANCH)
-    path, waiting = branches[: deepest + 1], branches[deepest + 1 :]
+    path, waiting = space.branches[: deepest + 1], space.branches[deepest + 1 :]
 
     at_floors, bound, price = np.nan, -np.inf, 0.0
     depth = pending = made = 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.certificate.branching import improve
+from allocator.certificate.branching import Workspace, improve
 from allocator.certificate.price_search import EPSILON, floor_utility, spare_capacity, total_utility
 from allocator.compiled import inner, kernel
 from allocator.curves.formulas import NEARLY_STRAIGHT
@@ -91,6 +91,7 @@ def certify(
     backstop: bool,
     tolerance: float,
     max_branches: int,
+    space: Workspace,
 ) -> None:
     """Finish every problem that `triage` left. Without `backstop`, a search only finds a missing bound."""
     for b in range(len(capacity)):
@@ -107,7 +108,7 @@ def certify(
             found = own if backstop else np.empty(len(own))
             branches = max_branches * 512 // max(len(node), 512)  # so time grows no faster than the node
             best, answer.bound, answer.price = improve(
-                node, capacity[b], table, found, proposed, answer.price, tolerance, branches
+                node, capacity[b], table, found, proposed, answer.price, tolerance, branches, space
             )
         size = abs(best) + answer.price * capacity[b]
         for job in node:

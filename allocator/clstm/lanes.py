@@ -10,7 +10,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 WIDTH = 16
@@ -111,7 +110,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _address(context: Any, builder: Builder, signature: Any, arguments: list[Value]) -> Value:
-    array = cgutils.create_struct_proxy(signature.args[0])(context, builder, value=arguments[0])
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [arguments[1]])
 
 

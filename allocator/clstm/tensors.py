@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from allocator.curves import measured
 from allocator.curves.formulas import FORMULAS, MEASURED, SIGMOID
 from allocator.curves.jobs import LEAST_RATE
 from allocator.problems import Problems
@@ -64,7 +63,7 @@ class Batch:
 
         self.sizes = np.bincount(problems.curve, minlength=MEASURED + 1).tolist()
         self.shapes = column(problems.shape).split(self.sizes)
-        rows = measured.table()[problems.shape[problems.curve == MEASURED].astype(int)]
+        rows = problems.table.rows[problems.shape[problems.curve == MEASURED].astype(int)]
         tail = slice(len(request) - len(rows), None)
         self.concave = (curve != SIGMOID) | (self.floor >= request)
         self.concave[tail] = torch.tensor(rows["concave"].copy(), device=device)

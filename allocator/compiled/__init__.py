@@ -1,101 +1,36 @@
-"""Numba decorators, with a disk cache that follows imports and can be read-only."""
+"""The two decorators of compiled code."""
 
-import contextlib
-import functools
-import hashlib
-import inspect
 import os
-import sys
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
-from numba.core import caching
-from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
-from allocator.compiled import processors
+from allocator.compiled import cache, processors
 
 processors.aim()
 KERNELS: list[Any] = []  # all that have been defined
-_njit: Any = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+_njit: Any = numba.njit
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    if _stays_python(function):
-        return function
-    dispatcher = _njit(nogil=True)(function)
-    dispatcher._cache = _Cache(function)
-    KERNELS.append(dispatcher)
-    return dispatcher
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
-
-def inner(function: Callable[..., Any]) -> Any:
-    """Compile a function that only compiled code may call, and that makes no arrays.
-
-    Without a wrapper and reference counts it compiles in half the time.
+    `CPUSHARE_UNCOMPILED=scheduler.policy` leaves that package to debuggers and coverage.
     """
-    return function if _stays_python(function) else _njit(no_cpython_wrapper=True, _nrt=False)(function)
+    if function.__module__.startswith(os.environ.get("CPUSHARE_UNCOMPILED") or ()):
+        return function
+    dispatcher = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    cache.enable(dispatcher)
+    KERNELS.append(dispatcher)
+    return cast(Function, dispatcher)
 
 
-def _stays_python(function: Callable[..., Any]) -> bool:
-    """`CPUSHARE_UNCOMPILED=scheduler.policy` leaves that package to debuggers and coverage."""
-    return function.__module__.startswith(os.environ.get("CPUSHARE_UNCOMPILED") or ())
+def inner(function: Function, inlined: bool = False) -> Function:
+    """Let kernels call a function that makes no arrays. Called from Python, it runs as Python.
 
-
-@functools.cache
-def _fingerprint(module_name: str) -> str:
-    """Hash a module and all it imports from its package and this one. Numba alone looks at one file."""
-    packages = ("allocator.", module_name.partition(".")[0] + ".")
-    found, waiting = set(), [module_name]
-    while waiting:
-        name = waiting.pop()
-        found.add(name)
-        for value in vars(sys.modules[name]).values():
-            home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-            if isinstance(home, str) and home.startswith(packages) and home not in found:
-                waiting.append(home)
-    sources = (Path(inspect.getfile(sys.modules[name])).read_bytes() for name in sorted(found))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
-
-
-class _Locator(caching._CacheLocator):
-    """Unlike Numba's own locators, this one accepts a folder that cannot be written."""
-
-    def __init__(self, function: Callable[..., Any], path: str) -> None:
-        self._module, self._py_file = function.__module__, path
-
-    def get_cache_path(self) -> str:
-        root = numba.config.CACHE_DIR or platformdirs.user_cache_path("cpushare") / "kernels"  # type: ignore[attr-defined]
-        return str(Path(root, f"{self._module}-{self.get_source_stamp()}"))
-
-    def get_source_stamp(self) -> str:
-        return _fingerprint(self._module)
-
-    def get_disambiguator(self) -> str:
-        return "0"
-
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], path: str) -> "_Locator":
-        return cls(function, path)
-
-
-class _CacheImplementation(caching.CompileResultCacheImpl):
-    _locator_classes = [_Locator]  # noqa: RUF012
-
-
-class _Cache(caching.FunctionCache):
-    _impl_class = _CacheImplementation
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first import all that it could compile, SciPy too: a third of a short command's time.
-        rtsys.initialize(context)
-        with contextlib.suppress(OSError):  # such as a home folder that this user may not enter
-            return self._load_overload(signature, context)
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # a read-only image keeps what it compiled in memory
-            super().save_overload(signature, compiled)
+    Without reference counts it compiles in half the time.
+    """
+    return register_jitable(error_model="numpy", _nrt=False, forceinline=inlined)(function)

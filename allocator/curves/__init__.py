@@ -1,19 +1,19 @@
 """Curves by id and name, and their values, slopes and best responses over NumPy arrays.
 
-Arguments broadcast, and one call may mix curves. `formulas` has the mathematics; `measured` makes the
-(curve, shape) of a user's own points.
+Arguments broadcast, and one call may mix curves. `formulas` has the mathematics; a `CurveTable` makes the
+(curve, shape) of a user's own points, and must be passed with them.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from allocator.compiled import kernel
-from allocator.curves import measured
 from allocator.curves.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
-from allocator.curves.jobs import marginal, pack, respond, utility
+from allocator.curves.jobs import check_curve, marginal, pack, respond, utility
+from allocator.curves.measured import SHARED, CurveTable
 from allocator.errors import UserError
 
-__all__ = ["AMDAHL", "LOG", "MEASURED", "QUADRATIC", "SIGMOID"]
+__all__ = ["AMDAHL", "LOG", "MEASURED", "QUADRATIC", "SIGMOID", "CurveTable"]
 
 NAMES = (*(curve.name for curve in FORMULAS), "measured")
 IDS = {name: curve for curve, name in enumerate(NAMES)}
@@ -38,14 +38,14 @@ def named(name: str, shape: float | None = None) -> tuple[int, float]:
     return curve, shape
 
 
-def value(curve: ArrayLike, shape: ArrayLike, z: ArrayLike) -> np.ndarray:
+def value(curve: ArrayLike, shape: ArrayLike, z: ArrayLike, table: CurveTable = SHARED) -> np.ndarray:
     """u(z), where z = share / request."""
-    return _map(_VALUE, z, curve, shape, 1.0, 1.0, 0.0, 0.0)
+    return _map(_VALUE, table, z, curve, shape, 1.0, 1.0, 0.0, 0.0)
 
 
-def slope(curve: ArrayLike, shape: ArrayLike, z: ArrayLike) -> np.ndarray:
+def slope(curve: ArrayLike, shape: ArrayLike, z: ArrayLike, table: CurveTable = SHARED) -> np.ndarray:
     """u'(z)"""
-    return _map(_SLOPE, z, curve, shape, 1.0, 1.0, 0.0, 0.0)
+    return _map(_SLOPE, table, z, curve, shape, 1.0, 1.0, 0.0, 0.0)
 
 
 def best_response(
@@ -56,21 +56,23 @@ def best_response(
     floor: ArrayLike,
     ceiling: ArrayLike,
     price: ArrayLike,
+    table: CurveTable = SHARED,
 ) -> np.ndarray:
     """The share from floor to ceiling that maximises weight · u(share / request) - price · share."""
-    return _map(_RESPONSE, price, curve, shape, weight, request, floor, ceiling)
+    return _map(_RESPONSE, table, price, curve, shape, weight, request, floor, ceiling)
 
 
-def _map(question: int, argument: ArrayLike, *columns: ArrayLike) -> np.ndarray:
+def _map(question: int, table: CurveTable, argument: ArrayLike, *columns: ArrayLike) -> np.ndarray:
     answers = np.empty(np.broadcast(argument, *columns).shape)
     answers[...] = argument
-    _answer(question, pack(answers.shape, *columns).ravel(), measured.table(), answers.reshape(-1))
+    _answer(question, pack(answers.shape, *columns).ravel(), table.rows, answers.reshape(-1))
     return answers
 
 
 @kernel
 def _answer(question: int, jobs: np.ndarray, table: np.ndarray, numbers: np.ndarray) -> None:
     for j in range(len(jobs)):
+        check_curve(jobs[j], table)
         if question == _VALUE:
             numbers[j] = utility(jobs[j], numbers[j], table)
         elif question == _SLOPE:

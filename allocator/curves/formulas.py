@@ -8,26 +8,27 @@ response to a price is the clipped knee or the lower end.
 import math
 from typing import Any, ClassVar
 
+import numpy as np
 from numba.extending import overload
 
-Real = Any  # a tensor, or a float in compiled code
+Real = Any  # a tensor, or a float
 NEARLY_STRAIGHT = 1e-12  # stands in for no curvature, so that a straight line has a knee
 
 
 def exp(x: Real) -> Real:
-    return x.exp()
+    return np.exp(x) if isinstance(x, float) else x.exp()
 
 
 def log(x: Real) -> Real:
-    return x.log()
+    return np.log(x) if isinstance(x, float) else x.log()
 
 
 def sqrt(x: Real) -> Real:
-    return x.sqrt()
+    return np.sqrt(x) if isinstance(x, float) else x.sqrt()
 
 
 def at_least(x: Real, least: Real) -> Real:
-    return x.clamp(min=least)
+    return max(x, least) if isinstance(x, float) else x.clamp(min=least)
 
 
 overload(exp, strict=False)(lambda x: lambda x: math.exp(x))

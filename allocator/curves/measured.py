@@ -1,15 +1,14 @@
 """Curves drawn through a user's measurements.
 
 Such a curve joins its points with straight lines, starts at the origin unless measured there, is flat
-after the last point, and is scaled to peak at 1. Each distinct one has a row in a table that the whole
-process shares, and that row's number serves as the curve's shape.
+after the last point, and is scaled to peak at 1. Each distinct one has a row in a `CurveTable`, and that
+row's number serves as the curve's shape.
 """
 
 import itertools
 import math
-import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -21,42 +20,52 @@ _SLOTS = MAX_POINTS + 2  # the origin, and a point far out on the flat tail
 _FAR = 1e30
 ROW = np.dtype([("z", "f8", _SLOTS), ("value", "f8", _SLOTS), ("concave", "?")], align=True)
 
-_lock = threading.Lock()
-_table = np.zeros(1, ROW)
-_rows: dict[bytes, int] = {}
-_holders: Counter[int] = Counter()
-_free = [0]
 
+class CurveTable:
+    def __init__(self) -> None:
+        self.rows = np.zeros(0, ROW)  # for compiled code; replaced as it grows
+        self._numbers: dict[bytes, int] = {}
+        self._owned: dict[Hashable, int] = {}
+        self._holders: Counter[int] = Counter()
+        self._free: list[int] = []
 
-def table() -> np.ndarray:
-    """The rows, for compiled code. Ask again after interning: the table may have grown."""
-    return _table
+    def add(
+        self, points: Sequence[Sequence[float]], request: float, owner: Hashable = None
+    ) -> tuple[int, float]:
+        """Return the (curve, shape) for points of (share, throughput), with shares in the request's unit.
 
-
-def intern(points: Sequence[Sequence[float]], request: float) -> tuple[int, float]:
-    """Return the (curve, shape) for points of (share, throughput), with shares in the request's unit."""
-    global _table
-    row = _draw(points, request)
-    with _lock:
-        number = _rows.get(_key(row))
+        The curve replaces any that `owner` had. One without an owner lasts as long as the table.
+        """
+        row = _draw(points, request)
+        number = self._numbers.get(_key(row))
         if number is None:
-            if not _free:
-                _free.extend(range(len(_table), 2 * len(_table)))
-                _table = np.concatenate([_table, np.zeros_like(_table)])
-            number = _rows[_key(row)] = _free.pop()
-            _table[number] = row
-        _holders[number] += 1
-    return MEASURED, float(number)
+            if not self._free:
+                self._free.extend(range(2 * len(self.rows), len(self.rows) - 1, -1))
+                self.rows = np.concatenate([self.rows, np.zeros(len(self._free), ROW)], dtype=ROW)
+            number = self._numbers[_key(row)] = self._free.pop()
+            self.rows[number] = row
+        self._holders[number] += 1
+        if owner is not None:
+            self.release(owner)
+            self._owned[owner] = number
+        return MEASURED, float(number)
+
+    def release(self, owner: Hashable) -> None:
+        """Let go of the owner's curve, if it has one. A row that nobody holds is used again."""
+        if (number := self._owned.pop(owner, None)) is not None:
+            self._holders[number] -= 1
+            if not self._holders[number]:
+                del self._holders[number], self._numbers[_key(self.rows[number])]
+                self._free.append(number)
+
+
+SHARED = CurveTable()
+intern = SHARED.add
 
 
 def release(shape: float) -> None:
-    """Undo one `intern`. The last release frees the row for another curve."""
-    number = int(shape)
-    with _lock:
-        _holders[number] -= 1
-        if not _holders[number]:
-            del _holders[number], _rows[_key(_table[number])]
-            _free.append(number)
+    SHARED._owned[SHARED] = int(shape)
+    SHARED.release(SHARED)
 
 
 def _key(row: np.ndarray) -> bytes:

@@ -52,21 +52,16 @@ class Answerer:
 
     def _fill(self, specs: list[ProblemSpec], answers: list[Answer]) -> Statistics:
         offsets = offsets_of([len(spec.jobs) for spec in specs])
-        with records.job_columns(list(itertools.chain.from_iterable(spec.jobs for spec in specs))) as jobs:
-            problems, start = (
-                Problems(np.array([spec.capacity for spec in specs]), offsets, *jobs.columns),
-                jobs.start,
-            )
-            if jobs.faults:
-                owner = problems.owner
-                for j, fault in sorted(jobs.faults.items(), reverse=True):
-                    answers[owner[j]].update(
-                        status="invalid", error=f"jobs[{j - offsets[owner[j]]}]: {fault}"
-                    )
-                sound = np.array(["error" not in answer for answer in answers])
-                problems, start = problems.take(np.flatnonzero(sound)), start[sound[owner]]
-                answers = list(itertools.compress(answers, sound))
-            solutions = self.solve(problems, start)
+        jobs = records.job_columns(list(itertools.chain.from_iterable(spec.jobs for spec in specs)))
+        problems, start = jobs.problems(np.array([spec.capacity for spec in specs]), offsets), jobs.start
+        if jobs.faults:
+            owner = problems.owner
+            for j, fault in sorted(jobs.faults.items(), reverse=True):
+                answers[owner[j]].update(status="invalid", error=f"jobs[{j - offsets[owner[j]]}]: {fault}")
+            sound = np.array(["error" not in answer for answer in answers])
+            problems, start = problems.take(np.flatnonzero(sound)), start[sound[owner]]
+            answers = list(itertools.compress(answers, sound))
+        solutions = self.solve(problems, start)
         shares, spans = solutions.shares.tolist(), itertools.pairwise(problems.offsets.tolist())
         columns = (solutions.status, solutions.utility, solutions.bound, solutions.price, problems.capacity)
         for answer, (first, end), status, utility, bound, price, capacity in zip(

@@ -2,17 +2,17 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from allocator import curves
-from allocator.curves import measured
+from allocator.curves import CurveTable
 from allocator.errors import UserError
+from allocator.problems import DEFAULT_ALPHA, Problems
 
 MAX_JOBS = 65_536  # in one problem
 # Within these, no product or quotient that a solver forms can overflow.
@@ -23,7 +23,7 @@ Spec = TypeVar("Spec")
 
 class JobSpec(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     request: float
-    alpha: float = 0.25
+    alpha: float = DEFAULT_ALPHA
     beta: float = 1.0
     weight: float = 1.0
     utility: str | None = None
@@ -87,20 +87,17 @@ def check_problem(capacity: float, jobs: int) -> None:
 class JobColumns:
     columns: tuple[np.ndarray, ...]  # request, floor, ceiling, weight, shape, curve: as `Problems` takes them
     start: np.ndarray
-    faults: dict[int, str] = field(default_factory=dict)  # by index. Such a job's columns are not to be used
+    faults: dict[int, str]  # by index. Such a job's columns are not to be used
+    table: CurveTable
+
+    def problems(self, capacity: np.ndarray, offsets: np.ndarray, first: int = 0) -> Problems:
+        """Problems of the jobs from `first` on."""
+        columns = (column[first : first + offsets[-1]] for column in self.columns)
+        return Problems(capacity, offsets, *columns, table=self.table)
 
 
-@contextmanager
-def job_columns(specs: Sequence[JobSpec]) -> Iterator[JobColumns]:
-    """Check jobs and lay them out. Their measured curves last until the context ends."""
-    held = []
-
-    def curve_of(j: int) -> tuple[int, float]:
-        curve, shape = _curve_of(specs[j])
-        if curve == curves.MEASURED:
-            held.append(shape)
-        return curve, shape
-
+def job_columns(specs: Sequence[JobSpec]) -> JobColumns:
+    """Check jobs and lay them out."""
     # Most jobs name a built-in curve exactly and give a good shape. The rest are taken one by one.
     curve = np.array(
         [_PLAIN_IDS.get(spec.utility, -1) if spec.points is None else -1 for spec in specs], np.int64
@@ -115,18 +112,15 @@ def job_columns(specs: Sequence[JobSpec]) -> Iterator[JobColumns]:
         [spec.weight for spec in specs],
         [spec.share for spec in specs],
     )
-    try:
-        yield check_jobs([np.fromiter(each, float, len(specs)) for each in numbers], curve, shape, curve_of)
-    finally:
-        for row in held:
-            measured.release(row)
+    columns = [np.fromiter(each, float, len(specs)) for each in numbers]
+    return check_jobs(columns, curve, shape, lambda j, table: _curve_of(specs[j], table))
 
 
 def check_jobs(
     numbers: list[np.ndarray],
     curve: np.ndarray,
     shape: np.ndarray,
-    curve_of: Callable[[int], tuple[int, float]],
+    curve_of: Callable[[int, CurveTable], tuple[int, float]],
 ) -> JobColumns:
     """Check columns: `numbers` holds request, alpha, beta, weight and share.
 
@@ -134,6 +128,7 @@ def check_jobs(
     """
     request, alpha, beta, weight, start = numbers
     faults: dict[int, str] = {}
+    table = CurveTable()
     for name, values, least, most in (
         ("request", request, SMALLEST, LARGEST),
         ("weight", weight, SMALLEST, LARGEST),
@@ -149,11 +144,13 @@ def check_jobs(
     for j in np.flatnonzero(~plain).tolist():
         try:
             if j not in faults:
-                curve[j], shape[j] = curve_of(j)
+                curve[j], shape[j] = curve_of(j, table)
         except UserError as error:
             faults[j] = str(error)
     with np.errstate(all="ignore"):  # faulty jobs may hold anything
-        return JobColumns((request, alpha * request, beta * request, weight, shape, curve), start, faults)
+        return JobColumns(
+            (request, alpha * request, beta * request, weight, shape, curve), start, faults, table
+        )
 
 
 _PLAIN_IDS = {None: curves.LOG} | {
@@ -163,9 +160,9 @@ DEFAULT_SHAPES = np.array(curves.DEFAULT_SHAPES)
 _LEAST_SHAPES, _MOST_SHAPES = np.array(curves.SHAPE_RANGES).T
 
 
-def _curve_of(spec: JobSpec) -> tuple[int, float]:
+def _curve_of(spec: JobSpec, table: CurveTable) -> tuple[int, float]:
     if spec.points is None:
         return curves.named("log" if spec.utility is None else spec.utility, spec.shape)
     if spec.shape is not None or (spec.utility or "measured").strip().lower() != "measured":
         raise UserError("points make a measured curve, which takes no other utility and no shape")
-    return measured.intern(spec.points, spec.request)
+    return table.add(spec.points, spec.request)

@@ -34,6 +34,7 @@ class Scaled:
             problems.floor,
             problems.floor + self.span,
             0.0,
+            problems.table,
         )
         self.at_floor = self._utility(problems.floor)
         mean_gain = problems.total(self._utility(wanted) - self.at_floor) / np.maximum(problems.counts, 1)
@@ -65,12 +66,12 @@ class Scaled:
 
     def _utility(self, shares: np.ndarray) -> np.ndarray:
         jobs = self.problems
-        return jobs.weight * curves.value(jobs.curve, jobs.shape, shares / jobs.request)
+        return jobs.weight * curves.value(jobs.curve, jobs.shape, shares / jobs.request, jobs.table)
 
     def _objective(self, x: Tensor) -> Tensor:
         """Right only in its gradient, which is all that the method reads. Past a bound it is straight."""
         jobs = self.problems
-        slope = self.worth * curves.slope(jobs.curve, jobs.shape, self._shares(x) / jobs.request)
+        slope = self.worth * curves.slope(jobs.curve, jobs.shape, self._shares(x) / jobs.request, jobs.table)
         return -(torch.from_numpy(slope).clamp(-1e6, 1e6).float() * x).sum(-1)
 
     def _constraints(self, x: Tensor) -> Tensor:

@@ -10,10 +10,9 @@ import numba
 import numpy as np
 
 from allocator import curves
-from allocator.certificate import certifying
+from allocator.certificate import branching, certifying
 from allocator.clstm import devices, fused, layout
 from allocator.clstm.model import Model, default
-from allocator.curves import measured
 from allocator.errors import UserError
 from allocator.problems import Problems, Solutions, Statistics, Status
 from allocator.rounding import whole_shares
@@ -57,7 +56,7 @@ def solve_batch(
     The arrays are trusted: all finite, requests and weights positive, and 0 ≤ floor ≤ ceiling.
     """
     check_name(solver)
-    table, statistics = measured.table(), Statistics()
+    table, statistics = problems.table.rows, Statistics()
     shares, answers = np.empty(len(problems.request)), np.zeros(len(problems), certifying.ANSWER)
     if start is not None:
         start = np.array(start, float)
@@ -87,9 +86,9 @@ def solve_batch(
             fused.run(
                 *batch, np.empty(0) if start is None else start[own], iterations, network.packed, memory
             )
-        certifying.certify(
-            *batch, solver in _SEARCHING, *(EXACT_EFFORT if solver == "exact" else BACKSTOP_EFFORT)
-        )
+        effort = EXACT_EFFORT if solver == "exact" else BACKSTOP_EFFORT
+        space = branching.workspace(part.counts.max(initial=0), effort[1])
+        certifying.certify(*batch, solver in _SEARCHING, *effort, space)
 
     _in_threads(finish, problems)
     return _solutions(solver, shares, answers, statistics)

@@ -10,7 +10,7 @@ from allocator import curves
 from allocator.errors import UserError
 from allocator.formats import records
 from allocator.formats.answering import Answerer
-from allocator.problems import Problems, Status, offsets_of
+from allocator.problems import Status, offsets_of
 from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc.rows import refusal
 
@@ -25,7 +25,7 @@ def answer(
     """Fill `response`, yielding before each step."""
     capacity, offsets = _outline(request)
     jobs = _jobs(request, offsets)
-    problems = Problems(capacity, offsets, *jobs.columns)
+    problems = jobs.problems(capacity, offsets)
     step_starts = np.flatnonzero(np.diff(offsets[:-1] // JOBS_PER_STEP, prepend=-1))
     for first, end in itertools.pairwise([*step_starts, len(capacity)]):
         yield
@@ -63,7 +63,7 @@ def _jobs(request: messages.ProblemColumns, offsets: np.ndarray) -> records.JobC
             raise UserError(f"{name} has {len(given):,} entries, and job_count sums to {offsets[-1]:,}")
         return np.full(offsets[-1], default, kind)
 
-    def curve_of(j: int) -> tuple[int, float]:
+    def curve_of(j: int, _: curves.CurveTable) -> tuple[int, float]:
         if curve[j] < 0:
             raise UserError(f"utility {request.utility[j]} is not a Curve")
         return curves.named(curves.NAMES[curve[j]], shape[j])

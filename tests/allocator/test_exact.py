@@ -18,7 +18,7 @@ def enumerate_three(problem):
 
         def utility(j, share):
             return problem.weight[j] * curves.value(
-                problem.curve[j], problem.shape[j], share / problem.request[j]
+                problem.curve[j], problem.shape[j], share / problem.request[j], problem.table
             )
 
         x, y, z = (

@@ -5,33 +5,66 @@ from collections import defaultdict
 from unittest.mock import Mock
 
 import llvmlite.binding
+import numpy as np
+import pytest
 
+from allocator import curves
 from allocator.compiled import processors
+from allocator.curves.jobs import pack, utility
+
+PROGRAM = "from package.outer import outer; print(outer(), len(outer.stats.cache_hits))"
 
 
-def answer(folder, cache, **settings):
+def answer(folder, cache, program=PROGRAM, **settings):
     """Run a kernel in a new process: its result, and whether it came from the cache."""
-    program = "from package.outer import outer; print(outer(), len(outer.stats.cache_hits))"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"} | settings
     return subprocess.check_output(
         [sys.executable, "-c", program], cwd=folder, env=environment, text=True
     ).split()
 
 
-def test_the_cache_is_reused_follows_imports_and_need_not_be_writable(tmp_path):
+@pytest.fixture
+def package(tmp_path):
+    """A kernel that reaches a constant through another module's function."""
     package = tmp_path / "package"
     package.mkdir()
     (package / "outer.py").write_text(
-        "from allocator.compiled import kernel\nfrom package.number import number\n"
-        "@kernel\ndef outer(): return number()"
+        "from allocator.compiled import kernel\nfrom package import middle\n"
+        "@kernel\ndef outer(factor=1): return factor * middle.number()"
     )
-    number = "from allocator.compiled import inner\n@inner\ndef number(): return {}"
-    (package / "number.py").write_text(number.format(1))
+    (package / "middle.py").write_text(
+        "from allocator.compiled import inner\nfrom package.constants import NUMBER\n"
+        "@inner\ndef number(): return NUMBER"
+    )
+    (package / "constants.py").write_text("NUMBER = 1")
+    return package
+
+
+def test_the_cache_follows_what_is_imported_and_nothing_else(tmp_path, package):
     assert answer(tmp_path, tmp_path / "cache") == ["1", "0"]
+    (package / "unrelated.py").write_text("NUMBER = 3")
     assert answer(tmp_path, tmp_path / "cache") == ["1", "1"]
-    (package / "number.py").write_text(number.format(2))
+    (package / "constants.py").write_text("NUMBER = 2")
     assert answer(tmp_path, tmp_path / "cache") == ["2", "0"]
-    assert answer(tmp_path, package / "number.py" / "no folder can be made here") == ["2", "0"]
+
+
+def test_a_cache_that_cannot_be_written_is_read_and_what_it_lacks_is_compiled(tmp_path, package):
+    assert answer(tmp_path, package / "outer.py" / "no folder can be made here") == ["1", "0"]
+    answer(tmp_path, tmp_path / "cache")
+    before = {file: file.read_bytes() for file in tmp_path.glob("cache/*/*/*")}
+    assert before
+    # Root may write anywhere, so the refusal is injected.
+    read_only = "import os; os.access = lambda path, mode: mode != os.W_OK; "
+    program = (
+        read_only + "from package.outer import outer; print(outer(), outer(2.5), len(outer.stats.cache_hits))"
+    )
+    assert answer(tmp_path, tmp_path / "cache", program) == ["1", "2.5", "1"]
+    assert {file: file.read_bytes() for file in tmp_path.glob("cache/*/*/*")} == before
+
+
+def test_python_can_call_what_kernels_call():
+    job = pack(1, curves.LOG, 0.5, 2.0, 4.0, 1.0, 4.0).view(np.recarray)[0]
+    assert utility(job, 4.0, None) == pytest.approx(2 * np.log(1.5))
 
 
 def test_prebuilt_kernels_serve_this_processor_and_older_ones(tmp_path):

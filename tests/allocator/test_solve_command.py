@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from allocator import solve
-from allocator.curves import measured
 from allocator.errors import UserError
 from allocator.formats import jsonl, streaming
 from allocator.formats.answering import Answerer
@@ -111,14 +110,6 @@ def test_blocks_are_answered_in_order_up_to_a_line_that_cannot_be_read(tmp_path,
         blocks.extend(stream.answer(jsonl.read_lines(path)))
     assert [json.loads(line)["id"] for line in b"".join(blocks).splitlines()] == list(range(300))
     assert stream.statuses == {"ok": 300}
-
-
-def test_measured_curves_are_forgotten_once_answered():
-    solve(one_job(points=[[1, 1]]))
-    rows = len(measured.table())
-    for n in range(rows + 1):
-        assert solve(one_job(points=[[1, 1], [2, 2 + n]]))["status"] == "ok"
-    assert len(measured.table()) == rows
 
 
 def test_the_command_answers_the_examples_in_order_from_a_pipe():

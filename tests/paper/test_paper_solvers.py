@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from allocator import curves, scoring
-from allocator.curves import measured
 from allocator.generating import generate
 from allocator.paper import solvers
 from allocator.problems import Problems
@@ -51,11 +50,9 @@ def test_a_batch_solved_in_parts_keeps_its_order(monkeypatch):
 
 
 def test_a_measured_curve_is_solved_too():
-    curve, shape = measured.intern([(0.5, 80), (1, 100), (2, 110)], 1.0)
+    table = curves.CurveTable()
+    curve, shape = table.add([(0.5, 80), (1, 100), (2, 110)], 1.0)
     problems = Problems(
-        [2.0], [0, 2], [1, 1], [0.25, 0.25], [2, 2], [1, 1], [shape, 0.05], [curve, curves.LOG]
+        [2.0], [0, 2], [1, 1], [0.25, 0.25], [2, 2], [1, 1], [shape, 0.05], [curve, curves.LOG], table=table
     )
-    try:
-        assert gain(problems, solve_batch(problems, "clstm-paper").shares) > 0.98
-    finally:
-        measured.release(shape)
+    assert gain(problems, solve_batch(problems, "clstm-paper").shares) > 0.98

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from allocator.curves import measured
+from allocator.curves import CurveTable
 from allocator.generating import generate
 
 
 def with_measured_curves(count, jobs, seed):
     """Mixed nodes in which half the jobs have measured curves, many of them bumpy."""
     problems, random = generate("node-mixed", count, jobs, seed), np.random.default_rng(seed)
+    problems.table = CurveTable()
     for j in range(0, len(problems.request), 2):
         points = zip(random.uniform(0.1, 3, 4), np.sort(random.uniform(0, 1, 4)), strict=True)
-        problems.curve[j], problems.shape[j] = measured.intern(list(points), 1)
+        problems.curve[j], problems.shape[j] = problems.table.add(list(points), 1)
     return problems
 
 

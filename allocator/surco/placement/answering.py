@@ -10,7 +10,7 @@ import numpy as np
 from allocator.certificate.price_search import EPSILON
 from allocator.errors import UserError
 from allocator.formats import records
-from allocator.problems import Problems, offsets_of
+from allocator.problems import offsets_of
 from allocator.surco.placement.problem import UNPLACED, PlacementProblem
 
 MAX_JOBS, MAX_NODES, MAX_PAIRS, MAX_RESIDENTS = 5_000, 20_000, 5_000_000, 150_000
@@ -43,9 +43,9 @@ def answer(source: Any, choose: Callable[[PlacementProblem], np.ndarray]) -> dic
         head = {} if spec.id is None else {"id": spec.id}
         _check_size(spec)
         pods = spec.jobs + [pod for node in spec.nodes for pod in node.jobs]
-        with records.job_columns(pods) as jobs:
-            _check_figures(spec, pods, jobs.faults)
-            return head | _place(_problem(spec, jobs.columns), choose)
+        jobs = records.job_columns(pods)
+        _check_figures(spec, pods, jobs.faults)
+        return head | _place(_problem(spec, jobs), choose)
     except UserError as error:
         return head | {"status": "invalid", "error": str(error)}
 
@@ -97,7 +97,7 @@ def _check_figures(spec: PlacementSpec, pods: list[PodSpec], faults: dict[int, s
             raise UserError(f"nodes[{n}]: {error}") from None
 
 
-def _problem(spec: PlacementSpec, columns: tuple[np.ndarray, ...]) -> PlacementProblem:
+def _problem(spec: PlacementSpec, jobs: records.JobColumns) -> PlacementProblem:
     waiting, nodes = len(spec.jobs), spec.nodes
     allowed = np.ones((waiting, len(nodes)), bool)
     for row, pod in zip(allowed, spec.jobs, strict=True):
@@ -107,9 +107,9 @@ def _problem(spec: PlacementSpec, columns: tuple[np.ndarray, ...]) -> PlacementP
     capacity, offsets = np.array([node.capacity for node in nodes]), offsets_of([len(n.jobs) for n in nodes])
     most = waiting + MAX_RESIDENTS
     return PlacementProblem(
-        pods=Problems(np.zeros(1), offsets_of([waiting]), *(column[:waiting] for column in columns)).jobs(),
+        pods=jobs.problems(np.zeros(1), offsets_of([waiting])).jobs(),
         pod_memory=np.array([pod.memory for pod in spec.jobs], float),
-        nodes=Problems(capacity, offsets, *(column[waiting:] for column in columns)),
+        nodes=jobs.problems(capacity, offsets, first=waiting),
         free_memory=np.array([node.memory - math.fsum(pod.memory for pod in node.jobs) for node in nodes]),
         free_slots=np.array(
             [most if n.max_pods is None else min(n.max_pods, most) - len(n.jobs) for n in nodes]

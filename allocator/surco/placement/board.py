@@ -7,9 +7,8 @@ and subtracts a convex, piecewise linear toll on the node's load. The same moves
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from allocator.certificate.branching import improve
+from allocator.certificate.branching import Workspace, improve, workspace
 from allocator.certificate.price_search import (
     EPSILON,
     dual_bound,
@@ -18,7 +17,6 @@ from allocator.certificate.price_search import (
     total_utility,
 )
 from allocator.compiled import inner, kernel
-from allocator.curves import measured
 from allocator.curves.jobs import JOB, respond, utility
 from allocator.surco.placement.problem import UNPLACED, PlacementProblem
 
@@ -52,8 +50,9 @@ class Board(NamedTuple):
     gains: np.ndarray  # f64[N, P]: on a true board, surpluses at the node's price, NaN until needed
     tolls: np.ndarray  # f64[N, 2, K]: intercepts and slopes of lines; K is 0 on a true board
     table: np.ndarray
-    box: np.ndarray  # JOB records, and below three rows of shares, for solving one node
+    box: np.ndarray  # JOB records and their shares, for solving one node
     shares: np.ndarray
+    space: Workspace
     work: np.ndarray  # f64[1]: done so far
 
     @property
@@ -83,9 +82,10 @@ def new_board(problem: PlacementProblem, segments: int = 0) -> Board:
         np.ascontiguousarray(problem.allowed),
         np.empty((nodes, pods)),
         np.zeros((nodes, 2, segments)),
-        measured.table(),
+        problem.nodes.table.rows,
         np.empty(most, JOB),
-        np.empty((3, most)),
+        np.empty(most),
+        workspace(most, _BRANCHES),
         np.zeros(1),
     )
 
@@ -103,14 +103,6 @@ def toll(tolls: np.ndarray, node: int, load: float) -> float:
 def surplus(job: Any, idle: float, price: float, table: np.ndarray) -> float:
     share = respond(job, price, table)[0]
     return utility(job, share, table) - idle - price * share
-
-
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=True)  # type: ignore[call-overload]
-def _branch(
-    jobs: np.ndarray, capacity: float, table: np.ndarray, shares: np.ndarray, value: float, price: float
-) -> float:
-    """`improve` makes arrays, which it could not do if an `inner` function called it directly."""
-    return improve(jobs, capacity, table, shares, value, price, _TOLERANCE, np.int64(_BRANCHES))[0]
 
 
 @inner
@@ -131,16 +123,19 @@ def solve_node(
     if coming != NOBODY:
         board.box[count] = board.pods[coming]
         count, idle = count + 1, idle + board.seats[coming].idle
-    jobs, shares, table = board.box[:count], board.shares[0], board.table
+    jobs, shares, table = board.box[:count], board.shares, board.table
     board.work[0] += _WORK_PER_JOB * count
     spare = max(spare_capacity(jobs, record.capacity), 0.0)
-    price, stranded = search_price(jobs, spare, record.price, table, shares, board.shares[1], board.shares[2])
+    lean, rich = board.space.shares[1], board.space.shares[2]
+    price, stranded = search_price(jobs, spare, record.price, table, shares, lean, rich)
     value = bound = total_utility(jobs, shares, table)
     if stranded >= 0:
         bound = dual_bound(jobs, record.capacity, price, table)
         if bound - idle > needed:
             board.work[0] += 4 * _WORK_PER_JOB * count
-            value = _branch(jobs, record.capacity, table, shares, value, price)
+            value = improve(
+                jobs, record.capacity, table, shares, value, price, _TOLERANCE, _BRANCHES, board.space
+            )[0]
     return value - idle, bound - idle, price
 
 
@@ -163,7 +158,7 @@ def refresh(board: Board, node: int) -> None:
     if board.tolls.shape[2]:
         record.value = -toll(board.tolls, node, record.load)
     else:
-        record.value, bound, price = solve_node(board, node, np.int64(NOBODY), np.int64(NOBODY), -np.inf)
+        record.value, bound, price = solve_node(board, node, NOBODY, NOBODY, -np.inf)
         record.gap, record.price = bound - record.value, price
         for pod in range(len(board.pods)):
             board.gains[node, pod] = np.nan

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.compiled import inner, kernel
-from allocator.curves import measured
 from allocator.curves.jobs import knee, respond, utility
 from allocator.surco.placement.problem import PlacementProblem
 
@@ -24,7 +23,7 @@ class Market(NamedTuple):
 
 
 def pooled_market(problem: PlacementProblem) -> Market:
-    pods, table = problem.pods.copy(), measured.table()
+    pods, table = problem.pods.copy(), problem.nodes.table.rows
     pods["ceiling"] = np.minimum(pods["ceiling"], problem.free_cpu.max()).clip(pods["floor"])
     memory, slots = problem.free_memory.clip(0).sum(), problem.free_slots.clip(0).sum()
     bulk = np.maximum(problem.pod_memory / max(memory, 1e-300), 1 / max(slots, 1))

@@ -8,16 +8,16 @@ solved, so the pruning loses nothing.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from allocator.compiled import inner, kernel
+from allocator.compiled import Function, inner, kernel
 from allocator.surco.placement.board import NOBODY, Board, arrange, refresh, reseat, solve_node, surplus, toll
 from allocator.surco.placement.problem import UNPLACED
 
 _NOISE = 1e-9  # of the nodes' values; a gain within it could be rounding, and lead round in a circle
-_inlined = njit(  # type: ignore[call-overload]
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True
-)
+
+
+def _inlined(function: Function) -> Function:
+    return inner(function, inlined=True)
 
 
 @_inlined
@@ -65,7 +65,7 @@ def _size(nodes: Any, node: int) -> float:
 
 
 @inner
-def _improve(board: Board, here: int, pod: int, swaps: bool) -> None:
+def _improve(board: Board, here: int, pod: int, swaps: bool | np.bool_) -> None:
     """Make the best exchange that takes `pod` from `here`; with NOBODY, that brings any pod here."""
     seats, nodes = board.seats, board.nodes
     best, best_there, best_other = 0.0, here, NOBODY

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from allocator import curves
+from allocator.curves.measured import SHARED, CurveTable
 from allocator.problems import Problems, offsets_of
 from allocator.solvers import solve_batch
 
@@ -21,7 +22,7 @@ class PlacementProblem:
 
     pods: np.ndarray  # JOB[P]
     pod_memory: np.ndarray  # f64[P]
-    nodes: Problems  # each node's capacity and residents
+    nodes: Problems  # each node's capacity and residents, and the measured curves of pods and residents
     free_memory: np.ndarray  # f64[N]: what the residents leave; may be infinite
     free_slots: np.ndarray  # f64[N]: how many more pods fit; may be infinite
     allowed: np.ndarray  # bool[P, N]
@@ -42,12 +43,14 @@ class PlacementProblem:
         order = np.argsort(owner, kind="stable")
         jobs = np.concatenate([self.pods[placed], self.residents])[order]
         offsets = offsets_of(np.bincount(owner, minlength=len(self.nodes)))
-        solutions = solve_batch(problems_of(self.nodes.capacity, offsets, jobs), "price")
+        solutions = solve_batch(problems_of(self.nodes.capacity, offsets, jobs, self.nodes.table), "price")
         shares = np.zeros(len(self.pods))
         shares[placed] = solutions.shares[np.argsort(order)[: len(placed)]]
-        idle = jobs["weight"] @ curves.value(jobs["curve"], jobs["shape"], 0.0)
+        idle = jobs["weight"] @ curves.value(jobs["curve"], jobs["shape"], 0.0, self.nodes.table)
         return float(solutions.utility.sum() - idle), shares
 
 
-def problems_of(capacity: np.ndarray, offsets: np.ndarray, jobs: np.ndarray) -> Problems:
-    return Problems(capacity, offsets, **{name: jobs[name] for name in jobs.dtype.names or ()})
+def problems_of(
+    capacity: np.ndarray, offsets: np.ndarray, jobs: np.ndarray, table: CurveTable = SHARED
+) -> Problems:
+    return Problems(capacity, offsets, **{name: jobs[name] for name in jobs.dtype.names or ()}, table=table)

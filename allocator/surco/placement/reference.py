@@ -2,9 +2,8 @@
 
 import itertools
 
-import highspy
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from allocator import curves
 from allocator.problems import offsets_of
@@ -33,24 +32,15 @@ def solve_with_highs(surrogate: Surrogate, costs: Floats, seconds: float = 10.0)
         format="csc",
     )
     room = np.concatenate([problem.free_cpu, problem.free_memory, problem.free_slots]).clip(0)
-    model = highspy.HighsLp()
-    model.num_row_, model.num_col_ = matrix.shape
-    model.col_cost_, model.col_lower_ = costs.ravel(), np.zeros(costs.size)
-    model.col_upper_ = np.vstack([problem.allowed, surrogate.widths]).ravel()
-    model.row_lower_ = np.zeros(matrix.shape[0])
-    model.row_upper_ = np.concatenate([np.zeros(nodes), room, np.ones(pods)])
-    model.a_matrix_.start_, model.a_matrix_.index_ = matrix.indptr, matrix.indices
-    model.a_matrix_.value_ = matrix.data
-    kinds = highspy.HighsVarType
-    model.integrality_ = [kinds.kInteger] * (pods * nodes) + [kinds.kContinuous] * (SEGMENTS * nodes)
-    highs = highspy.Highs()
-    highs.silent()
-    highs.setOptionValue("time_limit", seconds)
-    highs.setOptionValue("mip_rel_gap", 1e-6)
-    highs.passModel(model)
-    highs.setSolution(costs.size, np.arange(costs.size), np.zeros(costs.size))  # to place nothing is feasible
-    highs.run()
-    solution = np.reshape(highs.getSolution().col_value, costs.shape)
+    most = np.concatenate([np.zeros(nodes), room, np.ones(pods)])
+    found = optimize.milp(
+        costs.ravel(),
+        integrality=np.arange(costs.size) < pods * nodes,
+        bounds=optimize.Bounds(0, np.vstack([problem.allowed, surrogate.widths]).ravel()),
+        constraints=optimize.LinearConstraint(matrix, 0, most),
+        options={"time_limit": seconds, "mip_rel_gap": 1e-6},
+    )
+    solution = np.zeros(costs.shape) if found.x is None else found.x.reshape(costs.shape)  # or place nothing
     solution[:pods] = solution[:pods].round()
     return solution
 
@@ -76,8 +66,8 @@ def _subset_values(problem: PlacementProblem, node: int, subsets: np.ndarray) ->
     members = np.hstack([subsets, np.ones((len(subsets), len(residents)), bool)])
     jobs = np.concatenate([problem.pods, residents])[np.nonzero(members)[1]]
     capacity = np.full(len(subsets), problem.nodes.capacity[node])
-    batch = problems_of(capacity, offsets_of(members.sum(axis=1)), jobs)
-    idle = batch.total(batch.weight * curves.value(batch.curve, batch.shape, 0.0))
+    batch = problems_of(capacity, offsets_of(members.sum(axis=1)), jobs, problem.nodes.table)
+    idle = batch.total(batch.weight * curves.value(batch.curve, batch.shape, 0.0, batch.table))
     values = solve_batch(batch, "exact").utility - idle
     fits = (
         (subsets @ problem.pod_memory <= max(problem.free_memory[node], 0))

@@ -11,7 +11,6 @@ feasible. Costs and solutions are arrays of P + K rows, pods and then segments, 
 
 import numpy as np
 
-from allocator.curves import measured
 from allocator.surco.derivatives import Floats
 from allocator.surco.placement.board import new_board, surpluses
 from allocator.surco.placement.market import LADDER, pooled_market
@@ -87,5 +86,5 @@ class Surrogate:
         """The negated value, found by solving the nodes. Its gradient is in the surpluses at their prices."""
         advance(self.true, self.chosen(solution), False, NO_PODS, 0.0)
         gradient = np.zeros_like(solution)
-        surpluses(self.problem.pods, self.true.nodes["price"].copy(), measured.table(), gradient)
+        surpluses(self.problem.pods, self.true.nodes["price"].copy(), self.true.table, gradient)
         return -self.true.value, -gradient
