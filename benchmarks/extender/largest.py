@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import time
 from collections.abc import Iterator
 
@@ -23,7 +24,7 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
     with ControlPlane(controller_manager=False, default_scheduler=False) as plane:
         replica = Replica(plane.processes, grant_access(plane))
         replica.wait_until_leading()  # its kernels are now cached, as they are in the image
-        replica.stop()
+        replica.stop(signal.SIGTERM)  # so that the Lease is free
         candidates = asyncio.run(_fill(plane, nodes))
         pods = nodes * stand_in.PODS_PER_NODE
         yield f"| On {nodes:,} nodes with {pods:,} pods | Ready, s | MB | CPU at rest |"

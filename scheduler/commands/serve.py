@@ -179,10 +179,9 @@ class Server:
         """Nothing is kept from one term to the next: another replica may have written in between."""
         options, monitor = self._options, self._monitor
         cluster = self._cluster(seal, options.scheduler_name)
-        patcher = Patcher(client, election.guard)
         controller = Controller(
             client,
-            patcher,
+            Patcher(election.client),
             cluster,
             options.config,
             seal,

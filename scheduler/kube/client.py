@@ -1,8 +1,9 @@
-"""A raw asynchronous client: paths and JSON in, bytes out. It never retries a write."""
+"""A raw asynchronous client: paths and JSON in, bytes out."""
 
 import asyncio
+import copy
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,15 +12,15 @@ import aiohttp
 import msgspec
 
 from allocator.errors import UserError
-from scheduler.kube import credentials
+from scheduler.kube.credentials import Login
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-RELOAD_SECONDS = 60  # tokens and client certificates rotate
 
 T = TypeVar("T")
 Query = Mapping[str, str | int]
+Write = Callable[[float], Coroutine[None, None, bytes]]  # takes the seconds that the server may spend on it
 
 
 class ApiError(Exception):
@@ -43,13 +44,12 @@ class Client:
     def __init__(
         self, kubeconfig: Path | str | None = None, context: str | None = None, *, agent: str = "cpushare"
     ) -> None:
-        self._source = (kubeconfig, context)
+        self._login = Login(kubeconfig, context)
         self._agent = agent
-        self._reloading = asyncio.Lock()
+        self._send_write: Callable[[Write], Awaitable[bytes]] | None = None
 
     async def __aenter__(self) -> Self:
-        self._credentials = await credentials.load(*self._source, None)
-        self._reload_at = time.monotonic() + RELOAD_SECONDS
+        self.server = (await self._login.current()).server
         self._session = aiohttp.ClientSession(
             # Callers bound their own concurrency: a shared limit would let hung writes starve the Lease.
             connector=aiohttp.TCPConnector(limit=0),
@@ -58,11 +58,19 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._login.close()
         await self._session.close()
 
     @property
-    def server(self) -> str:
-        return self._credentials.server
+    def namespace(self) -> str | None:
+        """The one that the kubeconfig's context names."""
+        return self._login.context.namespace if self._login.context else None
+
+    def writing_through(self, send: Callable[[Write], Awaitable[bytes]]) -> Self:
+        """The same connections, for a client that leaves it to `send` whether a write goes out."""
+        twin = copy.copy(self)
+        twin._send_write = send
+        return twin
 
     async def request(
         self,
@@ -74,9 +82,30 @@ class Client:
         headers: Mapping[str, str] | None = None,
         timeout: float = 30,
     ) -> bytes:
-        """Send `body` as JSON and return the reply's bytes, or raise ApiError."""
-        async with self.open(method, path, body, query, headers, aiohttp.ClientTimeout(timeout)) as reply:
-            return await reply.read()
+        """Send `body` as JSON and return the reply's bytes, or raise ApiError.
+
+        A request that is throttled has done nothing, so it is sent again for as long as `timeout` allows.
+        The leader's writes are not: by then the policy may want something else.
+        """
+
+        async def once(query: Query | None, seconds: float) -> bytes:
+            async with self.open(method, path, body, query, headers, aiohttp.ClientTimeout(seconds)) as reply:
+                return await reply.read()
+
+        if self._send_write and method != "GET":
+            return await self._send_write(
+                lambda seconds: once({**(query or {}), "timeout": f"{seconds:.3f}s"}, timeout)
+            )
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                return await once(query, timeout)
+            except ApiError as error:
+                pause = error.retry_after or 1.0
+                timeout = deadline - time.monotonic() - pause
+                if error.status != 429 or timeout <= 0:
+                    raise
+            await asyncio.sleep(pause)
 
     async def get(self, path: str, kind: type[T], **options: Any) -> T:
         """Read one object as a record, or as a `dict`."""
@@ -105,16 +134,18 @@ class Client:
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful reply whose body is still to be read."""
-        if time.monotonic() >= self._reload_at:
-            await self._reload()
-        access = self._credentials
+        try:
+            async with asyncio.timeout(timeout.total):
+                access = await self._login.current()
+        except (UserError, TimeoutError) as error:
+            raise ApiError(401, str(error) or "the kubeconfig's exec plugin is still running") from error
         try:
             async with self._session.request(
                 method,
                 access.server + path,
                 data=None if body is None else msgspec.json.encode(body),
                 params=query,
-                headers={"Content-Type": "application/json", **access.headers, **(headers or {})},
+                headers=[*access.headers, *{"Content-Type": "application/json", **(headers or {})}.items()],
                 timeout=timeout,
                 ssl=access.tls,
                 server_hostname=access.server_name,
@@ -122,21 +153,12 @@ class Client:
                 allow_redirects=False,
             ) as reply:
                 if reply.status == 401:
-                    self._reload_at = 0.0
+                    self._login.refused(access)
                 if reply.status >= 300:
                     raise await _refusal(reply)
                 yield reply
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(0, f"no answer from {access.server}: {str(error) or 'timed out'}") from error
-
-    async def _reload(self) -> None:
-        async with self._reloading:
-            if time.monotonic() >= self._reload_at:
-                try:
-                    self._credentials = await credentials.load(*self._source, self._credentials)
-                except UserError as error:
-                    raise ApiError(401, str(error)) from error
-                self._reload_at = time.monotonic() + RELOAD_SECONDS
 
 
 async def _refusal(reply: aiohttp.ClientResponse) -> ApiError:

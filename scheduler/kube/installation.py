@@ -1,6 +1,7 @@
 """What a cluster must have for cpushare to start, and where cpushare keeps its own objects."""
 
 import base64
+import logging
 import os
 import re
 import secrets
@@ -15,14 +16,22 @@ from scheduler import manifests
 from scheduler.kube import MERGE_PATCH, ApiError, Client
 from scheduler.support import names
 
+log = logging.getLogger(__name__)
+
 OLDEST = (1, 33)  # in-place resize is on by default from here
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
 async def check_version(client: Client) -> str:
     """The API server's version, or UserError if it cannot resize pods in place."""
-    version = (await client.get("/version", dict)).get("gitVersion", "")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
+    reported = await client.get("/version", dict)
+    version = reported.get("gitVersion", "")
+    binary = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    emulated = f"{reported.get('emulationMajor', '')}.{reported.get('emulationMinor', '')}"
+    served = tuple(map(int, re.findall(r"\d+", emulated))) or binary
+    if served != binary:
+        version += f" (emulating {emulated})"
+    if served < OLDEST:
         raise UserError(
             f"Kubernetes {version} is too old: cpushare needs in-place pod resize, which is on by default"
             f" from {OLDEST[0]}.{OLDEST[1]}"
@@ -31,6 +40,11 @@ async def check_version(client: Client) -> str:
         raise UserError(
             f"Kubernetes {version} does not offer in-place pod resize here: turn the feature gate"
             " InPlacePodVerticalScaling back on"
+        )
+    if served != binary:
+        log.warning(
+            "the API server emulates an older version, and a kube-scheduler that does not may never lead",
+            extra={"remedy": f"set the chart's kubeScheduler.extraArgs to [--emulated-version={emulated}]"},
         )
     return version
 

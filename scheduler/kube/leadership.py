@@ -1,7 +1,8 @@
 """Which replica writes.
 
 kube-scheduler elects its leader on one Lease. The cpushare in that leader's pod, and no other, takes a
-second Lease, which keeps it from overlapping with the last writer.
+second Lease, which keeps it from overlapping with the last writer: each write expires on the server
+before the Lease does, and the Lease is given up only when no write can land any more.
 """
 
 import asyncio
@@ -10,16 +11,15 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-import msgspec
-
 from scheduler.kube import ApiError, Client
+from scheduler.kube.client import Write
 from scheduler.kube.records import Lease
 from scheduler.support import names
 
 log = logging.getLogger(__name__)
 
-DURATION = 10  # others wait this long after the last renewal that they saw
-MARGIN = 2  # and we stop this much sooner
+DURATION = 13  # others wait this long after the last renewal that they saw
+MARGIN = 5  # and our writes expire this much sooner, which allows for their time on the way
 PERIOD = 1.0
 
 
@@ -29,7 +29,7 @@ def lease_path(namespace: str, name: str = "") -> str:
 
 async def read_lease(client: Client, namespace: str, name: str) -> Lease | None:
     try:
-        return await client.get(lease_path(namespace, name), Lease, timeout=DURATION / 2)
+        return await client.get(lease_path(namespace, name), Lease, timeout=MARGIN)
     except ApiError as error:
         if error.status == 404:
             return None
@@ -57,9 +57,13 @@ class Election:
         self._client, self._namespace, self._hostname = client, namespace, hostname
         self._identity = f"{hostname}_{port}"
         self._standalone, self._contact = standalone, contact
+        self.client = client.writing_through(self._send)  # whose writes go out only while we lead
         self._valid_until = 0.0
-        self._held: Lease | None = None
-        self._seen = ("", 0.0)  # the version of someone else's Lease, and when we first saw it
+        self._taken = False  # the Lease may be in our name, by this process's doing
+        self._seen_version = ""
+        self._free_at = 0.0  # when the last holder's writes have all expired
+        self._under_way: set[asyncio.Task[bytes]] = set()
+        self._settled_at = 0.0  # when ours that got no answer have
 
     def guard(self) -> None:
         """Raise unless we may write. The process may have been paused since the last renewal."""
@@ -72,21 +76,25 @@ class Election:
             await asyncio.sleep(PERIOD)
 
     async def seize(self) -> None:
-        """Take the Lease from its holder, which may go on writing for another DURATION - MARGIN."""
-        while not self._held:
-            began, lease = (
-                time.monotonic(),
-                await read_lease(self._client, self._namespace, names.WRITER_LEASE),
-            )
+        """Take the Lease from its holder, and keep it until no write of that holder's can land."""
+        free_at = time.monotonic()
+        while True:
+            began, lease = time.monotonic(), await self._read()
             try:
-                self._held = await self._write(lease, self._identity)
+                await self._write(lease, self._identity)
             except ApiError as error:
                 if error.status != 409:
                     raise
-        self._valid_until = began + DURATION - MARGIN
+                continue
+            if lease and lease.spec.holder_identity not in (None, "", self._identity):
+                free_at = time.monotonic() + lease.spec.lease_duration_seconds
+            if time.monotonic() >= free_at:
+                self._valid_until = began + DURATION - MARGIN
+                return
+            await asyncio.sleep(PERIOD)
 
     async def keep(self) -> None:
-        """Renew the Lease, and return when it is lost."""
+        """Renew the Lease, and return when we may no longer write."""
         try:
             while (left := self._valid_until - time.monotonic()) > 0:
                 async with asyncio.timeout(left):
@@ -96,25 +104,52 @@ class Election:
             self._valid_until = 0.0
 
     async def resign(self) -> None:
-        """Let the next leader start at once. Call it when no write of ours is under way."""
-        held, self._held, self._valid_until = self._held, None, 0.0
-        if held:
+        """Send no more writes, keep the Lease while any can still land, then let the next leader start."""
+        self._valid_until = 0.0
+        while self._under_way or time.monotonic() < self._settled_at:
+            await self._pass_to(self._identity)
+            await asyncio.sleep(PERIOD / 2)
+        if self._taken:
+            await self._pass_to(None)
+
+    async def _pass_to(self, holder: str | None) -> None:
+        """If the Lease is still ours. A renewal that we stopped waiting for can cause one conflict."""
+        for _ in range(2):
             try:
-                latest = await read_lease(self._client, self._namespace, names.WRITER_LEASE)
-                if latest and latest.spec.holder_identity == self._identity:
-                    await self._write(latest, None)
+                if (lease := await self._read()) and lease.spec.holder_identity == self._identity:
+                    await self._write(lease, holder)
+                return
             except ApiError as error:
-                log.warning("could not give up the lease", extra={"error": str(error)})
+                if error.status != 409:
+                    log.warning("could not reach the lease", extra={"error": str(error)})
+                    return
+
+    async def _send(self, write: Write) -> bytes:
+        """The write outlives its caller, since only its answer tells how soon the Lease can go."""
+        self.guard()
+        seconds = max(0.001, self._valid_until - time.monotonic())  # 0 would mean the server's default
+
+        def ended(task: asyncio.Task[bytes]) -> None:
+            self._under_way.discard(task)
+            error = None if task.cancelled() else task.exception()
+            # Without the API server's own answer, it may have arrived there only just now.
+            if task.cancelled() or (isinstance(error, ApiError) and (not error.status or error.status > 500)):
+                self._settled_at = max(self._settled_at, time.monotonic() + seconds)
+
+        task = asyncio.create_task(write(seconds))
+        self._under_way.add(task)
+        task.add_done_callback(ended)
+        return await asyncio.shield(task)
 
     async def _round(self) -> bool:
         began = time.monotonic()
         try:
             # Read even while we may not lead, so that the last writer's time runs out meanwhile.
-            lease = await read_lease(self._client, self._namespace, names.WRITER_LEASE)
+            lease = await self._read()
             if not (self._is_free(lease) & await self._scheduler_leads()):
                 self._valid_until = 0.0
                 return False
-            self._held = await self._write(lease, self._identity)
+            await self._write(lease, self._identity)
         except ApiError as error:
             if error.status != 409:
                 log.warning("could not reach the lease", extra={"error": str(error)})
@@ -124,12 +159,17 @@ class Election:
 
     def _is_free(self, lease: Lease | None) -> bool:
         holder = lease.spec.holder_identity if lease else None
-        if lease is None or holder in (None, "", self._identity):
-            # If ours was deleted or given up, another replica may have led in between.
-            return holder == self._identity or not self._valid_until
-        if self._seen[0] != lease.metadata.resource_version:
-            self._seen = (lease.metadata.resource_version, time.monotonic())
-        return time.monotonic() - self._seen[1] > lease.spec.lease_duration_seconds
+        if holder == self._identity:
+            return self._taken or not is_live(lease)
+        if lease and lease.metadata.resource_version != self._seen_version:
+            # A Lease that is deleted, unlike one that is given up, says nothing of its holder's writes.
+            self._seen_version = lease.metadata.resource_version
+            self._free_at = time.monotonic() + lease.spec.lease_duration_seconds if holder else 0.0
+        # If ours was deleted or taken, another replica may have led in between.
+        return not self._valid_until and time.monotonic() > self._free_at
+
+    async def _read(self) -> Lease | None:
+        return await read_lease(self._client, self._namespace, names.WRITER_LEASE)
 
     async def _scheduler_leads(self) -> bool:
         if self._standalone:
@@ -138,7 +178,7 @@ class Election:
         holder = (lease and lease.spec.holder_identity) or ""  # HOSTNAME_uuid
         return holder.rpartition("_")[0] == self._hostname and is_live(lease)
 
-    async def _write(self, last: Lease | None, holder: str | None) -> Lease:
+    async def _write(self, last: Lease | None, holder: str | None) -> None:
         metadata: dict = {"name": names.WRITER_LEASE, "annotations": self._contact}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": DURATION, "renewTime": now}
@@ -146,7 +186,5 @@ class Election:
             metadata["resourceVersion"] = last.metadata.resource_version
         method, name = ("PUT", names.WRITER_LEASE) if last else ("POST", "")
         body = {"metadata": metadata, "spec": spec}
-        reply = await self._client.request(
-            method, lease_path(self._namespace, name), body, timeout=DURATION / 2
-        )
-        return msgspec.json.decode(reply, type=Lease)
+        self._taken = True
+        await self._client.request(method, lease_path(self._namespace, name), body, timeout=MARGIN)

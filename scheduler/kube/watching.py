@@ -23,6 +23,9 @@ RELIST_PAGE = 50  # splitting a page cannot be interrupted, and by then there ar
 SLICE = 16  # objects decoded and handled between two turns of the event loop
 LONGEST_BACKOFF = 2.0
 ABSENT_RECHECK = 120.0
+FIRST_PAGE_TRIES = 5
+LATER_PAGE_TRIES = 200  # about the five minutes for which the server honours a continue token
+LIST_TRIES = 3
 
 
 class Changes(NamedTuple, Generic[T]):
@@ -95,8 +98,7 @@ class Watch(Generic[T]):
                 failures = 1 if self.heard > began else failures + 1
                 level = logging.INFO if error.status == 410 else logging.WARNING
                 log.log(level, "watch interrupted", extra={"path": self._path, "error": str(error)})
-                backoff = min(LONGEST_BACKOFF, 0.1 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
-                await asyncio.sleep(max(backoff, error.retry_after))
+                await _back_off(failures, error)
 
     async def _list(self) -> AsyncGenerator[Changes[T], None]:
         seen: set[str] = set()
@@ -182,28 +184,52 @@ async def pages(
 ) -> AsyncGenerator[Page[msgspec.Raw], None]:
     """A consistent LIST. The server prepares each page while the caller reads the one before."""
 
-    def fetch(token: str) -> asyncio.Task[bytes]:
+    def fetch(token: str) -> asyncio.Task[Page[msgspec.Raw]]:
         paged = {"limit": PAGE, **(query or {}), "continue": token}
-        return asyncio.create_task(client.request("GET", path, query=paged, timeout=60))
+        return asyncio.create_task(
+            _page(client, path, paged, LATER_PAGE_TRIES if token else FIRST_PAGE_TRIES)
+        )
 
     coming = fetch("")
     try:
-        while True:
-            try:
-                page = _decode_page(await coming)
-            except msgspec.DecodeError as error:
-                raise ApiError(0, f"unreadable list from {path}: {error}") from error
-            if not page.metadata.next_page:
-                yield page
-                return
+        while (page := await coming).metadata.next_page:
             coming = fetch(page.metadata.next_page)
             yield page
+        yield page
     finally:
         coming.cancel()
 
 
+async def _page(client: Client, path: str, query: Query, tries: int) -> Page[msgspec.Raw]:
+    """A page that fails is asked for again: under steady pressure, a list that starts again never ends."""
+    failures = 0
+    while True:
+        try:
+            return _decode_page(await client.request("GET", path, query=query, timeout=60))
+        except (ApiError, msgspec.DecodeError) as cause:
+            error = cause if isinstance(cause, ApiError) else ApiError(0, f"unreadable list {path}: {cause}")
+        failures += 1
+        # After a 401 the credentials are read again, which is worth one try.
+        passing = error.status in (0, 408, 429) or error.status >= 500 or (error.status, failures) == (401, 1)
+        if not passing or failures == tries:
+            raise error
+        if failures % FIRST_PAGE_TRIES == 0:
+            log.warning("list held up", extra={"path": path, "error": str(error)})
+        await _back_off(failures, error)
+
+
+async def _back_off(failures: int, error: ApiError) -> None:
+    backoff = min(LONGEST_BACKOFF, 0.1 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
+    await asyncio.sleep(max(backoff, error.retry_after))
+
+
 async def list_all(client: Client, path: str, kind: type[T], query: Query | None = None) -> list[T]:
-    decoder = msgspec.json.Decoder(kind)
-    return [
-        found async for page in pages(client, path, query) for found in decode_each(decoder, page.items or [])
-    ]
+    decoder, tries = msgspec.json.Decoder(kind), LIST_TRIES
+    while True:
+        try:
+            listing = pages(client, path, query)
+            return [found async for page in listing for found in decode_each(decoder, page.items or [])]
+        except ApiError as error:
+            tries -= 1
+            if error.status != 410 or not tries:  # 410: the continue token has expired
+                raise

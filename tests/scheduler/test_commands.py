@@ -103,6 +103,11 @@ def test_a_dry_run_needs_only_read_access_and_reports_on_any_schedulers_pods(clu
     ("path", "body", "message"),
     [
         ("/version", {"gitVersion": "v1.32.9-gke.100"}, "Kubernetes v1.32.9-gke.100 is too old"),
+        (
+            "/version",
+            {"gitVersion": "v1.34.3", "emulationMajor": "1", "emulationMinor": "32"},
+            "emulating 1.32",
+        ),
         ("/api/v1", {"resources": [{"name": "pods"}]}, "InPlacePodVerticalScaling"),
     ],
 )
@@ -111,6 +116,18 @@ async def test_a_cluster_without_in_place_resize_is_refused_by_name(cluster, pat
         proxy.inject(f"GET {path}$", status=200, body=body)
         async with installation.connect(proxy.kubeconfig(cluster.access), None) as client:
             await installation.check_version(client)
+
+
+@pytest.mark.parametrize(("minor", "warned"), [("33", True), ("34", False)])
+async def test_a_server_that_emulates_an_older_version_gets_the_flag_named(cluster, caplog, minor, warned):
+    with Proxy(cluster.plane) as proxy:
+        body = {"gitVersion": "v1.34.3", "emulationMajor": "1", "emulationMinor": minor}
+        proxy.inject("GET /version$", times=1, status=429)
+        proxy.inject("GET /version$", status=200, body=body)
+        async with installation.connect(proxy.kubeconfig(cluster.access), None) as client:
+            await installation.check_version(client)
+    remedy = "set the chart's kubeScheduler.extraArgs to [--emulated-version=1.33]"
+    assert [record.remedy for record in caplog.records] == [remedy] * warned
 
 
 def test_missing_permissions_end_serve_at_once_with_their_names(cluster, pods):

@@ -2,10 +2,12 @@
 
 import asyncio
 import signal
+import time
 from datetime import UTC, datetime
 
 import pytest
 
+from scheduler.control import controller
 from scheduler.kube import ApiError, Client, leadership
 from scheduler.kube.leadership import Election, lease_path
 from scheduler.support import names
@@ -30,13 +32,14 @@ def elect(plane, namespace, hostname, seconds=600):
     plane.request("PATCH", path, lease | {"spec": spec}, "application/apply-patch+yaml")
 
 
-def test_on_sigterm_a_write_under_way_is_finished_and_the_lease_is_given_up(rig, node, pods):
+def test_on_sigterm_the_lease_is_given_up_only_after_a_slow_write_has_landed(rig, node, pods):
     fill(pods, "a", cpu="4")
-    slow = rig.proxy.inject("PATCH .*/a$", delay=0.5)
+    slow = rig.proxy.inject("/a/resize$", delay=controller.DRAIN_SECONDS + 1)
     pods.create("b", "2")
-    wait_for(lambda: slow.hits, "the record of a's original")
+    wait_for(lambda: slow.hits, "a's resize")
     assert rig.replica.serve.stop(signal.SIGTERM) == 0
-    assert [call.status for call in rig.proxy.seen("/a/resize")] == [200]
+    (resize,) = rig.proxy.seen("/a/resize")
+    assert resize.status == 200 and rig.proxy.seen("PUT .*/leases/")[-1].time > resize.time + slow.delay
     lease = rig.plane.request("GET", lease_path(names.DEFAULT_NAMESPACE, names.WRITER_LEASE))
     assert not lease["spec"].get("holderIdentity")
 
@@ -88,25 +91,86 @@ def test_only_the_replica_whose_scheduler_leads_writes_and_only_after_a_fresh_li
                 replica.stop(signal.SIGTERM)
 
 
-async def test_a_leader_cut_off_from_the_api_server_stops_before_another_can_start(
-    cluster, pods, monkeypatch
-):
-    for name, seconds in {"DURATION": 2, "MARGIN": 0.5, "PERIOD": 0.05}.items():
+@pytest.fixture
+async def rivals(cluster, pods, monkeypatch):
+    """A leader behind a proxy, and a way to make other candidates. A Lease lasts 2 s."""
+    for name, seconds in {"DURATION": 2, "MARGIN": 0.8, "PERIOD": 0.05}.items():
         monkeypatch.setattr(leadership, name, seconds)
+    pods.create("a", "1", scheduler="nobody")
+    elect(cluster.plane, pods.namespace, "a")
     with Proxy(cluster.plane) as proxy:
         async with (
-            Client(proxy.kubeconfig(cluster.plane.kubeconfig)) as cut,
-            Client(cluster.plane.kubeconfig) as whole,
+            Client(proxy.kubeconfig(cluster.plane.kubeconfig)) as slow,
+            Client(cluster.plane.kubeconfig) as direct,
         ):
-            first = Election(cut, pods.namespace, "a", 1, True, {})
-            second = Election(whole, pods.namespace, "b", 1, True, {})
-            await first.win(lambda: None)
-            proxy.inject("", held=True)
-            keeping = asyncio.create_task(first.keep())
-            await second.win(lambda: None)
-            with pytest.raises(ApiError, match="no longer the leader"):
-                first.guard()
-            await keeping
+            leader = Election(slow, pods.namespace, "a", 1, False, {})
+            await leader.win(lambda: None)
+            yield proxy, leader, lambda name: Election(direct, pods.namespace, name, 1, True, {})
+
+
+async def begin_write(leader, pods, fault, **options):
+    patch = {"metadata": {"labels": {"written": "yes"}}}
+    writing = asyncio.create_task(leader.client.patch(f"{pods.path}/a", patch, **options))
+    while not fault.hits:
+        await asyncio.sleep(0.01)
+    return writing
+
+
+def expiry(proxy):
+    """When the server drops the leader's write, had it arrived at once."""
+    (call,) = proxy.seen(WRITES)
+    return call.time + float(call.query["timeout"].removesuffix("s"))
+
+
+@pytest.mark.parametrize("scheduler_lost", [False, True])
+async def test_the_lease_is_kept_and_renewed_until_a_held_write_is_answered(
+    cluster, pods, rivals, scheduler_lost
+):
+    proxy, leader, candidate = rivals
+    held = proxy.inject(WRITES, held=True)
+    writing = await begin_write(leader, pods, held)
+    if scheduler_lost:
+        elect(cluster.plane, pods.namespace, "b")
+        await leader.keep()
+    writing.cancel()  # as the end of a term does
+    resigning = asyncio.create_task(leader.resign())
+    succeeding = asyncio.create_task(candidate("b").win(lambda: None))
+    await asyncio.sleep(1.25 * leadership.DURATION)
+    assert not succeeding.done()
+    with pytest.raises(ApiError, match="no longer the leader"):
+        await leader.client.patch(f"{pods.path}/a", {})
+    held.lift()
+    await asyncio.gather(resigning, succeeding)
+    assert [call.status for call in proxy.seen(WRITES)] == [200]
+
+
+@pytest.mark.parametrize("fault", [{"held": True}, {"status": 504}], ids=str)
+async def test_a_write_without_an_answer_keeps_the_lease_until_it_has_expired(pods, rivals, fault):
+    proxy, leader, _ = rivals
+    with pytest.raises(ApiError):
+        await (await begin_write(leader, pods, proxy.inject(WRITES, **fault), timeout=0.2))
+    await leader.resign()
+    assert proxy.seen("PUT .*/leases/")[-1].time > expiry(proxy)
+
+
+@pytest.mark.parametrize(
+    "successor", ["another replica", "itself, restarted", "restore", "the Lease deleted"]
+)
+async def test_after_a_crash_nobody_leads_until_the_last_write_has_expired(cluster, pods, rivals, successor):
+    proxy, leader, candidate = rivals
+    writing = await begin_write(leader, pods, held := proxy.inject("", held=True))
+    second, waiting = candidate("a" if "itself" in successor else "b"), asyncio.Event()
+    winning = asyncio.create_task(second.seize() if successor == "restore" else second.win(waiting.set))
+    if "deleted" in successor:
+        await waiting.wait()
+        cluster.plane.request("DELETE", lease_path(pods.namespace, names.WRITER_LEASE))
+    await winning
+    assert time.monotonic() > expiry(proxy) + 0.9 * leadership.MARGIN
+    with pytest.raises(ApiError, match="no longer the leader"):
+        await leader.client.patch(f"{pods.path}/a", {})
+    await leader.keep()
+    held.lift()
+    await writing
 
 
 async def test_a_scheduler_that_has_stopped_renewing_makes_nobody_the_writer(cluster, pods):

@@ -6,7 +6,6 @@ from contextlib import aclosing
 import pytest
 import yaml
 
-from allocator.errors import UserError
 from scheduler.kube import ApiError, Client, Watch, list_all, watching
 from scheduler.kube.records import Object, Pod, Record
 from tests.support.scheduler_proxy import Proxy
@@ -85,10 +84,32 @@ async def test_a_rotated_token_is_taken_up_after_a_401(cluster, tmp_path):
         assert (await client.get("/api/v1/nodes", dict))["kind"] == "NodeList"
 
 
-@pytest.mark.parametrize("text", [None, "", "a: [", "- 1", "current-context: gone\ncontexts: []"])
-async def test_a_missing_or_broken_kubeconfig_is_named(tmp_path, text):
-    if text is not None:
-        (tmp_path / "config").write_text(text)
-    with pytest.raises(UserError, match=str(tmp_path)):
-        async with Client(tmp_path / "config"):
-            pass
+@pytest.mark.parametrize(
+    ("fault", "first_pages"),
+    [
+        ({"status": 429}, 1),
+        ({"status": 503, "times": 7}, 1),
+        ({"status": 504}, 1),
+        ({"status": 200, "body": {"items": 1}}, 1),
+        ({"status": 410}, 2),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("reader", ["list", "watch"])
+async def test_a_list_goes_on_from_the_page_that_failed(
+    cluster, proxy, pods, monkeypatch, reader, fault, first_pages
+):
+    for name in "abc":
+        pods.create(name, "1", **ELSEWHERE)
+    for name, value in {"PAGE": 1, "RELIST_PAGE": 1, "LONGEST_BACKOFF": 0.01}.items():
+        monkeypatch.setattr(watching, name, value)
+    proxy.inject("^GET", times=2)
+    failed = proxy.inject("^GET", **{"times": 1} | fault)
+    async with Client(proxy.kubeconfig(cluster.access)) as client:
+        if reader == "list":
+            assert [pod.metadata.name for pod in await list_all(client, pods.path, Pod)] == list("abc")
+        else:
+            async with aclosing(aiter(Watch(client, pods.path, Pod))) as batches:
+                await until(batches, lambda changes: changes.listed)
+    assert failed.hits == failed.times
+    assert len([call for call in proxy.seen("^GET") if not call.query["continue"]]) == first_pages

@@ -39,6 +39,7 @@ class Call:
     line: str
     time: float
     authorization: str
+    query: dict
     status: int = 0
 
 
@@ -115,7 +116,7 @@ class Proxy:
 
     async def _handle(self, request):
         line = f"{'WATCH' if 'watch' in request.query else request.method} {request.path}"
-        call = Call(line, time.monotonic(), request.headers.get("Authorization", ""))
+        call = Call(line, time.monotonic(), request.headers.get("Authorization", ""), dict(request.query))
         self.calls.append(call)
         body = await request.read()
         live = (found for found in self.faults if found.hits < found.times and not found.lifted.is_set())
