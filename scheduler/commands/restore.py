@@ -9,7 +9,7 @@ from pathlib import Path
 
 from allocator.errors import UserError
 from scheduler.cluster.watches import NOT_ENDED
-from scheduler.control.patching import Patcher, outcome_of
+from scheduler.control.pod_writes import Patcher, outcome_of
 from scheduler.kube import ApiError, Client, installation, leadership, list_all
 from scheduler.kube.leadership import Election, is_live, read_lease
 from scheduler.kube.quantities import cpu_text, millicores

@@ -22,7 +22,7 @@ from scheduler.commands.dry_run import DryRun
 from scheduler.config import Config
 from scheduler.control import planning
 from scheduler.control.controller import Controller
-from scheduler.control.patching import Patcher
+from scheduler.control.pod_writes import Patcher
 from scheduler.endpoints import explain as answering
 from scheduler.endpoints.extender import Extender
 from scheduler.endpoints.http import Address, json_app, listening

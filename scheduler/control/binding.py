@@ -6,7 +6,7 @@ import time
 
 from scheduler.cluster.pods import Entry
 from scheduler.control.controller import Controller
-from scheduler.control.patching import outcome_of
+from scheduler.control.pod_writes import outcome_of
 from scheduler.kube import ApiError
 from scheduler.policy.facts import Outcome, Reservation
 

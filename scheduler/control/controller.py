@@ -14,8 +14,8 @@ from scheduler.config import Config
 from scheduler.control import planning
 from scheduler.control.announcing import Announcer
 from scheduler.control.events import Events
-from scheduler.control.patching import Patcher
-from scheduler.control.writing import Writer
+from scheduler.control.pod_writes import Patcher
+from scheduler.control.writer import Writer
 from scheduler.kube import Client
 from scheduler.metrics import Metrics
 from scheduler.pods.original import Seal

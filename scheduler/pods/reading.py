@@ -10,10 +10,10 @@ from scheduler.config import PodRules
 from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Condition, Limit, Metadata, Owner, Pod, PodSpec, PodStatus, QuotaSpec
 from scheduler.pods import fixed_load, original
+from scheduler.pods.annotations import Terms, read_terms
 from scheduler.pods.opt_in import OptIn
 from scheduler.pods.original import Original, Seal
 from scheduler.pods.sizing import Sizing, fixed, size
-from scheduler.pods.terms import Terms, read_terms
 from scheduler.support import names
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from allocator.errors import UserError
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
 from scheduler.control.announcing import Announcer
-from scheduler.control.patching import Patcher, outcome_of
+from scheduler.control.pod_writes import Patcher, outcome_of
 from scheduler.kube import ApiError
 from scheduler.kube.records import Pod
 from scheduler.metrics import Metrics
