@@ -33,6 +33,23 @@ def test_a_job_is_scheduled_runs_and_completes(plane, pods):
     wait_for(lambda: plane.request("GET", f"{path}/job")["status"].get("succeeded") == 3)
 
 
+@pytest.mark.parametrize("how", ["deleted", "evicted"])
+def test_a_pod_that_is_ended_early_has_not_succeeded(plane, pods, how):
+    manifest = a_pod("long", "1", duration=1e6, **HERE)
+    manifest["metadata"]["finalizers"] = ["example.com/keep"]
+    pods.submit(manifest)
+    pods.wait_for_phase("long")
+    if how == "deleted":
+        plane.request("DELETE", f"{pods.path}/long")
+    else:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "long"}}
+        plane.request("POST", f"{pods.path}/long/eviction", eviction)
+    status = pods.wait_until("long", lambda pod: pod["status"]["phase"] != "Running")["status"]
+    plane.request("PATCH", f"{pods.path}/long", {"metadata": {"finalizers": None}})
+    assert status["phase"] == "Failed"
+    assert status["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 143
+
+
 def test_a_pod_that_does_not_fit_fails_for_good(pods):
     pods.create("resident", "1500m", **HERE)
     pods.create("cpu", "600m", **HERE)

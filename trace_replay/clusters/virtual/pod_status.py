@@ -69,11 +69,15 @@ class Resident:
         return self._status("Running", {"running": {"startedAt": self._started_at}}, conditions)
 
     def finished(self) -> Status:
+        """A pod that is deleted or evicted before its work is done dies of SIGTERM."""
         self._started_at = self._started_at or timestamp()
-        since = {"status": "False", "reason": "PodCompleted", "lastTransitionTime": timestamp()}
+        phase, reason, code = (
+            ("Failed", "PodFailed", 143) if self.removing else ("Succeeded", "PodCompleted", 0)
+        )
+        since = {"status": "False", "reason": reason, "lastTransitionTime": timestamp()}
         conditions = [{"type": kind, **since} for kind in ("ContainersReady", "Ready")]
         conditions += self._resizing(Kubelet.ACKNOWLEDGED)
-        return self._status("Succeeded", self._terminated(timestamp()), conditions)
+        return self._status(phase, self._terminated(timestamp(), code), conditions)
 
     def refused(self, reason: str) -> Status:
         message = f"Pod was rejected: Node didn't have enough resource: {reason.removeprefix('OutOf')}"
@@ -101,9 +105,9 @@ class Resident:
             return [pending | present | {"reason": reason, "message": message}, in_progress | absent]
         return [pending | absent, in_progress | (present if verdict == Kubelet.WORKING else absent)]
 
-    def _terminated(self, at: str) -> Status:
+    def _terminated(self, at: str, code: int = 0) -> Status:
         times = {"startedAt": self._started_at, "finishedAt": at}
-        return {"terminated": {"exitCode": 0, "reason": "Completed", **times}}
+        return {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed", **times}}
 
     def _status(self, phase: str, state: Status, conditions: list[Status]) -> Status:
         def container(allocated: ImagedContainer, actual: ImagedContainer, state: Status) -> Status:
