@@ -5,7 +5,7 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from allocator import compiled, solvers
@@ -29,10 +29,14 @@ def prebuild(use_kernels: Callable[[], None]) -> None:
     """Kernels run only here. For other levels they are compiled alone, as this processor may lack those."""
     use_kernels()
     wanted = [(kernel.__module__, kernel.__name__, kernel.signatures) for kernel in compiled.KERNELS]
-    for level in processors.levels():
-        os.environ.update(NUMBA_CPU_NAME=level, NUMBA_CPU_FEATURES="")
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            fresh.submit(_compile, wanted).result()
+    with ExitStack() as stack:
+        builds = []
+        for level in processors.levels():
+            os.environ.update(NUMBA_CPU_NAME=level, NUMBA_CPU_FEATURES="")
+            fresh = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            builds.append(fresh.submit(_compile, wanted))
+        for build in builds:
+            build.result()
 
 
 def _compile(wanted: Wanted) -> None:
