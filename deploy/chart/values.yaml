@@ -64,6 +64,9 @@ monitoring:
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: {enabled: false}
 
+# Give cpushare's Leases and its other requests the API server's priority levels that the default scheduler has.
+flowSchemas: true
+
 # On uninstall, and on a change to dryRun, a Job removes the gates and gives pods their requests back.
 restore:
   enabled: true
@@ -74,7 +77,8 @@ nodeSelector:
 tolerations: []
 # Empty means that the replicas prefer different nodes and zones.
 affinity: {}
-# Empty means a PriorityClass of the chart's own, above every workload's.
+# Empty means a PriorityClass of the chart's own, above every workload's, which never preempts.
+# Yours needs `preemptionPolicy: Never` too, or an upgrade on a full cluster evicts pods.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

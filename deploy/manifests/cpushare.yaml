@@ -2,13 +2,15 @@
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
-  name: cpushare
+  name: cpushare-replica
   labels:
     app.kubernetes.io/instance: cpushare
     app.kubernetes.io/name: cpushare
     app.kubernetes.io/version: 0.1.0
 value: 1000000000
-description: For cpushare itself, which must find room on a cluster that it has filled.
+preemptionPolicy: Never
+description: For cpushare's own pods, which go first when there is room, and evict
+  nobody.
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -303,7 +305,8 @@ spec:
         kubectl.kubernetes.io/default-container: cpushare
     spec:
       serviceAccountName: cpushare
-      priorityClassName: cpushare
+      priorityClassName: cpushare-replica
+      terminationGracePeriodSeconds: 60
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
@@ -416,12 +419,17 @@ spec:
         - --config=/etc/cpushare/kube-scheduler.yaml
         - --secure-port=0
         - --logging-format=json
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 3
         livenessProbe:
           httpGet:
             path: /healthz
             port: 9090
           periodSeconds: 2
           timeoutSeconds: 3
+          terminationGracePeriodSeconds: 1
         resources:
           requests:
             cpu: 100m
@@ -476,3 +484,66 @@ webhooks:
     scope: Namespaced
   sideEffects: None
   timeoutSeconds: 3
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: cpushare-leader-election
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+spec:
+  priorityLevelConfiguration:
+    name: leader-election
+  matchingPrecedence: 250
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: cpushare
+        namespace: cpushare-system
+    resourceRules:
+    - apiGroups:
+      - coordination.k8s.io
+      resources:
+      - leases
+      verbs:
+      - get
+      - create
+      - update
+      namespaces:
+      - cpushare-system
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: cpushare
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+spec:
+  priorityLevelConfiguration:
+    name: workload-high
+  matchingPrecedence: 850
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: cpushare
+        namespace: cpushare-system
+    resourceRules:
+    - apiGroups:
+      - '*'
+      resources:
+      - '*'
+      verbs:
+      - '*'
+      namespaces:
+      - '*'
+      clusterScope: true

@@ -4,6 +4,19 @@ kind: Namespace
 metadata:
   name: cpushare-system
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: cpushare-replica
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+value: 1000000000
+preemptionPolicy: Never
+description: For cpushare's own pods, which go first when there is room, and evict
+  nobody.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -121,8 +134,8 @@ spec:
   replicas: 1
   strategy:
     rollingUpdate:
-      maxSurge: 1
-      maxUnavailable: 0
+      maxSurge: 0
+      maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: cpushare
@@ -139,6 +152,8 @@ spec:
         kubectl.kubernetes.io/default-container: cpushare
     spec:
       serviceAccountName: cpushare
+      priorityClassName: cpushare-replica
+      terminationGracePeriodSeconds: 60
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux

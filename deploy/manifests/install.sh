@@ -11,6 +11,8 @@ version=$(kubectl get --raw /version | sed -n 's/.*"gitVersion": *"\(v[0-9.]*\).
 : "${version:?cannot read the version of the cluster}"
 
 kubectl apply --filename "$manifests/namespace.yaml"
+# The first release's class preempts, and cannot be changed.
+kubectl delete priorityclass --field-selector metadata.name=cpushare --selector app.kubernetes.io/name=cpushare >/dev/null
 
 if [ -z "$(kubectl --namespace $namespace get secret cpushare-webhook --ignore-not-found --output name)" ]; then
   keys=$(mktemp -d)

@@ -1,4 +1,17 @@
 # Written by deploy/render.py from deploy/chart. Do not edit.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: cpushare-restore
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+value: 1000000000
+preemptionPolicy: Never
+description: For cpushare's own pods, which go first when there is room, and evict
+  nobody.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -161,6 +174,7 @@ spec:
         sidecar.istio.io/inject: 'false'
     spec:
       serviceAccountName: cpushare-restore
+      priorityClassName: cpushare-restore
       restartPolicy: Never
       enableServiceLinks: false
       nodeSelector:

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+import urllib3
 import yaml
 from cryptography import x509
 
@@ -110,6 +112,27 @@ def test_a_release_is_installed_upgraded_and_uninstalled_and_its_pods_get_their_
     wait_for(lambda: installed(plane) == KEPT, lambda: installed(plane))
     must_helm(plane, "install")
     assert plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"] == seal
+
+
+def test_the_api_server_queues_the_leases_apart_from_cpushares_other_requests(plane):
+    must_helm(plane, "install")
+    path = f"{HERE}/serviceaccounts/cpushare/token"
+    token = plane.request("POST", path, {"spec": {}})["status"]["token"]
+    levels = plane.request("GET", "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations")[
+        "items"
+    ]
+    names = {level["metadata"]["uid"]: level["metadata"]["name"] for level in levels}
+    leases = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+    paths = f"{leases}/cpushare", f"{leases}/cpushare-scheduler", "/api/v1/pods"
+
+    def levels_met():
+        with urllib3.PoolManager(ca_certs=str(plane.tls.certificate)) as http:
+            ask = partial(http.request, "GET", headers={"Authorization": f"Bearer {token}"})
+            return [
+                names[ask(plane.url + path).headers["X-Kubernetes-PF-PriorityLevel-UID"]] for path in paths
+            ]
+
+    wait_for(lambda: levels_met() == ["leader-election", "leader-election", "workload-high"], levels_met, 30)
 
 
 def test_a_change_to_dry_run_restores_too(plane):

@@ -81,10 +81,24 @@ def test_a_bad_value_is_refused_by_name(value, named):
         render.render(f"--set={value}")
 
 
+def test_an_incomplete_version_of_kubernetes_is_refused():
+    with pytest.raises(ValueError, match="all three numbers"):
+        render.render(version="1.34")
+
+
+@pytest.mark.parametrize("values", ["replicas=1", "replicas=2", "dryRun=true"])
+def test_no_pod_of_the_chart_preempts_or_needs_spare_room(values):
+    objects = render.render(f"--set={values}")
+    assert one(objects, "Deployment")["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+    for workload in (item for item in objects if item["kind"] in ("Deployment", "Job")):
+        name = workload["spec"]["template"]["spec"]["priorityClassName"]
+        assert one(objects, "PriorityClass", name)["preemptionPolicy"] == "Never"
+
+
 def test_a_dry_run_can_only_read():
     objects = render.render("--set=dryRun=true")
     kinds = {"ClusterRole", "ClusterRoleBinding", "ConfigMap", "Deployment", "Service", "ServiceAccount"}
-    assert sorted(item["kind"] for item in objects) == sorted(kinds)
+    assert sorted(item["kind"] for item in objects) == sorted({*kinds, "PriorityClass"})
     verbs = {verb for rule in one(objects, "ClusterRole")["rules"] for verb in rule["verbs"]}
     assert verbs <= {"get", "list", "watch"}
     (container,) = pod(objects)["containers"]

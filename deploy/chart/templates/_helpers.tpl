@@ -31,7 +31,7 @@ metadata:
 {{- if $image.digest -}}
 image: "{{ $image.repository }}@{{ $image.digest }}"
 {{- else -}}
-image: "{{ $image.repository }}:{{ $image.tag | default (last .) }}"
+image: "{{ $image.repository }}:{{ $image.tag | default (last .) | required "the version of Kubernetes is incomplete: give all three numbers, or set kubeScheduler.image.tag" }}"
 {{- end }}
 imagePullPolicy: {{ $image.pullPolicy }}
 securityContext:
@@ -78,6 +78,16 @@ kind: {{ $kind }}Binding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .role | quote }}}
 subjects:
   - {kind: ServiceAccount, name: {{ .account }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
+
+{{/* Takes the metadata's arguments. A pod without a class would get the cluster's default, which may preempt. */}}
+{{- define "cpushare.priorityClass" -}}
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+{{ include "cpushare.metadata" (merge (dict "clusterWide" true) .) }}
+value: 1000000000
+preemptionPolicy: Never
+description: For cpushare's own pods, which go first when there is room, and evict nobody.
 {{- end }}
 
 {{- define "cpushare.config" -}}

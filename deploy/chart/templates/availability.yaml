@@ -1,5 +1,4 @@
-{{- if not .Values.dryRun }}
-{{- if gt (int .Values.replicas) 1 }}
+{{- if and (not .Values.dryRun) (gt (int .Values.replicas) 1) }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "cpushare.metadata" (dict "root" . "name" "cpushare") }}
@@ -12,10 +11,14 @@ spec:
 {{- end }}
 {{- if not .Values.priorityClassName }}
 ---
-apiVersion: scheduling.k8s.io/v1
-kind: PriorityClass
-{{ include "cpushare.metadata" (dict "root" . "name" "cpushare" "clusterWide" true) }}
-value: 1000000000
-description: For cpushare itself, which must find room on a cluster that it has filled.
+{{ include "cpushare.priorityClass" (dict "root" . "name" "cpushare-replica") }}
+{{- if .Release.IsUpgrade }}
+---
+{{- /*
+The first chart's class preempts, and cannot be changed. This hook removes it before an upgrade that also adds
+replicas can make the old ReplicaSet start one.
+*/}}
+{{- $first := dict "helm.sh/hook" "pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{ include "cpushare.priorityClass" (dict "root" . "name" "cpushare" "annotations" $first) }}
 {{- end }}
 {{- end }}

@@ -6,8 +6,8 @@ kind: Deployment
 spec:
   replicas: {{ $replicas }}
   strategy:
-    {{- /* With a standby, an upgrade needs no spare room or GPU. */}}
-    rollingUpdate: {{ gt $replicas 1 | ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" }}
+    {{- /* A new replica takes the room and the GPU of an old one, so an upgrade ends on a full cluster too. */}}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       {{- include "cpushare.selector" . | nindent 6 }}
@@ -23,9 +23,9 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: cpushare
-      {{- with .Values.priorityClassName | default ($live | ternary "cpushare" "") }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
+      priorityClassName: {{ .Values.priorityClassName | default "cpushare-replica" | quote }}
+      # A leader makes room for its successor, and waits for the answers to its writes.
+      terminationGracePeriodSeconds: 60
       {{- if and .Values.gpu.enabled .Values.gpu.runtimeClassName }}
       runtimeClassName: {{ .Values.gpu.runtimeClassName | quote }}
       {{- end }}
@@ -123,11 +123,16 @@ spec:
             {{- range .Values.kubeScheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          # Time for the Service to drop this pod, and for the leader to see the pod that replaces it.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}
           # This probes cpushare: when it is down, this kube-scheduler restarts, and so gives up the Lease.
           livenessProbe:
             httpGet: {path: /healthz, port: 9090}
             periodSeconds: 2
             timeoutSeconds: 3
+            terminationGracePeriodSeconds: 1
           resources:
             {{- toYaml (.Values.kubeScheduler.resources | default dict) | nindent 12 }}
           volumeMounts:

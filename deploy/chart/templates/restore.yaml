@@ -4,7 +4,7 @@ change nothing, and --force need not wait for its Lease to lapse.
 */}}
 {{- $hook := "post-delete" }}
 {{- if .Values.dryRun }}
-{{- $wasLive := lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "cpushare" }}
+{{- $wasLive := lookup "rbac.authorization.k8s.io/v1" "Role" .Release.Namespace "cpushare" }}
 {{- $hook = empty $wasLive | ternary "" "post-upgrade" }}
 {{- end }}
 {{- if and .Values.restore.enabled $hook }}
@@ -18,6 +18,10 @@ kind: ServiceAccount
 {{ include "cpushare.role" (merge (dict "clusterWide" true "rules" (concat $rules.read $rules.write)) $here) }}
 ---
 {{ include "cpushare.role" (merge (dict "rules" $rules.namespaced) $here) }}
+{{- if not .Values.priorityClassName }}
+---
+{{ include "cpushare.priorityClass" $here }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -33,6 +37,7 @@ spec:
         sidecar.istio.io/inject: "false"
     spec:
       serviceAccountName: cpushare-restore
+      priorityClassName: {{ .Values.priorityClassName | default "cpushare-restore" | quote }}
       restartPolicy: Never
       {{- include "cpushare.podFields" . | nindent 6 }}
       containers:
