@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-kubelet test-slow lint
+.PHONY: install demo test test-kind test-kubelet test-slow lint
 
 install: $(INSTALLED)
 
@@ -16,6 +16,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-kind: install
+	$(BIN)/pytest --capture=tee-sys -m kind tests/kind
 
 test-kubelet: install
 	$(BIN)/pytest -m 'kubelet and not slow'

@@ -60,6 +60,10 @@ def command(
     ] = None,
     burn: Annotated[bool, Option("--burn", help="Run pods that really use CPU, on real nodes.")] = False,
     image: Annotated[str | None, Option(help="The image of those pods; any with a shell.")] = None,
+    node_image: Annotated[str | None, Option(help="For kind: its nodes' image.")] = None,
+    cpushare_image: Annotated[
+        str | None, Option(help="For kind: cpushare's image. By default one is built.")
+    ] = None,
     speed: Annotated[float | None, Option(help="Trace seconds for each real second on a cluster.")] = None,
     check: Annotated[
         bool, Option("--check", help="Exit with 1 on a violation, an unfinished job or a loss to a baseline.")
@@ -95,6 +99,8 @@ def command(
         kubeconfig=kubeconfig,
         burn=burn,
         image=image,
+        node_image=node_image,
+        cpushare_image=cpushare_image,
         speed=speed,
         step=step,
         workers=workers,

@@ -44,5 +44,6 @@ def test_pods_on_a_real_node_use_the_cpu_that_the_trace_says():
         assert 3.0 <= int(kubepods.read_text()) / 1e9 < 4.5
         assert (run.ended - run.bound >= 3.8).all()
         assert run.resizes > 0
+        assert "the simulator gives" in run.notes[-1]
         assert (run.pods_failed, run.capacity_violations) == (0, 0)
         wait_for(lambda: not plane.request("GET", "/api/v1/pods")["items"], "the pods to be removed")

@@ -10,7 +10,7 @@ from allocator.errors import UserError
 from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
 from trace_replay.clusters.control_plane.local import ControlPlane
 from trace_replay.clusters.control_plane.processes import Processes
-from trace_replay.clusters.replay import driver, kind
+from trace_replay.clusters.replay import driver
 from trace_replay.clusters.replay.live import open_cluster
 from trace_replay.clusters.sandbox import equal_nodes
 from trace_replay.contenders import Contender
@@ -82,6 +82,26 @@ def test_stock_keeps_the_dag_and_full_requests_and_stays_off_real_nodes(someones
     assert replay_namespaces(someones_cluster) == []
 
 
+def test_daemons_take_no_room_from_the_workload_on_nodes_labelled_linux(someones_cluster):
+    everywhere = {"nodeSelector": {"kubernetes.io/os": "linux"}, "tolerations": [{"operator": "Exists"}]}
+    template = a_pod("", "500m", scheduler="default-scheduler", restartPolicy="Always", **everywhere)
+    template["metadata"]["labels"] = labels = {"app": "daemon"}
+    daemons = {
+        "metadata": {"name": "daemon"},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }
+    path = "/apis/apps/v1/namespaces/default/daemonsets"
+    someones_cluster.request("POST", path, daemons)
+    with open_cluster("existing", someones_cluster.kubeconfig) as cluster:
+        run = cluster.replay(two_stages(), Contender("stock"), speed=10)
+    someones_cluster.request("DELETE", f"{path}/daemon")
+    assert (run.bound < run.ended.min()).sum() == 2
+    assert (
+        someones_cluster.kubectl("get", "events", "--field-selector=reason=SuccessfulCreate").count("daemon")
+        > 3
+    )
+
+
 def test_a_policy_from_a_file_runs_without_touching_the_clusters_own_pods(someones_cluster, tmp_path):
     (tmp_path / "half.py").write_text(HALF_ENTRY)
     theirs = Pods(someones_cluster)
@@ -130,27 +150,6 @@ def test_a_cluster_that_does_not_answer_is_named(someones_cluster, tmp_path):
         open_cluster("existing", dead),
     ):
         pass
-
-
-def test_kind_without_a_container_engine_says_so(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(UserError, match="needs docker or podman"), open_cluster("kind"):
-        pass
-
-
-def test_a_kind_cluster_is_removed_when_loading_the_image_fails(monkeypatch, tmp_path):
-    calls = tmp_path / "calls"
-    for name in ("docker", "kind"):
-        script = f'#!/bin/sh\necho {name} "$@" >>{calls}\n[ $1 != load ] || {{ echo disk full; exit 1; }}\n'
-        (tmp_path / name).write_text(script)
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(kind, "program", tmp_path.joinpath)
-    with pytest.raises(UserError, match="kind ended with status 1:\ndisk full"), open_cluster("kind"):
-        pass
-    *_, create, _, delete = (line.split() for line in calls.read_text().splitlines())
-    assert (create[1], delete[1]) == ("create", "delete")
-    assert delete[3:] == create[3:5]  # the same name, and a kubeconfig that is not the user's
 
 
 def test_burning_on_virtual_nodes_is_refused():

@@ -1,6 +1,5 @@
 """A real Prometheus scrapes the sandbox while pods come and go."""
 
-import json
 import math
 import re
 import shutil
@@ -10,14 +9,9 @@ import pytest
 import urllib3
 import yaml
 
-from deploy.render import CHART
 from tests.support.cluster import Pods, wait_for
-from trace_replay.clusters.control_plane.processes import answers
+from tests.support.prometheus import ALERTS, DASHBOARD, start_prometheus
 from trace_replay.clusters.sandbox import equal_nodes, sandbox
-
-DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
-QUERIES = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
-ALERTS = CHART / "files/alerts.yaml"
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="no Prometheus: run .ci/install-kubelet")
 
@@ -32,26 +26,11 @@ def running(tmp_path_factory):
 @pytest.fixture(scope="module")
 def query(running):
     """Evaluates PromQL, once a node is crowded and a pod waits."""
-    processes = running.plane.processes
-    target = {"targets": [running.replica.metrics_url.removeprefix("http://")]}
-    configuration = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": [str(ALERTS)],
-        "scrape_configs": [{"job_name": "cpushare", "static_configs": [target]}],
-    }
-    (processes.directory / "prometheus.yaml").write_text(yaml.safe_dump(configuration))
-    address = f"127.0.0.1:{processes.free_port()}"
-    flags = [f"--config.file={processes.directory}/prometheus.yaml", f"--web.listen-address={address}"]
-    server = processes.start(
-        "prometheus", ["prometheus", *flags, f"--storage.tsdb.path={processes.directory}/series"]
-    )
-    server.wait_until(lambda: answers(f"http://{address}/-/ready"))
+    target = running.replica.metrics_url.removeprefix("http://")
+    evaluate = start_prometheus(running.plane.processes, "prometheus", target)
 
     def query(expression):
-        reply = urllib3.request("GET", f"http://{address}/api/v1/query", fields={"query": expression}).json()
-        assert reply["status"] == "success", (expression, reply)
-        found = [(series["metric"], float(series["value"][1])) for series in reply["data"]["result"]]
-        return [(labels, value) for labels, value in found if math.isfinite(value)]
+        return [(labels, value) for labels, value in evaluate(expression) if math.isfinite(value)]
 
     wait_for(lambda: query("cpushare_leader == 1"), "the first scrape")
     pods = Pods(running.plane, "tenant")
@@ -63,13 +42,12 @@ def query(running):
 
 
 def test_every_query_of_the_dashboard_returns_data_with_the_labels_of_its_legend(query):
-    def shows(target):
-        expression = target["expr"].replace("$__rate_interval", "10m").replace("$namespace", ".*")
-        legend, found = set(re.findall(r"{{(\w+)}}", target["legendFormat"])), query(expression)
-        return found and all(legend <= set(labels) for labels, _ in found)
+    def shows(expression):
+        found = query(expression)
+        return found and all(DASHBOARD[expression] <= set(labels) for labels, _ in found)
 
     def empty():
-        return [target["expr"] for target in QUERIES if not shows(target)]
+        return [expression for expression in DASHBOARD if not shows(expression)]
 
     wait_for(lambda: not empty(), empty, every=0.5)
 

@@ -10,9 +10,9 @@ from trace_replay.clusters.binaries import program
 CALL_ENDPOINTS = ["--enable-aggregator-routing=true"]
 
 
-def helm(plane, verb, *arguments):
+def helm(plane, verb, *arguments, chart=CHART):
     """Output and errors, as one text, in `.stdout`."""
-    chart = [CHART] if verb in ("install", "upgrade") else []
+    chart = [chart] if verb in ("install", "upgrade") else []
     command = [program("helm"), verb, "cpushare", *chart, f"--namespace={NAMESPACE}", *arguments]
     environment = os.environ | {
         "KUBECONFIG": str(plane.kubeconfig),
@@ -23,8 +23,8 @@ def helm(plane, verb, *arguments):
     )
 
 
-def must_helm(*arguments):
-    done = helm(*arguments)
+def must_helm(*arguments, **options):
+    done = helm(*arguments, **options)
     assert done.returncode == 0, done.stdout
     return done.stdout
 
@@ -39,7 +39,7 @@ def create_restricted_namespace(plane):
 def installed(plane):
     """Every object of the chart's, as KIND/NAME."""
     kinds = (
-        "clusterrolebindings,clusterroles,configmaps,deployments,jobs,mutatingwebhookconfigurations,"
+        "clusterrolebindings,clusterroles,configmaps,deployments,flowschemas,jobs,mutatingwebhookconfigurations,"
         "poddisruptionbudgets,priorityclasses,rolebindings,roles,secrets,serviceaccounts,services"
     )
     return set(

@@ -79,6 +79,8 @@ class Experiment:
     kubeconfig: Path | None = None
     burn: bool = False
     image: str | None = None
+    node_image: str | None = None
+    cpushare_image: str | None = None
     speed: float | None = None
     step: float | None = None
     workers: int | None = None
@@ -109,6 +111,8 @@ class Experiment:
             )
         if self.image and not self.burn:
             raise UserError("--image is for the pods of --burn")
+        if (self.node_image or self.cpushare_image) and self.cluster != "kind":
+            raise UserError("--node-image and --cpushare-image are for --cluster kind")
         if self.live and (self.dask or self.workers or self.step):
             raise UserError("--dask, --workers and --step are for the simulator, not a real cluster")
 
@@ -126,7 +130,8 @@ class Experiment:
             return nullcontext(Simulator(self.step))
         from trace_replay.clusters.replay.live import open_cluster  # loads aiohttp and the Kubernetes client
 
-        return open_cluster(self.cluster, self.kubeconfig, burn=self.burn, image=self.image)
+        images = {name: getattr(self, name) for name in ("image", "node_image", "cpushare_image")}
+        return open_cluster(self.cluster, self.kubeconfig, burn=self.burn, **images)
 
     def plan(self) -> Plan:
         """Read the trace and size the clusters. No cluster is needed, so mistakes show early."""

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from allocator.errors import UserError
 from scheduler.kube import Changes, Watch
 from scheduler.kube.records import Pod
 from scheduler.support.tasks import Background, race
 from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.replay.obstacles import broken_container, unplaced
 from trace_replay.clusters.replay.pods import PodMaker, pod_id
 from trace_replay.clusters.virtual import accounting
 from trace_replay.clusters.virtual.audit import Auditor
@@ -21,6 +23,7 @@ from trace_replay.run import Run, Shares
 from trace_replay.simulator.progress import Progress
 
 STALL_SECONDS = 120.0  # real seconds for which pods may wait while none runs
+SUSPECT_SECONDS = 10.0  # after which the first of them is looked at
 CREATED_TOGETHER = 4  # of one task; so a wide task does not hold up the next job in our own client
 LATE = 0.05  # of a pod's mean run time; a longer lag in creating pods distorts the results
 
@@ -108,14 +111,17 @@ class Driver:
             on_progress(self._pods - self._progress.pods_left)
             if not self._unfinished or np.isfinite(self._started[list(self._unfinished)]).any():
                 self._last_running = time.monotonic()
-            elif time.monotonic() - self._last_running > STALL_SECONDS:
-                example = await self._writer.client.get(self._maker.path_of(min(self._unfinished)), Pod)
-                reasons = [condition.message for condition in example.status.conditions if condition.message]
-                self._notes.append(
-                    f"Gave up on {len(self._unfinished):,} pods, as none ran for {STALL_SECONDS:.0f} s. "
-                    f"The first is {example.status.phase}: {'; '.join(reasons) or 'no reason is given'}"
-                )
-                return
+            elif (stalled := time.monotonic() - self._last_running) > min(SUSPECT_SECONDS, STALL_SECONDS):
+                example = await self._writer.client.get(self._maker.path_of(min(self._unfinished)), dict)
+                if cause := broken_container(example):
+                    raise UserError(f"a pod of {self._maker.image} cannot start; see --image. {cause}")
+                if stalled > STALL_SECONDS:
+                    reason = unplaced(example) or "no reason is given"
+                    self._notes.append(
+                        f"Gave up on {len(self._unfinished):,} pods, as none ran for {STALL_SECONDS:.0f} s."
+                        f" The first is {example['status']['phase']}: {reason}"
+                    )
+                    return
 
     async def _watch(self) -> None:
         # Real nodes hold other people's pods too, which the auditor must count.

@@ -1,96 +1,87 @@
-"""A kind cluster with cpushare installed from the chart."""
+"""A kind cluster that has cpushare's image, and is removed afterwards."""
 
 import secrets
-import shutil
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from allocator.errors import UserError
-from scheduler.support import names
 from trace_replay.clusters.binaries import program
-from trace_replay.clusters.control_plane.processes import wait_for
-from trace_replay.clusters.control_plane.schedulers import DEFAULT_SCHEDULER
-from trace_replay.clusters.replay.entry import Entry
-from trace_replay.clusters.replay.sites import ExistingSite, Stage
+from trace_replay.clusters.replay.chart import ChartSite
+from trace_replay.clusters.replay.engine import PROVIDER, SHIPPED, Engine
+from trace_replay.clusters.replay.steps import Step
 
-CHECKOUT = Path(__file__).parents[3]
-NAMESPACE = "cpushare-system"
+REPOSITORY = "localhost/cpushare"
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+# Every node claims all of the host's cores. This is about what the control plane and the replay take of them.
+_WORKER = """
+kind: JoinConfiguration
+nodeRegistration: {kubeletExtraArgs: {system-reserved: cpu=400m}}
+"""
 
 
-class ChartSite(ExistingSite):
-    """A cluster that is ours alone and has the image. `values` are the chart's, for every run."""
+@dataclass(frozen=True)
+class KindCluster:
+    engine: Engine
+    name: str
+    folder: Path
 
-    def __init__(self, kubeconfig: Path, chart: Path, values: Mapping[str, Any]):
-        super().__init__(kubeconfig)
-        self._chart, self._values = chart, values
-        self._install({})  # now, so that real nodes have the same room under every policy
+    @property
+    def kubeconfig(self) -> Path:
+        """The user's own stays as it is."""
+        return self.folder / "kubeconfig"
 
-    @contextmanager
-    def stage(self, namespace: str, entry: Entry) -> Iterator[Stage]:
-        if entry.contender.from_file:  # the image does not hold it
-            with super().stage(namespace, entry) as stage:
-                yield stage
-            return
-        stock = entry.contender.uses_kube_scheduler
-        with self.borrow(namespace):
-            if not stock:
-                self._install({"config": entry.config(), "extraArgs": entry.flags()})
-            yield Stage(self.kubeconfig, DEFAULT_SCHEDULER if stock else names.SCHEDULER)
+    @property
+    def image_values(self) -> dict[str, str]:
+        return {"repository": REPOSITORY, "tag": self.name, "pullPolicy": "Never"}
 
-    def _install(self, values: Mapping[str, Any]) -> None:
-        values = {**self._values, "replicas": 1, **values}
-        access = f"--kubeconfig={self.kubeconfig}"
-        release = f"--namespace={NAMESPACE}", "--create-namespace", "cpushare", self._chart
-        options = "--values=-", "--wait", "--timeout=10m"
-        _run(
-            program("helm"), "upgrade", "--install", access, *release, *options, stdin=yaml.safe_dump(values)
-        )
-        leader = f"/api/v1/namespaces/{NAMESPACE}/services/cpushare:9090/proxy/leader"
-        ask = [str(program("kubectl")), access, "get", f"--raw={leader}"]
-        wait_for(lambda: subprocess.run(ask, capture_output=True).returncode == 0, "cpushare to lead")
+    def load(self, image: str) -> None:
+        step, archive = Step("Loading the image into the nodes"), self.folder / "image.tar"
+        step.run(self.engine.name, "save", f"--output={archive}", image)
+        self.kind(step, "load", "image-archive", archive)
+        archive.unlink()
+
+    def kind(self, step: Step, *arguments: str | Path, undoing: bool = False) -> None:
+        environment = {PROVIDER: self.engine.name, "KUBECONFIG": str(self.kubeconfig)}
+        step.run(program("kind"), *arguments, f"--name={self.name}", environment=environment, undoing=undoing)
 
 
 @contextmanager
-def kind_cluster() -> Iterator[ChartSite]:
-    checkout = next(
-        (found for found in (CHECKOUT, Path.cwd()) if (found / "deploy/kind.yaml").exists()), None
-    )
-    if checkout is None:
-        raise UserError("--cluster kind builds cpushare's image, so run it in a checkout of cpushare")
-    engine = shutil.which("docker") or shutil.which("podman")
-    if engine is None:
-        raise UserError("--cluster kind needs docker or podman; --cluster local needs neither")
-    kind, name = program("kind"), f"cpushare-{secrets.token_hex(3)}"
-    image = f"localhost/cpushare:{name}"
-    with tempfile.TemporaryDirectory(prefix="cpushare-") as folder:
-        kubeconfig, archive = Path(folder, "kubeconfig"), Path(folder, "image.tar")
-        _run(engine, "build", f"--tag={image}", checkout)
-        try:
-            _run(engine, "save", f"--output={archive}", image)
-        finally:
-            _run(engine, "rmi", "--no-prune", image)  # its layers stay, for the next build
-        cluster = f"--name={name}", f"--kubeconfig={kubeconfig}"  # the user's own kubeconfig stays as it is
-        try:
-            _run(
-                kind, "create", "cluster", *cluster, f"--config={checkout / 'deploy/kind.yaml'}", "--wait=5m"
-            )
-            _run(kind, "load", "image-archive", archive, f"--name={name}")
-            values = {"image": {"repository": "localhost/cpushare", "tag": name, "pullPolicy": "Never"}}
-            yield ChartSite(kubeconfig, checkout / "deploy/chart", values)
-        finally:
-            _run(kind, "delete", "cluster", *cluster)
+def kind_cluster(
+    *, workers: int = 0, node_image: str | None = None, cpushare_image: str | None = None
+) -> Iterator[KindCluster]:
+    engine = Engine.that_answers()
+    config = yaml.safe_load((SHIPPED / "kind.yaml").read_text())
+    config["nodes"] += [{"role": "worker", "kubeadmConfigPatches": [_WORKER]} for _ in range(workers)]
+    node_image = node_image or config["nodes"][0]["image"]
+    program("kind"), program("helm"), engine.fetch(node_image)  # what may be out of reach comes first
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cpushare-")))
+        cluster = KindCluster(engine, f"cpushare-{secrets.token_hex(3)}", folder)
+        image = f"{REPOSITORY}:{cluster.name}"
+        stack.enter_context(engine.tagged(image, cpushare_image))
+        (folder / "kind.yaml").write_text(yaml.safe_dump(config))
+        stack.callback(lambda: cluster.kind(Step("Removing the cluster"), "delete", "cluster", undoing=True))
+        step = Step(f"Making the kind cluster {cluster.name} with {engine.name}")
+        cluster.kind(step, "create", "cluster", f"--config={folder / 'kind.yaml'}", f"--image={node_image}")
+        cluster.load(image)
+        ready = "wait", "nodes", "--all", "--for=condition=Ready", "--timeout=2m"
+        access = f"--kubeconfig={cluster.kubeconfig}", f"--cache-dir={folder / 'cache'}"
+        Step("Waiting for the nodes").run(program("kubectl"), *access, *ready)
+        yield cluster
 
 
-def _run(*command: str | Path, stdin: str = "") -> None:
-    words = [Path(command[0]).name, *map(str, command[1:])]
-    print("$", *words, file=sys.stderr)
-    done = subprocess.run(command, input=stdin, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    if done.returncode:
-        raise UserError(f"{words[0]} ended with status {done.returncode}:\n{done.stdout[-3000:]}")
+@contextmanager
+def kind_site(burn: bool, node_image: str | None, cpushare_image: str | None) -> Iterator[ChartSite]:
+    """Pods that burn get a worker to themselves. Beside idle pods they would use CPU that those request."""
+    with kind_cluster(workers=int(burn), node_image=node_image, cpushare_image=cpushare_image) as cluster:
+        values: dict[str, Any] = {
+            "image": cluster.image_values,
+            "nodeSelector": {CONTROL_PLANE: ""},
+            "tolerations": [{"key": CONTROL_PLANE, "operator": "Exists"}],
+        }
+        yield ChartSite(cluster.kubeconfig, values)

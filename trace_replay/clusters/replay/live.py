@@ -21,7 +21,7 @@ from trace_replay.clusters.control_plane.writing import Writer
 from trace_replay.clusters.replay import burning
 from trace_replay.clusters.replay.driver import Driver
 from trace_replay.clusters.replay.entry import Entry
-from trace_replay.clusters.replay.kind import kind_cluster
+from trace_replay.clusters.replay.kind import kind_site
 from trace_replay.clusters.replay.pods import REPLAY, PodMaker
 from trace_replay.clusters.replay.sites import ExistingSite, LocalSite, Stage
 from trace_replay.clusters.virtual.audit import Auditor
@@ -29,7 +29,9 @@ from trace_replay.clusters.virtual.kubelet import VirtualKubelet
 from trace_replay.clusters.virtual.metrics_api import serve_metrics
 from trace_replay.clusters.virtual.nodes import VirtualNodes
 from trace_replay.contenders import Contender
+from trace_replay.results.measure import measure
 from trace_replay.run import Run
+from trace_replay.simulator import simulate
 from trace_replay.workload import Nodes, Scenario
 
 SPEED = 3.0  # faster, and two cores fall behind in a burst; slower, and two policies take over ten minutes
@@ -72,14 +74,26 @@ class LiveCluster:
             maker = PodMaker(
                 scenario.workload, namespace, stage.scheduler, requests, stage.gated, self.image, entry.speed
             )
-            if self.image:
-                return uvloop.run(_on_real_nodes(stage, maker, on_progress))
-            return uvloop.run(_on_virtual_nodes(stage, maker, scenario.nodes, entry, on_progress))
+            if not self.image:
+                return uvloop.run(_on_virtual_nodes(stage, maker, scenario.nodes, entry, on_progress))
+            run = uvloop.run(_on_real_nodes(stage, maker, on_progress))
+        predicted = simulate(scenario, contender.strategy(), solver=contender.solver, **terms)
+        mean = measure(scenario, predicted).completion.mean()
+        run.notes.append(
+            f"For these pods and nodes the simulator gives a mean completion time of {mean:.1f} s."
+        )
+        return run
 
 
 @contextmanager
 def open_cluster(
-    cluster: str, kubeconfig: Path | None = None, *, burn: bool = False, image: str | None = None
+    cluster: str,
+    kubeconfig: Path | None = None,
+    *,
+    burn: bool = False,
+    image: str | None = None,
+    node_image: str | None = None,
+    cpushare_image: str | None = None,
 ) -> Iterator[LiveCluster]:
     """`cluster` is local or kind, unless a `kubeconfig` names an existing one."""
     if burn and not kubeconfig and cluster == "local":
@@ -88,8 +102,10 @@ def open_cluster(
         site: LocalSite | ExistingSite
         if kubeconfig:
             site = ExistingSite(kubeconfig)
+        elif cluster == "local":
+            site = LocalSite()
         else:
-            site = LocalSite() if cluster == "local" else stack.enter_context(kind_cluster())
+            site = stack.enter_context(kind_site(burn, node_image, cpushare_image))
         yield LiveCluster(site, (image or burning.IMAGE) if burn else None)
 
 
@@ -113,6 +129,8 @@ async def _on_virtual_nodes(
         await nodes.register(writer)
         if stage.plane:
             await stack.enter_async_context(serve_metrics(stage.plane, kubelet, writer))
+        else:
+            await nodes.make_up_for_daemons(writer)
         driver = Driver(Writer(client), maker, Auditor(nodes.allocatable), kubelet.used)
         run = await driver.run(on_progress, stage.check, kubelet.run())
     run.notes += driver.lag_notes()
@@ -122,10 +140,7 @@ async def _on_virtual_nodes(
 
 
 async def _nodes_apart(client: Client, sizes: Nodes, namespace: str) -> VirtualNodes:
-    """Nodes that repel other pods, load balancers and autoscalers, and that go when the namespace does.
-
-    They have no kubernetes.io/os label, which most DaemonSets that tolerate every taint select.
-    """
+    """Nodes that repel other pods, load balancers and autoscalers, and that go when the namespace does."""
     owner = await client.get(f"/api/v1/namespaces/{namespace}", Object)
     return VirtualNodes(
         sizes,

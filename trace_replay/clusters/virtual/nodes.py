@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from scheduler.kube import list_all
 from scheduler.kube.quantities import cpu_text
+from scheduler.kube.records import Pod
 from trace_replay.clusters.binaries import KUBERNETES_VERSION
 from trace_replay.clusters.control_plane.writing import Writer
-from trace_replay.clusters.virtual.audit import Load
+from trace_replay.clusters.virtual.audit import Load, load_of
 from trace_replay.workload import Nodes
 
 HEARTBEAT_SECONDS = 10.0
+DAEMON_SECONDS = 1.0  # in which DaemonSets bind another pod to a new node, if they have more
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
@@ -25,7 +28,7 @@ def timestamp() -> str:
 class VirtualNodes:
     sizes: Nodes
     prefix: str = "node"
-    labels: dict[str, str] = field(default_factory=lambda: {"kubernetes.io/os": "linux"})
+    labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
     taints: Sequence[dict[str, str]] = ()
     owners: Sequence[dict[str, Any]] = ()
@@ -38,6 +41,18 @@ class VirtualNodes:
 
     async def register(self, writer: Writer) -> None:
         await asyncio.gather(*(self._register(writer, name) for name in self.allocatable))
+
+    async def make_up_for_daemons(self, writer: Writer) -> None:
+        """Enlarge each node by the pods that DaemonSets, which may tolerate every taint, have put on it."""
+        before, sizes = None, self.allocatable
+        while sizes != before:
+            await asyncio.sleep(DAEMON_SECONDS)
+            before, sizes = sizes, dict(self.allocatable)
+            for pod in await list_all(writer.client, "/api/v1/pods", Pod):
+                if (name := pod.spec.node_name) in sizes:
+                    sizes[name] = Load(*map(int.__add__, sizes[name], load_of(pod)))
+            for name in (name for name in sizes if sizes[name] != before[name]):
+                await writer.write("PATCH", f"/api/v1/nodes/{name}/status", {"status": _room(sizes[name])})
 
     async def keep_ready(self, writer: Writer) -> None:
         loop = asyncio.get_running_loop()
@@ -54,24 +69,17 @@ class VirtualNodes:
         await asyncio.gather(*writes)
 
     async def _register(self, writer: Writer, name: str) -> None:
-        load = self.allocatable[name]
-        capacity = {
-            "cpu": cpu_text(load.cpu),
-            "memory": f"{load.memory}Mi",
-            "pods": str(load.pods),
-            "ephemeral-storage": "1Ti",
-        }
         node = {
             "metadata": {
                 "name": name,
-                "labels": {"kubernetes.io/hostname": name, **self.labels},
+                # From 1.36, the API server resizes pods only on nodes that are labelled Linux.
+                "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **self.labels},
                 "annotations": self.annotations,
                 "ownerReferences": self.owners,
             },
             "spec": {"taints": self.taints},
             "status": {
-                "capacity": capacity,
-                "allocatable": capacity,
+                **_room(self.allocatable[name]),
                 "nodeInfo": {"kubeletVersion": f"v{KUBERNETES_VERSION}", "osImage": "virtual"},
                 **_health(),
             },
@@ -87,6 +95,16 @@ class VirtualNodes:
         }
         lease = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": timestamp()}
         await writer.create(LEASES, {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": lease})
+
+
+def _room(load: Load) -> dict[str, Any]:
+    amounts = {
+        "cpu": cpu_text(load.cpu),
+        "memory": f"{load.memory}Mi",
+        "pods": str(load.pods),
+        "ephemeral-storage": "1Ti",
+    }
+    return {"capacity": amounts, "allocatable": amounts}
 
 
 def _health() -> dict[str, Any]:
