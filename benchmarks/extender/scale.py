@@ -1,5 +1,6 @@
 """`serve` on a very large cluster: start-up, memory, idleness, and the latency of filter and prioritize."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -25,7 +26,7 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
     with ControlPlane(controller_manager=False, default_scheduler=False) as plane:
         url, kubeconfig = _start_stand_in(plane, nodes)
         replica = Replica(plane.processes, grant_access(plane), flags=[f"--kubeconfig={kubeconfig}"])
-        replica.stop()
+        replica.stop(signal.SIGTERM)  # so that the Lease is free
         start = cold_start(lambda: serve_alone(replica), seconds)
 
         def control(action: str) -> dict[str, int]:
