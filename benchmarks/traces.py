@@ -20,8 +20,15 @@ import pyarrow.csv
 from benchmarks import report
 from benchmarks.memory import peak_bytes
 from trace_replay import scenario, traces
-from trace_replay.traces import Selection, alibaba, synthetic
-from trace_replay.traces.formats import INSTANCES, MACHINE_MEMORY, MACHINES, MILLICORES_PER_UNIT, TASKS
+from trace_replay.traces import Selection, synthetic
+from trace_replay.traces.readers import alibaba
+from trace_replay.traces.readers.alibaba.formats import (
+    INSTANCES,
+    MACHINE_MEMORY,
+    MACHINES,
+    MILLICORES_PER_UNIT,
+    TASKS,
+)
 from trace_replay.workload import Workload
 
 # The official tables' rows.

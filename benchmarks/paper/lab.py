@@ -12,7 +12,7 @@ from allocator.paper.training import Schedule, train
 from benchmarks.paper.cases import JOBS, Cases, Family
 from trace_replay import traces
 from trace_replay.traces import synthetic
-from trace_replay.traces.formats import MACHINE_CPU
+from trace_replay.traces.readers.alibaba.formats import MACHINE_CPU
 
 DESIGNS = {
     "quadratic": Design(primal_scale=0.03, dual_scale=0.1),

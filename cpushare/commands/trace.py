@@ -33,7 +33,8 @@ def fetch(
 ) -> None:
     """Download and verify cluster-trace-v2018 (125 MB), and print the folder to pass to --trace."""
     from trace_replay.experiments.signals import on_endings
-    from trace_replay.traces import Selection, download, fetch
+    from trace_replay.traces import Selection
+    from trace_replay.traces.readers.alibaba import download, fetch
 
     selection = Selection(start, duration)
     sha256 = fetch.read_checksums(checksums) if checksums else fetch.OFFICIAL_SHA256

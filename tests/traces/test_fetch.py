@@ -12,7 +12,8 @@ import pytest
 from allocator.errors import UserError
 from tests.support.trace_files import MACHINES, TASKS, an_archive, an_instance, assert_same_jobs
 from trace_replay import traces
-from trace_replay.traces import Selection, download, fetch
+from trace_replay.traces import Selection
+from trace_replay.traces.readers.alibaba import download, fetch
 
 WANTED = an_instance("ins_2", "R2_1", "j_b", start=1120, end=1127)
 TABLES = {

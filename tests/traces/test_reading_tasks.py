@@ -6,7 +6,8 @@ import pytest
 from allocator.errors import UserError
 from tests.support.trace_files import MACHINES, a_task, a_trace, an_instance, assert_same_jobs
 from trace_replay import traces
-from trace_replay.traces import Selection, dag, tables
+from trace_replay.traces import Selection, tables
+from trace_replay.traces.readers.alibaba import dag
 
 
 def read(tmp_path, *rows, selection=None, **others):

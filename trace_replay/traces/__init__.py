@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from trace_replay.traces import alibaba, files, openb
+from trace_replay.traces.readers import alibaba, openb
 from trace_replay.traces.selection import Selection
+from trace_replay.traces.tables import files
 from trace_replay.workload import Trace
 
 __all__ = ["Selection", "read"]

@@ -6,7 +6,7 @@ The constants are rounded fits to half an hour of cluster-trace-v2018; docs/trac
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from trace_replay.traces.formats import LEAST_DEMAND, MACHINE_CPU, MACHINE_MEMORY
+from trace_replay.traces.readers.alibaba.formats import LEAST_DEMAND, MACHINE_CPU, MACHINE_MEMORY
 from trace_replay.workload import Floats, Ints, Trace, Workload, offsets
 
 PODS = 30_000

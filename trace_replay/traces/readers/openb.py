@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from allocator.errors import UserError
-from trace_replay.traces import files, tables
-from trace_replay.traces.formats import TYPICAL_USE
-from trace_replay.traces.layout import Format, plain
+from trace_replay.traces import tables
+from trace_replay.traces.readers.alibaba.formats import TYPICAL_USE
 from trace_replay.traces.selection import Selection
+from trace_replay.traces.tables import files
+from trace_replay.traces.tables.layout import Format, plain
 from trace_replay.workload import Ints, Trace, Workload
 
 PODS = Format(

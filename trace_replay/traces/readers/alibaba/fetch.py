@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from allocator.errors import UserError
-from trace_replay.traces import tables, tasks
-from trace_replay.traces.download import Download, Progress
-from trace_replay.traces.formats import INSTANCES, TASKS
-from trace_replay.traces.layout import Format
+from trace_replay.traces import tables
+from trace_replay.traces.readers.alibaba import tasks
+from trace_replay.traces.readers.alibaba.download import Download, Progress
+from trace_replay.traces.readers.alibaba.formats import INSTANCES, TASKS
 from trace_replay.traces.selection import Selection
+from trace_replay.traces.tables.layout import Format
 
 OFFICIAL_URL = "http://aliopentrace.oss-cn-beijing.aliyuncs.com/v2018Traces"
 MACHINE_ARCHIVE, TASK_ARCHIVE, INSTANCE_ARCHIVE = (

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from trace_replay.traces import tables
-from trace_replay.traces.layout import Format
+from trace_replay.traces.tables.layout import Format
 
 MACHINE_CPU = 96_000
 MACHINE_MEMORY = 500_000  # MiB. The trace gives only percentages, and this makes each 0.01% a whole 50 MiB

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from allocator.errors import UserError
 from trace_replay.traces import tables
-from trace_replay.traces.formats import STATUSES, TASKS, timed_blocks
+from trace_replay.traces.readers.alibaba.formats import STATUSES, TASKS, timed_blocks
 from trace_replay.traces.selection import Selection
 
 MOST_TASKS = 3_000_000  # a day and a half of the whole cluster, and about 2 GB here

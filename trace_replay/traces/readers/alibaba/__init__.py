@@ -6,10 +6,17 @@ import numpy as np
 import pandas as pd
 
 from allocator.errors import UserError
-from trace_replay.traces import dag, files, instances, tables
-from trace_replay.traces.formats import MACHINE_CPU, MACHINE_MEMORY, MACHINES, MILLICORES_PER_UNIT
+from trace_replay.traces import tables
+from trace_replay.traces.readers.alibaba import dag, instances
+from trace_replay.traces.readers.alibaba.formats import (
+    MACHINE_CPU,
+    MACHINE_MEMORY,
+    MACHINES,
+    MILLICORES_PER_UNIT,
+)
+from trace_replay.traces.readers.alibaba.tasks import TOO_LARGE, replayable, select, without_jobs
 from trace_replay.traces.selection import Selection
-from trace_replay.traces.tasks import TOO_LARGE, replayable, select, without_jobs
+from trace_replay.traces.tables import files
 from trace_replay.workload import Ints, Trace, Workload, earliest_starts, offsets
 
 MOST_PODS = 50_000_000  # about 3 GB here, and 6 with batch_instance

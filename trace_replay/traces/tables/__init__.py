@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from allocator.errors import UserError
-from trace_replay.traces import files
-from trace_replay.traces.layout import HEAD_LINES, Format, Layout, detect, plain, split
+from trace_replay.traces.tables import files
+from trace_replay.traces.tables.layout import HEAD_LINES, Format, Layout, detect, plain, split
 
 BLOCK_BYTES = 8 << 20
 ROWS_PER_NAME = 3

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_replay.traces import tables
-from trace_replay.traces.formats import (
+from trace_replay.traces.readers.alibaba.formats import (
     INSTANCES,
     LEAST_DEMAND,
     MILLICORES_PER_UNIT,
