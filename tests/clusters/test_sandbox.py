@@ -65,6 +65,14 @@ def test_someones_real_kubeconfig_is_never_overwritten(tmp_path):
     assert real.read_text() == "current-context: production\n"
 
 
+def test_credentials_that_a_tool_adds_to_the_kubeconfig_outlive_the_sandbox(tmp_path):
+    kubeconfig = tmp_path / "config"
+    with sandbox(NODES, kubeconfig, None, None):
+        add = "config", "set-credentials", "work", "--token=precious"
+        subprocess.run([program("kubectl"), f"--kubeconfig={kubeconfig}", *add], check=True)
+    assert "precious" in kubeconfig.read_text()
+
+
 def test_a_port_in_use_is_named_before_anything_starts(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -5,11 +5,12 @@ import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
+import yaml
 
 from allocator.errors import UserError
 from scheduler.config import load_config
@@ -55,7 +56,8 @@ def sandbox(
         )
         replica.wait_until_leading()
         install_webhook(plane, replica)
-        stack.callback(kubeconfig.unlink, missing_ok=True)
+        _clear(kubeconfig)
+        stack.callback(lambda: _sandbox_port(kubeconfig) and kubeconfig.unlink())
         _write_whole(kubeconfig, plane.kubeconfig.read_bytes())
         yield Sandbox(plane, kubelet, replica)
 
@@ -72,15 +74,23 @@ def _clear(kubeconfig: Path) -> None:
     kubeconfig.parent.mkdir(parents=True, exist_ok=True)
     if not kubeconfig.exists():
         return
-    old = kubeconfig.read_text(errors="replace") if kubeconfig.is_file() else "a device or a pipe"
-    ports = re.findall(r"server: https://127\.0\.0\.1:(\d+)", old)
-    ours = f"current-context: {CLUSTER_NAME}\n" in old and old.count("server:") == len(ports) == 1
-    if old.strip() and not ours:
+    port = _sandbox_port(kubeconfig)
+    if not port and not (kubeconfig.is_file() and not kubeconfig.read_bytes().strip()):
         raise UserError(f"{kubeconfig} exists and is not a sandbox's; give --kubeconfig another path")
     with socket.socket() as probe:
-        if ours and probe.connect_ex(("127.0.0.1", int(ports[0]))) == 0:
+        if port and probe.connect_ex(("127.0.0.1", port)) == 0:
             raise UserError(f"the sandbox of {kubeconfig} still runs; give --kubeconfig another path")
     kubeconfig.unlink()
+
+
+def _sandbox_port(kubeconfig: Path) -> int | None:
+    """None unless the file is a sandbox's alone. Tools add their credentials to whatever $KUBECONFIG names."""
+    with suppress(yaml.YAMLError):
+        match yaml.safe_load(kubeconfig.read_bytes()) if kubeconfig.is_file() else None:
+            case {"clusters": [{"name": name, "cluster": {"server": str(server)}}], "users": [_]}:
+                if name == CLUSTER_NAME and (found := re.fullmatch(r"https://127\.0\.0\.1:(\d+)", server)):
+                    return int(found[1])
+    return None
 
 
 def _write_whole(path: Path, content: bytes) -> None:
