@@ -8,12 +8,18 @@ import numpy as np
 from allocator.errors import UserError
 from scheduler.kube import Client, list_all
 from scheduler.kube.records import Node, Pod
+from trace_replay.clusters.replay.entry import Entry
 from trace_replay.clusters.virtual.audit import Load, allocatable, load_of
-from trace_replay.workload import Nodes, Scenario
+from trace_replay.results.measure import measure
+from trace_replay.simulator import simulate
+from trace_replay.workload import Nodes, Scenario, Workload
 
 IMAGE = "registry.k8s.io/e2e-test-images/busybox:1.36.1-1"
 BURNER_MEMORY = 16  # MiB
 STEP = 20  # the kernel's ticks of 10 ms
+# What a real pod costs beyond its process, on kubelet 1.34 with containerd. A trace's figures include both.
+STOP_SECONDS = 1.3  # from the process's exit until the pod has Succeeded, and its request is free
+RUNTIME_WORK = 400.0  # millicore-seconds that the kubelet and the runtime spend on it
 
 # Each worker uses $2 ticks of CPU by the kernel's count, so a starved pod takes longer. Each step of its work
 # lasts at least as long as its demand allows, so an idle node does not make it quicker.
@@ -82,3 +88,28 @@ def fit(scenario: Scenario, room: Nodes) -> Scenario:
         f"replayed, and the load is {load:.2f}."
     )
     return Scenario(fitted.noting(note), room, load, scenario.seed)
+
+
+def prediction(scenario: Scenario, entry: Entry) -> str:
+    """What the simulator makes of a fitted scenario. Real delays count `speed` times over."""
+
+    def mean(workload: Workload, more_delay: float) -> float:
+        start, resize = entry.latencies.start + more_delay, entry.latencies.resize
+        latencies = replace(entry.latencies, start=start * entry.speed, resize=resize * entry.speed)
+        run = simulate(
+            replace(scenario, workload=workload),
+            entry.contender.strategy(),
+            entry.settings,
+            solver=entry.contender.solver,
+            latencies=latencies,
+            alpha=entry.alpha,
+            beta=entry.beta,
+        )
+        return float(measure(scenario, run).completion.mean())
+
+    bare = scenario.workload
+    real = replace(bare, pod_demand=bare.pod_demand + RUNTIME_WORK * entry.speed / bare.pod_duration)
+    return (
+        f"On these nodes the simulator gives a mean completion time of {mean(real, STOP_SECONDS):.1f} s,"
+        f" or {mean(bare, 0.0):.1f} s if containers cost no CPU and ended at once."
+    )

@@ -29,9 +29,7 @@ from trace_replay.clusters.virtual.kubelet import VirtualKubelet
 from trace_replay.clusters.virtual.metrics_api import serve_metrics
 from trace_replay.clusters.virtual.nodes import VirtualNodes
 from trace_replay.contenders import Contender
-from trace_replay.results.measure import measure
 from trace_replay.run import Run
-from trace_replay.simulator import simulate
 from trace_replay.workload import Nodes, Scenario
 
 SPEED = 3.0  # faster, and two cores fall behind in a burst; slower, and two policies take over ten minutes
@@ -77,11 +75,7 @@ class LiveCluster:
             if not self.image:
                 return uvloop.run(_on_virtual_nodes(stage, maker, scenario.nodes, entry, on_progress))
             run = uvloop.run(_on_real_nodes(stage, maker, on_progress))
-        predicted = simulate(scenario, contender.strategy(), solver=contender.solver, **terms)
-        mean = measure(scenario, predicted).completion.mean()
-        run.notes.append(
-            f"For these pods and nodes the simulator gives a mean completion time of {mean:.1f} s."
-        )
+        run.notes.append(burning.prediction(scenario, entry))
         return run
 
 
