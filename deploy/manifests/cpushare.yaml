@@ -302,6 +302,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
       annotations:
         checksum/config: b696f8627299c33247d3b4c836801919c132bfc78d0f3b43ad1c20f21ae0750c
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
     spec:
       serviceAccountName: cpushare

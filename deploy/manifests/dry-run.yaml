@@ -149,6 +149,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
       annotations:
         checksum/config: a7539dbc36081193b257fb0363c057e10589149636c8830b58dfdfbbf86a16a3
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
     spec:
       serviceAccountName: cpushare

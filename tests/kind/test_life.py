@@ -183,7 +183,8 @@ def test_the_same_containers_run_after_every_step(life, release, count):
         plane.request("DELETE", f"{HERE}/pods/{life.leader()}")
     node = life.replicas()[life.leader()]["spec"]["nodeName"]
     with life.step("evict the leader from a cordoned node", count):
-        plane.kubectl("drain", node, "--pod-selector=app.kubernetes.io/name=cpushare", "--timeout=90s")
+        ours = "--pod-selector=app.kubernetes.io/name=cpushare"
+        plane.kubectl("drain", node, ours, "--delete-emptydir-data", "--timeout=90s")
     assert node not in [pod["spec"]["nodeName"] for pod in life.replicas().values()]
     plane.kubectl("uncordon", node)
     with life.step(f"change to {3 - count} replicas", 3 - count):
@@ -232,9 +233,12 @@ def test_a_lone_replica_that_fits_nowhere_waits_and_an_alert_follows(life):
     wait_for(lambda: installed(life.plane) == {"secret/cpushare-seal"}, lambda: installed(life.plane))
 
 
-def test_scheduling_outlasts_a_hung_leader_and_a_bad_upgrade_until_a_dry_run(life):
-    with life.step("install", 2):
-        must_helm(life.plane, "install", *life.values(2))
+def test_scheduling_outlasts_a_wider_upgrade_a_hung_leader_and_a_bad_config_until_a_dry_run(life, release):
+    with life.step("install the release", 1):
+        must_helm(life.plane, "install", *life.values(1, tag=RELEASE), chart=release / "deploy/chart")
+    life.crowd()
+    with life.step("upgrade from the release to two replicas", 2, replaces=True):
+        must_helm(life.plane, "upgrade", "--reuse-values", *life.values(2))
     life.hang(life.leader())
     began = time.monotonic()
     life.schedules()
@@ -243,7 +247,7 @@ def test_scheduling_outlasts_a_hung_leader_and_a_bad_upgrade_until_a_dry_run(lif
 
     must_helm(life.plane, "upgrade", *life.values(2, "config.pods.defaults.alfa=0.5"))
     wait_for(lambda: "unknown key `alfa`" in str(life.replicas()), "a replica to name the key", every=0.5)
-    life.crowd()
+    life.schedules()
 
     must_helm(life.plane, "upgrade", "--no-hooks", *life.values(1, "dryRun=true"))
 

@@ -84,7 +84,7 @@ def _clear(kubeconfig: Path) -> None:
 
 
 def _sandbox_port(kubeconfig: Path) -> int | None:
-    """None unless the file is a sandbox's alone. Tools add their credentials to whatever $KUBECONFIG names."""
+    """None unless the file is a sandbox's alone. Tools add credentials to whatever $KUBECONFIG names."""
     with suppress(yaml.YAMLError):
         match yaml.safe_load(kubeconfig.read_bytes()) if kubeconfig.is_file() else None:
             case {"clusters": [{"name": name, "cluster": {"server": str(server)}}], "users": [_]}:

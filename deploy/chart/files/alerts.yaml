@@ -10,6 +10,7 @@ groups:
           summary: No replica of cpushare leads, or none is scraped. Its pods are not being scheduled or resized.
           description: >-
             Run `kubectl get pods -A -l app.kubernetes.io/name=cpushare` and read both containers' logs.
+            A replica that is Pending evicts nobody, so free some CPU for it or add a node.
             If the pods are healthy, check who holds the Leases cpushare and cpushare-scheduler, and that
             Prometheus reaches port 9090. To take cpushare out, `helm uninstall` restores every request.
 

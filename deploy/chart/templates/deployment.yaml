@@ -6,8 +6,12 @@ kind: Deployment
 spec:
   replicas: {{ $replicas }}
   strategy:
-    {{- /* A new replica takes the room and the GPU of an old one, so an upgrade ends on a full cluster too. */}}
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- /*
+    A new replica takes the room and the GPU of an old one, so an upgrade ends on a full cluster too.
+    The first release, known by its class, makes no room for a replica, so its pods all go at once.
+    */}}
+    {{- $fromFirst := lookup "scheduling.k8s.io/v1" "PriorityClass" "" "cpushare" | dig "metadata" "labels" "app.kubernetes.io/name" "" }}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ empty $fromFirst | ternary "1" "100%" }}}
   selector:
     matchLabels:
       {{- include "cpushare.selector" . | nindent 6 }}
@@ -17,6 +21,7 @@ spec:
         {{- merge (include "cpushare.selector" . | fromYaml) (include "cpushare.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         checksum/config: {{ include "cpushare.config" . | sha256sum }}
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
