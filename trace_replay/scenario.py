@@ -119,7 +119,7 @@ def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Sce
     while True:  # leaving a job out lowers the load, which can shrink the nodes again
         if not fits.any():
             raise UserError("every job has a pod that is larger than any of the trace's machines")
-        workload = workload if fits.all() else workload.select(fits)
+        workload = workload if fits.all() else _without_others(workload, fits)
         offered = workload.offered_cpu()
         cpu, memory, cut = _draw_nodes(machines, offered / load, usual_pod)
         if (fits := _jobs_that_fit(workload, cpu, memory)).all():
@@ -149,6 +149,14 @@ def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Sce
     return Scenario(
         workload.noting(*notes), Nodes(cpu, memory, np.full(len(cpu), pods_per_node)), float(achieved), seed
     )
+
+
+def _without_others(workload: Workload, kept: Mask) -> Workload:
+    """A job that is left out does not hold the window open, as that would dilute the load."""
+    (first, last), arrivals = workload.job_arrival[[0, -1]], workload.job_arrival[kept]
+    start = arrivals[0] if first == 0 else 0
+    end = workload.window - (last - arrivals[-1] if workload.window - last <= 1 else 0)
+    return replace(workload.select(kept), job_arrival=arrivals - start, window=float(end - start))
 
 
 def _draw_nodes(machines: Ints, wanted: float, usual_pod: Floats) -> tuple[Ints, Ints, float]:

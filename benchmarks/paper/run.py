@@ -1,5 +1,6 @@
 """`cpushare bench paper`: run the experiments, and write their data, plots and tables as each ends."""
 
+import io
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from benchmarks.paper import plots, tables
 from benchmarks.paper.cases import JOBS
 from benchmarks.paper.experiments import EXPERIMENTS
 from benchmarks.paper.lab import BUDGETS, Lab, job_sizes
+from trace_replay.results.own_files import OwnFile
 
 FORMAT_VERSION = 1
 
@@ -34,6 +36,12 @@ def run(
         for name in names:
             if name not in known:
                 raise UserError(f"unknown {kind} {name!r}: choose from {', '.join(known)}")
+    data = OwnFile(out / "paper.json", rb'\A\{"format_version": \d+, "budget": \{"name"')
+    page = OwnFile(out / "paper.md", rb"\A# The CLSTM paper, regenerated\n\n- Job sizes")
+    drawn = rb"Matplotlib" if data.path.exists() else rb"\A\Z"  # a plot is ours only beside our data
+    pictures = {name: OwnFile(out / f"paper-{name}.png", drawn) for name in only or EXPERIMENTS}
+    for file in data, page, *pictures.values():
+        file.check()
     sizes = job_sizes(trace, sample, seed)
     lab = Lab(replace(BUDGETS[budget], seeds=seeds or BUDGETS[budget].seeds), sizes, seed)
     document: dict[str, Any] = {
@@ -43,19 +51,19 @@ def run(
         "cpu_seconds": {},
         "experiments": {},
     }
-    out.mkdir(parents=True, exist_ok=True)
     report = [tables.preamble(document)]
     yield report[0]
-    for name in dict.fromkeys(only or EXPERIMENTS):
+    for name, picture in pictures.items():
         began = time.process_time()
         with threads_for(lab.budget.batch * JOBS), no_subnormals():
             result = document["experiments"][name] = EXPERIMENTS[name](lab)
         document["cpu_seconds"][name] = time.process_time() - began
-        (out / "paper.json").write_text(json.dumps(document))
-        plots.draw(name, result).savefig(out / f"paper-{name}.png", dpi=90)
+        data.write(json.dumps(document))
+        plots.draw(name, result).savefig(png := io.BytesIO(), dpi=90)
+        picture.write(png.getvalue())
         section = tables.section(name, result)
         report += [section, f"![The {name} experiment](paper-{name}.png)\n"]
-        (out / "paper.md").write_text("\n".join(report), encoding="utf-8")
+        page.write("\n".join(report))
         yield section
     yield f"Wrote {out / 'paper.md'}, with its plots and paper.json beside it."
 

@@ -59,12 +59,14 @@ def describe(
     seed: int = 0,
 ) -> None:
     """Show what a replay would run, on which nodes, and what it would leave out."""
-    from trace_replay import scenario
+    from trace_replay import memory, scenario
     from trace_replay.traces import shape
 
-    workload = scenario.build(
-        trace, sample=sample, seed=seed, load=load, max_pods=max_pods, start=start, duration=duration
-    ).workload
-    for name, value in shape.describe(workload).items():
+    with memory.advising():
+        workload = scenario.build(
+            trace, sample=sample, seed=seed, load=load, max_pods=max_pods, start=start, duration=duration
+        ).workload
+        figures = shape.describe(workload)
+    for name, value in figures.items():
         print(f"{name:<42}{value}")
     print("", *workload.notes, sep="\n")

@@ -16,9 +16,10 @@ from allocator.errors import UserError
 from benchmarks import replay as benchmark
 from cpushare.commands.replay import command
 from tests.support.trace_files import a_trace
+from trace_replay import memory
 from trace_replay.clusters.replay import live
 from trace_replay.contenders import POLICIES, choose
-from trace_replay.experiments import terminal
+from trace_replay.experiments import experiment, terminal
 from trace_replay.experiments.sweep import sweep
 
 EXAMPLE = f"{Path(__file__).parents[2]}/examples/least_served_policy.py:LeastServed"
@@ -95,6 +96,25 @@ def test_without_a_policy_all_are_compared_and_the_three_files_are_written(repla
         "report.html",
         "results.json",
     ]
+
+
+@pytest.mark.parametrize("name", ["results.json", "jobs.csv", "report.html"])
+def test_a_file_of_the_users_is_not_overwritten_even_beside_an_earlier_replays(replay, tmp_path, name):
+    assert replay(*SMALL, "--policy", "unlimited").exit_code == 0
+    (tmp_path / "out" / name).write_text('{"format_version": 1, "mine": true}')
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    with pytest.raises(UserError, match=f"{name} was not written by this command"):
+        replay(*SMALL, "--policy", "stock")
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+@pytest.mark.parametrize("stage", ["reading", "measuring", "unforeseen"])
+def test_too_large_a_replay_ends_with_advice(replay, tmp_path, monkeypatch, stage):
+    monkeypatch.setattr(memory, "available", lambda: {"reading": 10, "measuring": 1000}.get(stage, 1e12))
+    monkeypatch.setattr(experiment, "run_unlimited", lambda *_: bytearray(1 << 60))
+    message = "memory ran out" if stage == "unforeseen" else "9 pods need at least"
+    with pytest.raises(UserError, match=f"{message}.* a smaller --sample"):
+        replay("--trace", str(a_trace(tmp_path / "trace")))
 
 
 def test_a_sweep_gives_the_same_results_in_one_process_in_several_and_on_dask(replay, own):

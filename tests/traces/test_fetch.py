@@ -99,6 +99,15 @@ def test_another_file_of_the_same_name_is_not_overwritten(mirror, tmp_path):
     assert (tmp_path / "machine_meta.tar.gz").read_text() == "mine"
 
 
+def test_a_window_is_fetched_again_only_if_nobody_has_changed_it(mirror, tmp_path):
+    for _ in range(2):
+        window = fetch.fetch(fetch.Source(mirror.url, SHA256), tmp_path, WINDOW, instances=False)
+    (window / "batch_task.csv.gz").write_bytes(edited := gzip.compress(b"mine"))
+    with pytest.raises(UserError, match="there already"):
+        fetch.fetch(fetch.Source(mirror.url, SHA256), tmp_path, WINDOW, instances=False)
+    assert (window / "batch_task.csv.gz").read_bytes() == edited
+
+
 @pytest.mark.parametrize(("broken", "status", "tries"), [(False, 404, 1), (True, 503, 3)])
 def test_only_a_passing_fault_is_tried_again(mirror, tmp_path, broken, status, tries):
     mirror.broken = broken

@@ -1,11 +1,12 @@
 import gzip
+import tarfile
 
 import pytest
 
 from allocator.errors import UserError
 from tests.support.trace_files import TASK_HEADER, TASKS, a_task, a_trace, an_archive, assert_same_jobs
 from trace_replay import traces
-from trace_replay.traces import tables
+from trace_replay.traces import readers, tables
 
 HEADED = f"{TASK_HEADER}\n{TASKS}"
 
@@ -34,6 +35,9 @@ SAVED = {
     "reordered columns": each_row(HEADED, lambda _, cells: cells[::-1]),
     "reordered rows": "".join(TASKS.splitlines(keepends=True)[::-1]),
     "extra column": each_row(HEADED, lambda _, cells: [*cells, "note"]),
+    "a note of two lines": each_row(HEADED, lambda n, cells: [*cells, '"see\nthis"' if n else "note"]),
+    "comments": HEADED.replace("\nM2", '\n# the "second, of two\nM2'),
+    "job and type in each other's place": each_row(HEADED, lambda _, c: [*c[:2], c[3], c[2], *c[4:]]),
     "empty rows": HEADED.replace("\n", "\n,,,,,,,,\n\n"),
     "header twice": HEADED + TASK_HEADER,
     "floats": each_row(TASKS, lambda _, cells: [cell + ".0" * cell.isdigit() for cell in cells]),
@@ -88,12 +92,45 @@ def test_an_archive_that_was_cut_short_is_refused(tmp_path, name, missing):
         (each_row(HEADED, lambda _, cells: cells[:-1]), "line 1: the header lacks plan_mem"),
         (each_row(HEADED, lambda _, cells: [*cells, cells[7]]), "line 1: two columns are called plan_cpu"),
         (each_row(TASKS, lambda _, cells: cells[::-1]), "line 1: not a row of batch_task.*in this order"),
+        (TASKS.replace("M2,", '"M2,'), "line 5: a double quote is opened and not closed"),
+        (TASKS.replace("M2,", '"M2,').replace("QUJD", 'QUJD"'), "line 5: a double quote"),
+        (each_row(HEADED, lambda n, cells: [*cells, '"' * (n == 2) + "x"]), "line 3: a double quote"),
+        (TASKS.replace("M2,", "#M2,"), "line 5: a whole row begins with #"),
+        (
+            HEADED.replace("job_name,task_type", "task_type,job_name"),
+            "line 2: the values of job_name .* task_type",
+        ),
+        (
+            HEADED.replace("task_name,instance_num,job", "job_name,instance_num,task"),
+            "line 2: the values of job_name",
+        ),
+        (each_row(TASKS, lambda _, c: [*c[:2], c[3], c[2], *c[4:]]), "line 1: the values of job_name"),
+        ("".join(a_task(job="1", pods=n) for n in (1, 2, 3)), "2 rows have another's job_name and task_name"),
+        (a_task(status="Odd") + HEADED, "line 1: this row lies above the header"),
+        (HEADED + TASK_HEADER.replace("cpu,plan_mem", "mem,plan_cpu"), "line 8: instance_num is"),
         ("10,20,3,4,150,Terminated,50,0.007\n", "line 1: this is Alibaba's cluster-trace-v2017"),
     ],
 )
 def test_a_fault_is_reported_by_file_line_and_cause(tmp_path, text, message):
     with pytest.raises(UserError, match=rf"batch_task\.csv\W+{message}"):
         traces.read(a_trace(tmp_path, text))
+
+
+def test_an_archive_of_several_tables_is_not_read_in_part(tmp_path):
+    with tarfile.open(tmp_path / "batch_task.tar.gz", "w:gz") as archive:
+        archive.add(a_trace(tmp_path / "parts", more=TASKS), "parts")
+    with pytest.raises(UserError, match="holds several tables"):
+        traces.read(tmp_path)
+
+
+def test_a_new_format_is_one_new_module(tmp_path, monkeypatch):
+    (tmp_path / "minutes.py").write_text(
+        "from trace_replay.traces.readers import Reader\n"
+        "READER = Reader('minutes', lambda p: p / 'a.min', lambda p: p.suffix == '.min', lambda p, _: p)"
+    )
+    (tmp_path / "a.min").touch()
+    monkeypatch.setattr(readers, "__path__", [*readers.__path__, str(tmp_path)])
+    assert traces.read(tmp_path) == traces.read(tmp_path / "a.min") == tmp_path / "a.min"
 
 
 def test_text_in_another_encoding_is_refused(tmp_path):

@@ -7,6 +7,7 @@ from allocator.errors import UserError
 from tests.support.trace_files import a_task, a_trace, assert_same_jobs
 from trace_replay import scenario, traces
 from trace_replay.traces import synthetic
+from trace_replay.traces.readers.alibaba import tasks
 
 
 def load_by_definition(workload, nodes):
@@ -58,10 +59,48 @@ def test_a_pod_that_fits_no_node_is_reported_and_not_clipped(tmp_path, cpu):
     rows = [a_task(job=f"j_{n}", start=100 + n, end=130 + n) for n in range(100)]
     built = scenario.build(a_trace(tmp_path, "".join(rows) + a_task(job="wide", cpu=cpu)))
     assert "wide" not in built.workload.job_name
-    share = "6%" if cpu == 2000 else "100%"
-    note = f"Left out 1 jobs, with {share} of the requested core-seconds: a pod of theirs fits no node."
-    assert note in built.workload.notes
+    cause = "with 6% of the requested core-seconds: a pod of theirs fits no node"
+    assert (cause if cpu == 2000 else "a task is larger than any machine") in " ".join(built.workload.notes)
     assert built.load == pytest.approx(1, rel=0.01)
+
+
+@pytest.mark.parametrize("start", [7, 900_000], ids=["early", "late"])
+@pytest.mark.parametrize(
+    "fault",
+    [{"status": "Failed"}, {"cpu": ""}, {"name": "R2_2"}, {"cpu": 10**6}, {"job": "j_7", "end": 8}],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"sample": 0.3},
+        {"duration": 50},
+        {"start": 1050},
+        {"start": 0, "duration": 10**7},
+        {"max_pods": 40},
+    ],
+    ids=str,
+)
+def test_a_row_that_is_left_out_changes_nothing_else(tmp_path, monkeypatch, start, fault, options):
+    monkeypatch.setattr(tasks, "OUTER_ROWS", 1)
+    rows = "".join(a_task(job=f"j_{n}", start=1000 + n, end=1030 + n) for n in range(100))
+    extra = a_task(**{"job": "j_odd", "start": start, "end": start + 5} | fault)
+    clean, other = (
+        scenario.build(a_trace(tmp_path / name, text), **options)
+        for name, text in {"clean": rows, "other": rows + extra}.items()
+    )
+    assert_same_jobs(other.workload, clean.workload)
+    assert_same_jobs(other.nodes, clean.nodes)
+
+
+@pytest.mark.parametrize("start", [7, 2000])
+def test_a_job_too_large_for_the_nodes_that_are_drawn_does_not_hold_the_window_open(tmp_path, start):
+    rows = "".join(a_task(job=f"j_{n}", start=1000 + n, end=1030 + n) for n in range(100))
+    clean = scenario.build(a_trace(tmp_path, rows))
+    other = scenario.build(a_trace(tmp_path, rows + a_task(job="wide", cpu=9000, start=start, end=start + 5)))
+    assert_same_jobs(other.workload, clean.workload)
+    assert_same_jobs(other.nodes, clean.nodes)
 
 
 def test_too_little_work_lowers_the_load_and_keeps_the_jobs(tmp_path):
@@ -135,3 +174,12 @@ def test_an_openb_list_brings_unequal_nodes(tmp_path):
     )
     assert sorted(built.nodes.cpu) == [8000] * 4 + [16_000] * 4
     assert any("Left out 1 pods: they were never scheduled" in note for note in built.workload.notes)
+
+
+def test_openb_pods_of_one_name_are_merged_only_if_their_rows_are_the_same(tmp_path):
+    again = "p-pending,1000,,0,BE,Running,20,90,20\n" * 2 + "p-pending,1000,64,0,BE,Running,30,90,30\n"
+    (tmp_path / "pod_list.csv").write_text(POD_LIST + again + "name,1000,64,0,BE,Running,40,90,40\n\n,,\n")
+    (tmp_path / "node_list.csv").write_text("sn,cpu_milli,memory_mib\na,8000,4096\n")
+    workload = traces.read(tmp_path).workload
+    assert workload.job_name == ["p-early", "p-pending", "p-pending", "name", "p-late"]
+    assert "Left out 1 pods: they repeat another row." in workload.notes

@@ -13,8 +13,8 @@ import msgspec
 
 from allocator.errors import UserError
 from scheduler.policy import Settings
+from trace_replay import memory, traces
 from trace_replay import scenario as scenarios
-from trace_replay import traces
 from trace_replay.contenders import UNLIMITED, Contender, choose
 from trace_replay.experiments.sweep import OnProgress, default_workers, sweep
 from trace_replay.results.measure import Measures, measure
@@ -27,6 +27,7 @@ from trace_replay.workload import Scenario
 
 LIVE_PODS, BURNING_PODS = 2000, 50  # what a live replay takes when --max-pods is not given
 WORKER_BYTES, BYTES_PER_POD = 600e6, 1200
+LEAST_BYTES_PER_POD = 150  # to measure the unlimited cluster's run
 LONGEST_LATENCY, LARGEST_BETA = 3600, 100
 
 
@@ -165,6 +166,7 @@ class Experiment:
         """The results hold only the unlimited cluster's runs so far."""
 
         def case(scenario: Scenario) -> Case:
+            memory.require(len(scenario.workload.pod_duration), LEAST_BYTES_PER_POD)
             unlimited = measure(scenario, run_unlimited(scenario.workload, self.latencies))
             return Case(scenario, unlimited, {UNLIMITED: unlimited})
 
@@ -228,7 +230,8 @@ class Experiment:
         if contender.is_baseline:  # a floor at the request would make pods fixed load, and forbid overcommit
             terms["alpha"] = ALPHA
         try:
-            return measure(scenario, cluster.replay(scenario, contender, on_progress=count, **terms))
+            with memory.advising():
+                return measure(scenario, cluster.replay(scenario, contender, on_progress=count, **terms))
         except (Exception, SystemExit) as error:  # explained here: a traceback stays in its process
             raise UserError(contender.explain(error)) from error
 

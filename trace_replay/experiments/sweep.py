@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
-import psutil
-
 from allocator.errors import UserError
+from trace_replay import memory
 
 OnProgress = Callable[[int], None]
 Work = Callable[[OnProgress], Any]  # picklable; it tells its argument how far it has come
@@ -25,7 +24,7 @@ _counters: Any = None  # in a worker: shared memory, with a place for each piece
 def default_workers(bytes_each: float) -> int:
     """One for each core that we may use, as far as memory allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, int(psutil.virtual_memory().available / bytes_each)))
+    return max(1, min(cores, int(memory.available() / bytes_each)))
 
 
 def sweep(

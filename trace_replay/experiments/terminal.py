@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,9 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from allocator.errors import UserError
+from trace_replay import memory
 from trace_replay.experiments.experiment import Experiment
 from trace_replay.experiments.signals import on_endings
-from trace_replay.results.files import write_results
+from trace_replay.results.files import own_files, write_results
 from trace_replay.results.summary import Results, faults
 from trace_replay.results.table import print_results
 
@@ -26,11 +26,12 @@ Show = Callable[[int, int, float], None]
 
 
 def replay(experiment: Experiment, out: Path, check: bool) -> int:
-    _check_writable(out)
+    for file in own_files(out):
+        file.check()
     errors = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     results, interrupted = None, False
     try:
-        with on_endings(), _progress(errors) as show:
+        with on_endings(), memory.advising(), _progress(errors) as show:
             plan = experiment.plan()
             with experiment.open_cluster() as cluster:
                 results = experiment.prepare(cluster, plan)
@@ -49,7 +50,7 @@ def replay(experiment: Experiment, out: Path, check: bool) -> int:
         return INTERRUPTED if interrupted else FAILED
 
     console = Console(markup=False, highlight=False, emoji=False)
-    with on_endings(signal.SIG_IGN):  # a second Ctrl-C must not lose the runs either
+    with on_endings(signal.SIG_IGN), memory.advising():  # a second Ctrl-C must not lose the runs either
         document = results.document()
         try:
             write_results(results, document, out)
@@ -73,7 +74,7 @@ def _also_saving(show: Show, results: Results, out: Path) -> Show:
         nonlocal seen, due
         show(finished, runs, fraction)
         if seen < finished < runs and (began := time.monotonic()) >= due and _anything_ran(results):
-            with suppress(OSError):  # the last write reports it
+            with suppress(OSError, UserError):  # the last write reports it
                 write_results(results, results.document(), out)
             due = began + max(SAVE_EVERY, (time.monotonic() - began) / SAVING)
         seen = finished
@@ -102,12 +103,3 @@ def _progress(console: Console) -> Iterator[Show]:
 
 def _anything_ran(results: Results) -> bool:
     return any(len(case.runs) > 1 for cases in results.cases.values() for case in cases)
-
-
-def _check_writable(out: Path) -> None:
-    """Fail now, not after the runs."""
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise UserError(f"--out {out}: cannot write in {nearest}: {error.strerror}") from None

@@ -8,17 +8,28 @@ import numpy as np
 import pandas as pd
 
 from trace_replay.results import columns
+from trace_replay.results.own_files import OwnFile
 from trace_replay.results.summary import JOB_SIZES, Document, Results
 
 JOB_COLUMNS = ("arrival_s", "jct_s", "unlimited_jct_s", "slowdown", "mean_wait_s", "utility")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def own_files(folder: Path) -> tuple[OwnFile, OwnFile, OwnFile]:
+    return (
+        OwnFile(folder / "results.json", rb'\A\{\s*"format_version": \d+,\s*"complete": \w+,\s*"errors":'),
+        OwnFile(
+            folder / "jobs.csv", rb"\Aload,seed,policy,job,pods," + ",".join(JOB_COLUMNS).encode() + b"\r"
+        ),
+        OwnFile(folder / "report.html", rb"<title>cpushare replay"),
+    )
+
+
 def write_results(results: Results, document: Document, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    _replace(folder / "results.json", results_json(document))
-    _replace(folder / "jobs.csv", jobs_csv(results))
-    _replace(folder / "report.html", report_html(results, document))
+    figures, jobs, report = own_files(folder)
+    figures.write(results_json(document))
+    jobs.write(jobs_csv(results))
+    report.write(report_html(results, document))
 
 
 def results_json(document: Document) -> str:
@@ -69,13 +80,3 @@ def report_html(results: Results, document: Document) -> str:
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
     return f"'{cell}" if cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
-
-
-def _replace(path: Path, text: str) -> None:
-    """A reader sees the old file or the new one, never half of either."""
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

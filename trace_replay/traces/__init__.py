@@ -1,17 +1,29 @@
-"""Readers for Alibaba's public cluster traces, and a synthetic workload shaped like them."""
+"""Readers for public cluster traces, and a synthetic workload shaped like them."""
 
 from pathlib import Path
 
-from trace_replay.traces.readers import alibaba, openb
+from allocator.errors import UserError
+from trace_replay.traces import readers
 from trace_replay.traces.selection import Selection
-from trace_replay.traces.tables import files
 from trace_replay.workload import Trace
 
 __all__ = ["Selection", "read"]
 
+USUAL = "alibaba"  # its tables have no header, so it takes any file that no reader recognises
+
 
 def read(path: Path | str, selection: Selection | None = None) -> Trace:
     """Read a folder of tables, or one table of tasks or pods together with the tables that lie beside it."""
-    main = files.main_table(Path(path))
-    reader = openb if openb.is_pod_list(main) else alibaba
-    return reader.read(main, selection or Selection())
+    known, table = readers.by_name(), Path(path)
+    if table.is_dir():
+        found = next(filter(None, (reader.find(table) for reader in known.values())), None)
+        if not found:
+            raise UserError(
+                f"{path} holds neither {' nor '.join(reader.title for reader in known.values())} "
+                "(as .csv, .csv.gz or .tar.gz); `cpushare trace fetch` downloads the official tables"
+            )
+        table = found
+    if not table.is_file():
+        raise UserError(f"{path}: no such file or folder")
+    reader = next((reader for reader in known.values() if reader.recognises(table)), known[USUAL])
+    return reader.read(table, selection or Selection())

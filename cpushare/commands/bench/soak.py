@@ -15,12 +15,14 @@ def command(
     import msgspec
 
     from benchmarks.soak import soak
+    from trace_replay.results.own_files import OwnFile
 
-    if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
+    file = out and OwnFile(out, rb'\A\{"pods":\d+,"seed":\d+,"speed":')
+    if file:
+        file.check()
     findings = soak(pods, kills, seed, rate, typer.echo)
-    if out:
-        out.write_bytes(msgspec.json.encode(findings))
+    if file:
+        file.write(msgspec.json.encode(findings))
     typer.echo(f"\n{findings.pods:,} pods and {findings.resizes:,} resizes in {findings.seconds:.0f} s")
     for note in findings.notes:
         typer.echo(note)

@@ -6,6 +6,7 @@ import numpy as np
 
 from allocator.errors import UserError
 from trace_replay.traces import tables
+from trace_replay.traces.readers import Reader
 from trace_replay.traces.readers.alibaba.formats import TYPICAL_USE
 from trace_replay.traces.selection import Selection
 from trace_replay.traces.tables import files
@@ -23,7 +24,7 @@ NODES = Format(
 )
 
 
-def is_pod_list(path: Path) -> bool:
+def _is_pod_list(path: Path) -> bool:
     return "pod_list" in files.stem(path) or any(
         "cpumilli" in plain(line) for line in tables.first_lines(path)
     )
@@ -33,19 +34,25 @@ def read(path: Path, selection: Selection) -> Trace:
     """Each pod is a job of its own."""
     pods = tables.read(path, PODS).to_pandas().sort_values(["creation_time", "name"])
     total, notes = len(pods), []
+    cpu, memory = _nodes(path.parent, notes)
     for reason, sound in {
         "a spreadsheet's row of totals is no pod": pods.name.str.lower() != "total",
-        "they repeat a name": ~pods.name.duplicated(),
         "they have no creation_time": pods.creation_time >= 0,
         "they were never scheduled, so their run time is unknown": pods.scheduled_time >= 0,
         "they have no deletion_time, or one before their start": pods.deletion_time >= pods.scheduled_time,
         "they request no CPU": pods.cpu_milli > 0,
+        "they are larger than any node": (pods.cpu_milli <= cpu.max()) & ~(pods.memory_mib > memory.max()),
+        "they repeat another row": ~pods.duplicated(),
     }.items():
         if faulty := (~sound[pods.index]).sum():
             notes.append(f"Left out {faulty:,} pods: {reason}.")
         pods = pods[sound[pods.index]]
     if pods.empty:
         raise UserError(f"{path}: no pod can be replayed. {' '.join(notes)}")
+    if count := pods.name.duplicated().sum():
+        notes.append(f"{count:,} pods have the name of an earlier one, and are jobs of their own.")
+    if count := (~(pods.memory_mib >= 0)).sum():
+        notes.append(f"{count:,} pods have no memory_mib, and request no memory.")
     start, end = selection.window(pods.creation_time.min(), pods.creation_time.max())
     inside = pods.creation_time.between(start, end, inclusive="left")
     if not inside.any():
@@ -75,15 +82,17 @@ def read(path: Path, selection: Selection) -> Trace:
             f"The list has no measured use, so pods are assumed to use {TYPICAL_USE:.0%} of their request.",
         ],
     )
-    return Trace(selection.take_sample(workload), *_nodes(path.parent))
+    return Trace(selection.take_sample(workload), cpu, memory)
 
 
-def _nodes(folder: Path) -> tuple[Ints, Ints]:
+def _nodes(folder: Path, notes: list[str]) -> tuple[Ints, Ints]:
     path = files.find(folder, "openb_node_list_all_node", "node_list")
     if path is None:
         raise UserError(f"{folder}: an openb pod list needs openb_node_list_all_node.csv beside it")
     nodes = tables.read(path, NODES).to_pandas().sort_values("sn")
-    nodes = nodes[nodes.sn.str.lower() != "total"]  # a spreadsheet's row of totals
+    if (totals := nodes.sn.str.lower() == "total").any():
+        notes.append(f"Left out the row of totals in {path.name}.")
+    nodes = nodes[~totals]
     if len(repeated := nodes.sn[nodes.sn.duplicated()]):
         raise UserError(f"{path}: node {repeated.iloc[0]} is listed twice")
     faulty = nodes.sn[~((nodes.cpu_milli > 0) & (nodes.memory_mib > 0))]
@@ -93,3 +102,8 @@ def _nodes(folder: Path) -> tuple[Ints, Ints]:
         )
         raise UserError(f"{path}: {cause}")
     return nodes.cpu_milli.to_numpy(np.int64), nodes.memory_mib.to_numpy(np.int64)
+
+
+READER = Reader(
+    PODS.name, lambda folder: files.find(folder, "openb_pod_list_default", "pod_list"), _is_pod_list, read
+)

@@ -22,6 +22,7 @@ ROWS_PER_NAME = 3
 LONGEST_LINE = 1 << 16
 LARGEST_NUMBER = 1e12  # keeps every later product inside 64 bits
 BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "None", r"\N"]
+_PADDING = ' \t"'
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")  # 1,234 could be either
 
@@ -50,10 +51,11 @@ def stream(source: str, raw: IO[bytes], table: Format) -> Iterator[pa.Table]:
                 head = _head(block)
                 layout = detect(source, [_text(source, 1 + n, text) for n, text in enumerate(head)], table)
                 block, line = block[sum(map(len, head[: layout.skip])) :], 1 + layout.skip
-            rows = _parse_quickly(block, layout, table)
-            yield _parse_by_line(source, line, block, layout, table) if rows is None else rows
             newlines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))  # bytes.count is slow
-            line += int(newlines) or block.count(b"\r")
+            lines = int(newlines) or block.count(b"\r")
+            rows = _parse_quickly(block, lines + (not block.endswith((b"\n", b"\r"))), layout, table)
+            yield _parse_by_line(source, line, block, layout, table) if rows is None else rows
+            line += lines
     if layout is None:
         raise UserError(f"{source}: the file is empty")
 
@@ -74,7 +76,7 @@ def for_lookup(parts: Iterable[pa.Table], names: int) -> Iterator[pa.Table]:
 
 
 def first_lines(path: Path) -> list[str]:
-    with path.open("rb") as raw, files.unpacked(str(path), raw) as data:
+    with path.open("rb") as raw, files.unpacked(str(path), raw, whole=False) as data:
         return [line.decode(errors="replace") for line in _head(data.read(LONGEST_LINE))]
 
 
@@ -121,8 +123,10 @@ def _text(source: str, line: int, raw: bytes) -> str:
         raise UserError(f"{source}, line {line}: not UTF-8 text; save the table as CSV in UTF-8") from None
 
 
-def _parse_quickly(block: bytes, layout: Layout, table: Format) -> pa.Table | None:
+def _parse_quickly(block: bytes, lines: int, layout: Layout, table: Format) -> pa.Table | None:
     """None unless the block is regular throughout."""
+    if b"#" in block and (block.startswith(b"#") or b"\n#" in block or b"\r#" in block):
+        return None
     schema = _schema(table)
     names = [f"unused {column}" for column in range(layout.width)]
     for name, column in layout.position.items():
@@ -141,13 +145,15 @@ def _parse_quickly(block: bytes, layout: Layout, table: Format) -> pa.Table | No
         )
     except pa.ArrowInvalid:
         return None
+    if len(rows) != lines and b'"' in block:  # Arrow lets a stray quote swallow the lines that follow
+        return None
     for name in table.wholes + table.decimals:
         values = numbers(rows, name)
         if (np.abs(values) > LARGEST_NUMBER).any() or (
             name in table.wholes and (values > np.floor(values)).any()
         ):
             return None
-    columns = {name: pc.ascii_trim(rows[name], ' \t"') for name in table.texts}
+    columns = {name: pc.ascii_trim(rows[name], _PADDING) for name in table.texts}
     rows = pa.table({name: columns.get(name, rows[name]) for name in schema.names})
     if pc.any(pc.equal(rows[table.texts[0]], "")).as_py():
         return None
@@ -158,16 +164,21 @@ def _parse_by_line(source: str, first: int, block: bytes, layout: Layout, table:
     """Many times slower, but it forgives what is harmless, and can name the line of what is not."""
     columns: dict[str, list[str | float | None]] = {name: [] for name in table.wanted}
     key = table.texts[0]
-    for line, raw in enumerate(block.splitlines(), first):
-        text = _text(source, line, raw)
+    texts = ((line, _text(source, line, raw)) for line, raw in enumerate(block.splitlines(), first))
+    for line, text in texts:
         try:
-            cells = split(text, layout.separator)
-            if not any(cells) or text.startswith("#"):
+            commented = text.startswith("#") and not text.startswith("#N/A")
+            if commented and text.count(layout.separator) < layout.width - 1:
+                continue
+            cells = [cell.strip(_PADDING) for cell in _record(text, texts, layout)]
+            if not any(cells):
                 continue
             if len(cells) <= max(layout.position.values()) or any(cells[layout.width :]):
                 raise ValueError(f"expected {layout.width} fields and found {len(cells)}")
-            if plain(cells[layout.position[key]]) == plain(key):
+            if all(plain(cells[column]) == plain(name) for name, column in layout.position.items()):
                 continue  # the header again, where files were joined
+            if commented:
+                raise ValueError("a whole row begins with #; delete the row, or the #")
             if not cells[layout.position[key]]:
                 raise ValueError(f"{key} is blank")
             for name, values in columns.items():
@@ -176,6 +187,20 @@ def _parse_by_line(source: str, first: int, block: bytes, layout: Layout, table:
         except (ValueError, csv.Error) as error:
             raise UserError(f"{source}, line {line}: {error}") from None
     return pa.table(columns, _schema(table))
+
+
+def _record(text: str, following: Iterator[tuple[int, str]], layout: Layout) -> list[str]:
+    """A quoted cell may go on in the next lines, unless one of them could be a row of its own."""
+
+    def lines() -> Iterator[str]:
+        yield text
+        for _, more in following:
+            if more.count(layout.separator) >= layout.width - 1:
+                break
+            yield more
+        raise ValueError("a double quote is opened and not closed")
+
+    return split(lines(), layout.separator)
 
 
 def _number(name: str, cell: str | None, whole: bool) -> float | None:

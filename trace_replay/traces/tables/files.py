@@ -15,21 +15,6 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".gz", ".tar.gz", ".tg
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})$")
 
 
-def main_table(path: Path) -> Path:
-    """The table of tasks or pods that a path stands for."""
-    if path.is_file():
-        return path
-    if not path.is_dir():
-        raise UserError(f"{path}: no such file or folder")
-    found = find(path, "batch_task") or find(path, "openb_pod_list_default", "pod_list")
-    if found is None:
-        raise UserError(
-            f"{path} holds neither batch_task nor an openb pod list (as .csv, .csv.gz or .tar.gz); "
-            "`cpushare trace fetch` downloads the official tables"
-        )
-    return found
-
-
 def stem(path: Path) -> str:
     return _SUFFIX.sub("", path.name.lower())
 
@@ -50,24 +35,24 @@ def find(folder: Path, name: str, part: str = "") -> Path | None:
     return found[0] if found else None
 
 
-def beside(main: Path, name: str) -> Path | None:
-    """The table that goes with a batch_task: batch_task_day2 takes batch_instance_day2 if there is one."""
-    twin = stem(main).replace("batch_task", name)
-    tables = {stem(path) for path in main.parent.iterdir()}
-    if twin != stem(main) and twin in tables:
-        return find(main.parent, twin)
-    return find(main.parent, name) if name in tables or stem(main) == "batch_task" else None
-
-
 @contextmanager
-def unpacked(name: str, raw: IO[bytes]) -> Iterator[IO[bytes]]:
+def unpacked(name: str, raw: IO[bytes], *, whole: bool = True) -> Iterator[IO[bytes]]:
     """The table's bytes, read forwards only, so that `raw` may be a download."""
     try:
         if name.lower().endswith((".tar.gz", ".tgz")):
             # tarfile's own gzip stream is several times slower than GzipFile.
             with gzip.GzipFile(fileobj=raw) as plain, tarfile.open(fileobj=plain, mode="r:") as archive:
-                yield _first_table(name, archive)
-                while plain.read(1 << 20):  # gzip checks its CRC only at the very end
+                members = filter(_is_table, archive)
+                if not (first := next(members, None)):
+                    raise UserError(f"{name}: the archive holds no .csv file")
+                yield cast(IO[bytes], archive.extractfile(first))
+                for other in members if whole else ():
+                    if PurePosixPath(other.name).suffix == PurePosixPath(first.name).suffix:
+                        raise UserError(
+                            f"{name}: the archive holds several tables ({first.name}, {other.name}); "
+                            "unpack it, and join any that are parts of one"
+                        )
+                while whole and plain.read(1 << 20):  # gzip checks its CRC only at the very end
                     pass
         elif name.lower().endswith(".gz"):
             with gzip.GzipFile(fileobj=raw) as plain:
@@ -78,9 +63,6 @@ def unpacked(name: str, raw: IO[bytes]) -> Iterator[IO[bytes]]:
         raise UserError(f"{name}: the archive is damaged or incomplete ({error})") from None
 
 
-def _first_table(name: str, archive: tarfile.TarFile) -> IO[bytes]:
-    for member in archive:
-        inside = PurePosixPath(member.name.lower())
-        if member.isfile() and inside.suffix in SUFFIXES[:3] and not inside.name.startswith("."):
-            return cast(IO[bytes], archive.extractfile(member))
-    raise UserError(f"{name}: the archive holds no .csv file")
+def _is_table(member: tarfile.TarInfo) -> bool:
+    inside = PurePosixPath(member.name.lower())
+    return member.isfile() and inside.suffix in SUFFIXES[:3] and not inside.name.startswith(".")

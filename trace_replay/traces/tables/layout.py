@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from allocator.errors import UserError
@@ -23,6 +23,7 @@ class Format:
     decimals: tuple[str, ...] = ()  # and as any number
     optional: tuple[str, ...] = ()  # those of them that a table with a header may lack
     is_row: Callable[[list[str]], bool] | None = None  # recognises a row, for a table that needs no header
+    usual_key: str = ""  # a pattern for the publisher's values of texts[0], by which rows are grouped
 
     @property
     def columns(self) -> list[str]:
@@ -41,8 +42,10 @@ class Layout:
     position: dict[str, int]
 
 
-def split(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "), [])
+def split(text: str | Iterator[str], separator: str) -> list[str]:
+    """The cells of a line, or of the first record in these lines."""
+    lines = [text] if isinstance(text, str) else text
+    cells = next(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), [])
     return [cell.strip() for cell in cells]
 
 
@@ -59,13 +62,18 @@ def detect(source: str, lines: list[str], table: Format) -> Layout:
             position = _named_columns(cells, table)
             if set(table.wanted) - set(table.optional) <= set(position):
                 _refuse_repeats(source, number, cells, position)
-                return Layout(separator, number + 1, len(cells), position)
+                if (above := _title_lines(lines[:number], separator)) < number:
+                    raise UserError(f"{source}, line {above + 1}: this row lies above the header")
+                layout = Layout(separator, number + 1, len(cells), position)
+                _check_key(source, lines, layout, table, cells)
+                return layout
             for indexed in 0, 1:
                 row = cells[indexed:]
                 if table.is_row and len(row) >= len(table.columns) and table.is_row(row):
                     position = {name: table.columns.index(name) + indexed for name in table.wanted}
                     layout = Layout(separator, _title_lines(lines[:number], separator), len(cells), position)
                     _check_titles(source, lines[: layout.skip], layout, table)
+                    _check_key(source, lines, layout, table, [""] * indexed + table.columns)
                     return layout
     raise _unrecognised(source, lines[:HEAD_LINES], table)
 
@@ -91,6 +99,23 @@ def _check_titles(source: str, titles: list[str], layout: Layout, table: Format)
         named = _named_columns(split(line, layout.separator), table)
         if len({column - layout.position[name] for name, column in named.items()}) > 1:
             raise _unrecognised(source, [""] * number + [line], table)
+
+
+def _check_key(source: str, lines: list[str], layout: Layout, table: Format, header: list[str]) -> None:
+    """If the key had changed places with another column, unrelated rows would be taken for one job."""
+    rows = [row for line in lines[layout.skip :] if len(row := split(line, layout.separator)) >= len(header)]
+    official, key = set(map(plain, table.columns)), table.texts[0]
+    holders = [
+        name
+        for column, name in enumerate(header)
+        if table.usual_key and plain(name) in official
+        if 2 * sum(bool(re.fullmatch(table.usual_key, row[column])) for row in rows) > len(rows)
+    ]
+    if holders and plain(key) not in map(plain, holders):
+        raise UserError(
+            f"{source}, line {layout.skip + 1}: the values of {key} stand in the column {holders[0]}; "
+            "give the table a header that names its columns as they are"
+        )
 
 
 def _refuse_repeats(source: str, number: int, cells: list[str], position: dict[str, int]) -> None:

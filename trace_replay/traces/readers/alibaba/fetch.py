@@ -20,6 +20,7 @@ from trace_replay.traces.readers.alibaba import tasks
 from trace_replay.traces.readers.alibaba.download import Download, Progress
 from trace_replay.traces.readers.alibaba.formats import INSTANCES, TASKS
 from trace_replay.traces.selection import Selection
+from trace_replay.traces.tables import files
 from trace_replay.traces.tables.layout import Format
 
 OFFICIAL_URL = "http://aliopentrace.oss-cn-beijing.aliyuncs.com/v2018Traces"
@@ -91,8 +92,8 @@ def fetch(source: Source, folder: Path, selection: Selection, instances: bool) -
             source.save(folder / INSTANCE_ARCHIVE)
         return folder
 
-    selected, start, end = tasks.select(folder / TASK_ARCHIVE, selection, notes=[])
-    jobs = pa.array(selected.job_name.unique(), pa.string())
+    _, names, start, end = tasks.TaskTable(folder / TASK_ARCHIVE).select(selection, notes=[])
+    jobs = pa.array(names.unique(), pa.string())
     window = folder / f"window-{start:.0f}-{end:.0f}"
     task_table, instance_table = "batch_task.csv.gz", "batch_instance.csv.gz"
     with tempfile.TemporaryDirectory(prefix=".fetching-", dir=folder) as scratch:
@@ -107,11 +108,20 @@ def fetch(source: Source, folder: Path, selection: Selection, instances: bool) -
                 _keep_jobs(blocks, INSTANCES, jobs, Path(scratch, instance_table))
                 while raw.read(_CHUNK):  # the checksum covers what follows the table too
                     pass
+        in_order = MACHINE_ARCHIVE, instance_table, task_table  # without its tasks, a folder is no trace
+        made = [Path(scratch, name) for name in in_order if Path(scratch, name).exists()]
+        for path in made:
+            if (old := window / path.name).exists() and _digest(old) != _digest(path):
+                raise UserError(f"{old} is there already, with other rows; move it away to fetch it again")
         window.mkdir(exist_ok=True)
-        for name in MACHINE_ARCHIVE, instance_table, task_table:  # without its tasks, a folder is no trace
-            if Path(scratch, name).exists():
-                Path(scratch, name).replace(window / name)
+        for path in made:
+            path.replace(window / path.name)
     return window
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as raw, files.unpacked(str(path), raw) as table:
+        return hashlib.file_digest(table, "sha256").digest()  # type: ignore[arg-type]
 
 
 def _verbatim(table: Format) -> Format:

@@ -15,6 +15,7 @@ MILLICORES_PER_UNIT = 10  # 100 is one core
 TYPICAL_USE = 0.59  # instances use this much of the core-seconds that they request
 LEAST_DEMAND = 10.0  # millicores: the smallest use that the trace can record
 FIRST_HOURS = 6 * 3600
+JOB_NAME = r"j_\w+"
 
 STATUSES = {"terminated", "running", "failed", "waiting", "ready", "cancelled", "interrupted"}
 
@@ -30,6 +31,7 @@ TASKS = Format(
     wholes=("instance_num", "start_time", "end_time"),
     decimals=("plan_cpu", "plan_mem"),
     is_row=lambda cells: cells[4].lower() in STATUSES and _is_name(cells[0]) and not _is_name(cells[1]),
+    usual_key=JOB_NAME,
 )
 
 INSTANCES = Format(
@@ -41,6 +43,7 @@ INSTANCES = Format(
     decimals=("cpu_avg",),
     optional=("instance_name", "seq_no", "total_seq_no", "cpu_avg"),
     is_row=lambda cells: cells[4].lower() in STATUSES and _is_name(cells[1]),
+    usual_key=JOB_NAME,
 )
 
 MACHINES = Format(

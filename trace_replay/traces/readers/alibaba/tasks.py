@@ -1,7 +1,8 @@
 """Choosing the rows of batch_task that make up whole, replayable jobs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,121 +10,181 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from allocator.errors import UserError
+from trace_replay import memory
 from trace_replay.traces import tables
+from trace_replay.traces.readers.alibaba import dag
 from trace_replay.traces.readers.alibaba.formats import STATUSES, TASKS, timed_blocks
 from trace_replay.traces.selection import Selection
+from trace_replay.workload import Ints, earliest_starts
 
 MOST_TASKS = 3_000_000  # a day and a half of the whole cluster, and about 2 GB here
-TOO_LARGE = "choose a window with --start and --duration, or a smaller --sample"
-QUIET_END = 0.01  # of a window; if no job arrives in it, another pass finds whether the trace has ended
+QUIET_END = 0.01  # of a window; if no job arrives in it, more passes find whether the trace ends there
+OUTER_ROWS = 2000  # of the earliest and of the latest, among whose jobs the trace's ends are sought first
+MOST_CLASHES = 0.02  # of the rows; above it, the names cannot be those of jobs and tasks
 _STARTS = replace(TASKS, texts=("job_name",), wholes=("start_time", "end_time"), decimals=())
+_SIZES = ["instance_num", "plan_cpu", "plan_mem"]
 
 
-def select(path: Path, selection: Selection, notes: list[str]) -> tuple[pd.DataFrame, float, float]:
-    """All rows of the selected jobs, with each job's `arrival`; and the window's ends.
+class Selected(NamedTuple):
+    tasks: pd.DataFrame  # of the jobs that can be replayed, with each job's `arrival`
+    job_names: pd.Series  # of the others too
+    start: float
+    end: float
 
-    A job arrives with its first task. Its rows may lie anywhere, so a window takes two passes.
+
+@dataclass(frozen=True)
+class TaskTable:
+    """A job arrives with its first task. Its rows may lie anywhere, so choosing jobs takes several passes.
+
+    Only jobs that can be replayed set the window's ends: the window sizes the cluster.
     """
-    candidates = _jobs_near_window(path, selection) if selection.windowed else None
-    parts, arrivals, total, kept, first, last = [], [], 0, 0, np.inf, -np.inf
-    for rows in tables.for_lookup(timed_blocks(path, TASKS), len(candidates or ())):
-        total += len(rows)
-        starts = tables.numbers(rows, "start_time")
-        first, last = (
-            starts.min(where=starts >= 0, initial=first),
-            starts.max(where=starts >= 0, initial=last),
+
+    path: Path
+    largest_cpu: float = np.inf  # of any machine, as plan_cpu
+    largest_memory: float = 100
+
+    def select(self, selection: Selection, notes: list[str]) -> Selected:
+        reasons: list[str] = []
+        given = selection.start is not None and selection.duration is not None
+        whole = not selection.windowed and selection.sample == 1
+        start, end = selection.window(*(0, np.inf) if given or whole else self._span())
+        near = self._jobs_near(start, end, selection) if selection.windowed else None
+        tasks, total = self._rows_of(near, selection)
+        if selection.windowed:
+            tasks = tasks[tasks.arrival.between(start, end, inclusive="left")]
+        kept, quiet = self._replayable(tasks, reasons), max(QUIET_END * (end - start), 1)
+        if whole:
+            start, end = selection.window(*self._ends(kept, reasons))
+        elif given and not (kept.arrival.min() < start + quiet and kept.arrival.max() >= end - quiet):
+            start, end = selection.window(*self._span())
+        notes.append(
+            f"Alibaba cluster-trace-v2018, {self.path.name}: {total:,} rows; "
+            f"arrivals in seconds {start:.0f}-{end:.0f}."
         )
-        if selection.duration is None:
-            arrivals.append(_arrivals(rows))
-        if candidates is not None:
-            rows = rows.filter(pc.is_in(rows["job_name"], candidates))
         if selection.sample < 1:
-            names = pc.unique(rows["job_name"])
-            names = names.filter(selection.sampled(names.to_pylist()))
-            rows = rows.filter(pc.is_in(rows["job_name"], names))
-        parts.append(rows)
-        if (kept := kept + len(rows)) > MOST_TASKS:
-            raise UserError(f"{path}: more than {MOST_TASKS:,} tasks are selected; {TOO_LARGE}")
-    if first > last:
-        raise UserError(f"{path}: {'no task has a start_time' if total else 'the table has no rows'}")
+            notes.append(selection.sample_note(tasks.job_name.nunique()))
+        if tasks.empty:
+            raise UserError(f"{self.path}: no job arrives between seconds {start:.0f} and {end:.0f}")
+        if len(tasks) < total:
+            notes.append(
+                f"Left out {total - len(tasks):,} task rows: their jobs are outside the window or sample."
+            )
+        notes += reasons
+        self._ends(kept, reasons)
+        return Selected(kept, tasks.job_name, start, end)
 
-    tasks = tables.gather(parts, TASKS).to_pandas()
-    tasks["arrival"] = tasks.groupby("job_name").start_time.transform("min")
-    if selection.duration is not None:
-        closes = (first if selection.start is None else selection.start) + selection.duration
-        if not (tasks.arrival >= closes - max(QUIET_END * selection.duration, 1)).any():
-            arrivals = [_arrivals(rows) for rows in timed_blocks(path, _STARTS)]
-    if arrivals:  # later times belong to the tasks of jobs that had arrived
-        last = pc.max(_arrivals(pa.concat_tables(arrivals))["start_time"]).as_py()
-    start, end = selection.window(first, last)
-    tasks = tasks[~((tasks.arrival < start) | (tasks.arrival >= end))]
-    notes.append(
-        f"Alibaba cluster-trace-v2018, {path.name}: {total:,} rows; "
-        f"arrivals in seconds {start:.0f}-{end:.0f}."
-    )
-    if selection.sample < 1:
-        notes.append(selection.sample_note(tasks.job_name.nunique()))
-    if tasks.empty:
-        raise UserError(f"{path}: no job arrives between seconds {start:.0f} and {end:.0f}")
-    if len(tasks) < total:
-        notes.append(
-            f"Left out {total - len(tasks):,} task rows: their jobs are outside the window or sample."
-        )
-    return tasks, start, end
+    def _span(self) -> tuple[float, float]:
+        """The first and the last arrival in the whole table, without holding all of it."""
+        count = OUTER_ROWS
+        while True:
+            outer = tables.gather([], _STARTS)
+            for block in timed_blocks(self.path, _STARTS):
+                outer = pa.concat_tables([outer, block])
+                starts = tables.numbers(outer, "start_time")
+                early, late = _thresholds(starts[starts >= 0], count)
+                outer = outer.filter((starts <= early) | (starts >= late))
+            jobs = pc.unique(outer["job_name"]) if early < late else None
+            kept = self._replayable(self._rows_of(jobs, Selection())[0], reasons := [])
+            if jobs is None or (kept.arrival.min() <= early and kept.arrival.max() >= late):
+                return self._ends(kept, reasons)
+            count *= 16
 
+    def _ends(self, kept: pd.DataFrame, reasons: list[str]) -> tuple[float, float]:
+        if kept.empty:
+            cause = f"no job can be replayed. {' '.join(reasons)}" if reasons else "the table has no rows"
+            raise UserError(f"{self.path}: {cause}")
+        return kept.arrival.min(), kept.arrival.max()
 
-def _arrivals(rows: pa.Table) -> pa.Table:
-    rows = rows.filter(tables.numbers(rows, "start_time") >= 0)
-    earliest = rows.group_by("job_name", use_threads=False).aggregate([("start_time", "min")])
-    return earliest.rename_columns({"start_time_min": "start_time"})
-
-
-def _jobs_near_window(path: Path, selection: Selection) -> pa.Array:
-    """Jobs with a task that starts in the window."""
-    parts, first, kept = [], np.inf, 0
-    if selection.start is None:
-        for rows in timed_blocks(path, _STARTS):
+    def _jobs_near(self, start: float, end: float, selection: Selection) -> pa.Array:
+        """Jobs with a task that starts in the window."""
+        parts = []
+        for rows in timed_blocks(self.path, _STARTS):
             starts = tables.numbers(rows, "start_time")
-            first = starts.min(where=starts >= 0, initial=first)
-    start = first if selection.start is None else selection.start
-    for rows in timed_blocks(path, _STARTS):
-        starts = tables.numbers(rows, "start_time")
-        inside = (starts >= start) & (starts < start + (selection.duration or np.inf))
-        names = pc.unique(rows["job_name"].filter(inside))
-        parts.append(names.filter(selection.sampled(names.to_pylist())) if selection.sample < 1 else names)
-        if (kept := kept + len(parts[-1])) > MOST_TASKS:
-            raise UserError(f"{path}: more than {MOST_TASKS:,} tasks are selected; {TOO_LARGE}")
-    return pc.unique(pa.chunked_array(parts, pa.string()))
+            parts.append(_sampled(rows["job_name"].filter((starts >= start) & (starts < end)), selection))
+            self._check_size(parts)
+        return pc.unique(pa.chunked_array(parts, pa.string()))
+
+    def _rows_of(self, jobs: pa.Array | None, selection: Selection) -> tuple[pd.DataFrame, int]:
+        """The rows of these jobs, or of all, that are in the sample; and how many the table has."""
+        parts, total = [], 0
+        for rows in tables.for_lookup(timed_blocks(self.path, TASKS), len(jobs or ())):
+            total += len(rows)
+            if jobs is not None:
+                rows = rows.filter(pc.is_in(rows["job_name"], jobs))
+            if selection.sample < 1:
+                rows = rows.filter(pc.is_in(rows["job_name"], _sampled(rows["job_name"], selection)))
+            parts.append(rows)
+            self._check_size(parts)
+        tasks = tables.gather(parts, TASKS).to_pandas()
+        tasks["status"] = tasks.status.str.lower()
+        tasks["repeated"] = self._repeated(tasks)
+        tasks["arrival"] = tasks.start_time.mask(tasks.repeated).groupby(tasks.job_name).transform("min")
+        return tasks, total
+
+    def _check_size(self, parts: list) -> None:
+        if sum(map(len, parts)) > MOST_TASKS:
+            raise UserError(f"{self.path}: more than {MOST_TASKS:,} tasks are selected; {memory.ADVICE}")
+
+    def _repeated(self, tasks: pd.DataFrame) -> pd.Series:
+        """Of several rows for one task, all but the one that ends last."""
+        names = ["job_name", "task_name"]
+        twins = tasks[tasks.duplicated(names, keep=False)]
+        sized = twins.dropna(subset=_SIZES).drop_duplicates(names + _SIZES)
+        if len(clashes := sized[sized.duplicated(names)]) > max(1, MOST_CLASHES * len(tasks)):
+            job, task = clashes[names].iloc[0]
+            raise UserError(
+                f"{self.path}: {len(clashes):,} rows have another's job_name and task_name but not its size, "
+                f"such as {job[:50]!r} and {task[:50]!r}; give each job a job_name of its own"
+            )
+        twins = twins.sort_values(["end_time", "status", "start_time", *_SIZES], na_position="first")
+        return twins.duplicated(names, keep="last").reindex(tasks.index, fill_value=False)
+
+    def _replayable(self, tasks: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+        """The jobs whose every task ran to its end, in an order that does not depend on the file's."""
+        if count := tasks.repeated.sum():
+            notes.append(f"Left out {count:,} task rows that repeat a task; the one that ends last is used.")
+        tasks = tasks[~tasks.repeated].sort_values(["arrival", "job_name", "task_name"], na_position="first")
+        for status in sorted(STATUSES - {"terminated"}):
+            tasks = _without_jobs(
+                tasks, tasks.status == status, f"has the status {status.capitalize()}", notes
+            )
+        if (unknown := tasks.status != "terminated").any():
+            example = tasks.status[unknown].iloc[0][:20]
+            tasks = _without_jobs(tasks, unknown, f"has an unknown status, such as {example!r}", notes)
+        for reason, sound in {
+            "has no task_name": tasks.task_name != "",
+            "has no instance_num": tasks.instance_num > 0,
+            "has no plan_cpu": tasks.plan_cpu > 0,
+            "has no valid plan_mem": tasks.plan_mem.between(0, 100),
+            "has no start_time": tasks.start_time >= 0,
+            "has no end_time, or one before its start": tasks.end_time >= tasks.start_time,
+            "is larger than any machine": (tasks.plan_cpu <= self.largest_cpu)
+            & (tasks.plan_mem <= self.largest_memory),
+        }.items():
+            tasks = _without_jobs(tasks, ~sound[tasks.index], reason, notes)
+        edges = dag.edges(job_numbers(tasks), tasks.task_name)
+        stuck = np.isinf(earliest_starts(np.zeros(len(tasks)), edges.parent, edges.child))
+        return _without_jobs(tasks, pd.Series(stuck, tasks.index), "waits for itself", notes)
 
 
-def replayable(tasks: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """The jobs whose every task ran to its end, in an order that does not depend on the file's."""
-    tasks = tasks.assign(status=tasks.status.str.lower())
-    tasks = tasks.sort_values(["arrival", "job_name", "task_name", "end_time", "status"], na_position="first")
-    repeated = tasks.duplicated(["job_name", "task_name"], keep="last")
-    if repeated.any():
-        notes.append(
-            f"Left out {repeated.sum():,} task rows that repeat a task; the one that ends last is used."
-        )
-    tasks = tasks[~repeated]
-    for status in sorted(STATUSES - {"terminated"}):
-        tasks = without_jobs(tasks, tasks.status == status, f"has the status {status.capitalize()}", notes)
-    if (unknown := tasks.status != "terminated").any():
-        example = tasks.status[unknown].iloc[0][:20]
-        tasks = without_jobs(tasks, unknown, f"has an unknown status, such as {example!r}", notes)
-    for reason, sound in {
-        "has no task_name": tasks.task_name != "",
-        "has no instance_num": tasks.instance_num > 0,
-        "has no plan_cpu": tasks.plan_cpu > 0,
-        "has no valid plan_mem": tasks.plan_mem.between(0, 100),
-        "has no start_time": tasks.start_time >= 0,
-        "has no end_time, or one before its start": tasks.end_time >= tasks.start_time,
-    }.items():
-        tasks = without_jobs(tasks, ~sound[tasks.index], reason, notes)
-    return tasks
+def job_numbers(tasks: pd.DataFrame) -> Ints:
+    return pd.factorize(tasks.job_name)[0].astype(np.int64)
 
 
-def without_jobs(tasks: pd.DataFrame, faulty: pd.Series, reason: str, notes: list[str]) -> pd.DataFrame:
+def _sampled(jobs: pa.ChunkedArray, selection: Selection) -> pa.Array:
+    names = pc.unique(jobs)
+    return names.filter(selection.sampled(names.to_pylist())) if selection.sample < 1 else names
+
+
+def _thresholds(values: np.ndarray, count: int) -> tuple[float, float]:
+    """The `count`th smallest and largest value; or, if the two sets overlap, bounds that let all through."""
+    if len(values) < 2 * count:
+        return np.inf, -np.inf
+    ordered = np.partition(values, [count - 1, -count])
+    return ordered[count - 1], ordered[-count]
+
+
+def _without_jobs(tasks: pd.DataFrame, faulty: pd.Series, reason: str, notes: list[str]) -> pd.DataFrame:
     """A job goes whole: without one of its tasks, its completion time would mean nothing."""
     if not faulty.any():
         return tasks
