@@ -10,6 +10,7 @@ from msgspec import Meta, field
 
 from allocator import curves
 from allocator.errors import UserError
+from allocator.problems import DEFAULT_ALPHA
 from scheduler.policy import Settings
 
 VERSION = 1
@@ -66,7 +67,7 @@ class Caps(Section, frozen=True):
 class Defaults(Section, frozen=True):
     """For pods without annotations."""
 
-    alpha: float = 0.25
+    alpha: float = DEFAULT_ALPHA
     beta: float = 1.0
     utility: str = "log"
     shape: float | None = None

@@ -45,7 +45,9 @@ def command(
         ),
     ] = None,
     pods_per_node: Annotated[int, Option(max=1_000_000, help="The most pods on a node.")] = 512,
-    alpha: Annotated[float, Option(help="Every pod's floor, as a multiple of its request.")] = 0.25,
+    alpha: Annotated[
+        float | None, Option(help="Every pod's floor, as a multiple of its request; by default as in serve.")
+    ] = None,
     beta: Annotated[float, Option(help="Every pod's ceiling, as a multiple of its request.")] = 1.0,
     set_: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change one of the policy's settings.")
@@ -91,7 +93,7 @@ def command(
         duration=duration,
         max_pods=max_pods,
         pods_per_node=pods_per_node,
-        alpha=alpha,
+        alpha=Experiment.alpha if alpha is None else alpha,
         beta=beta,
         settings=settings_from(set_ or ()),
         latencies=Latencies(**{name: value for name, value in latencies.items() if value is not None}),

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from allocator import curves
-from allocator.problems import Problems, Solutions
+from allocator.problems import DEFAULT_ALPHA, Problems, Solutions
 from allocator.solvers import solve_batch
 from scheduler.policy import Policy, Settings
 from scheduler.policy.facts import NO_NODE, POD, Kubelet, Outcome, Pod, Releases, Reservation, Resizes
@@ -23,7 +23,7 @@ from trace_replay.simulator.node_model import MEASURE_EVERY, Admission, Latencie
 from trace_replay.simulator.progress import Progress
 from trace_replay.workload import Floats, Ints, Scenario
 
-ALPHA, BETA = 0.25, 1.0  # the defaults of a pod that only names the scheduler
+ALPHA, BETA = DEFAULT_ALPHA, 1.0  # the defaults of a pod that only names the scheduler
 # A step pools the room that comes free in it, which the live scheduler does not. That flatters cpushare,
 # most of all on a few small nodes, where fine steps also cost little.
 STEP, FINE_STEP, FEW_PODS = 0.1, 0.05, 10_000
