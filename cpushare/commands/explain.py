@@ -8,7 +8,8 @@ from cpushare.cluster_options import Context, Home, Kubeconfig
 def command(
     subject: Annotated[str, Argument(metavar="pod/NAME|node/NAME")],
     namespace: Annotated[
-        str | None, Option("--namespace", "-n", help="The pod's. Default: any, if the name is in only one.")
+        str | None,
+        Option("--namespace", "-n", help="The pod's. Default: the context's, or the only one with it."),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with CPU in millicores.")] = False,
     kubeconfig: Kubeconfig = None,
@@ -17,9 +18,8 @@ def command(
 ) -> None:
     """Show a pod's or a node's requests, bounds, shares and price, and why a pod waits."""
     import asyncio
-    import json
 
     from scheduler.commands import explain as explaining
 
     answer = asyncio.run(explaining.ask(subject, namespace, installed_in, kubeconfig, context))
-    print(json.dumps(answer, indent=2) if as_json else explaining.as_text(answer))
+    print(explaining.as_json(answer) if as_json else explaining.as_text(answer))

@@ -1,4 +1,7 @@
-"""The leader's side of `cpushare explain`. CPU is in millicores, and a price in utility per core."""
+"""The leader's side of `cpushare explain`."""
+
+import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -6,7 +9,7 @@ from allocator import curves
 from allocator.errors import UserError
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
-from scheduler.commands.explain import ADDRESS, POD, Answer
+from scheduler.endpoints.answers import ADDRESS, POD, ContainerAnswer, NodeAnswer, PodAnswer
 from scheduler.endpoints.http import Address
 from scheduler.pods.footprint import cpu_of
 
@@ -17,42 +20,61 @@ def contact(address: Address, pod: str | None) -> dict[str, str]:
     return {ADDRESS: str(reachable)} | ({POD: f"{pod}:{address.port}"} if pod else {})
 
 
-def answer(cluster: Cluster, kind: str, name: str, namespace: str | None) -> Answer:
-    if kind == "node":
-        if name not in cluster.nodes.present:
+def answer(cluster: Cluster, query: Mapping[str, str]) -> PodAnswer | NodeAnswer:
+    name = query.get("name", "")
+    if query.get("kind") == "node":
+        if not (node := _node(cluster, name)):
             raise UserError(f"there is no node {name}")
-        node = cluster.nodes.present[name]
-        pods = [_pod(cluster, entry) for entry in cluster.pods.by_id.values() if entry.fact.node == node]
-        return _node(cluster, node) | {"pods": sorted(pods, key=lambda pod: pod["pod"])}
-    found = [
-        pods[name] for at, pods in cluster.pods.by_name.items() if name in pods and namespace in (None, at)
-    ]
+        here = cluster.nodes.present[name]
+        entries = [entry for entry in cluster.pods.by_id.values() if entry.fact.node == here]
+        node.pods = sorted((_pod(cluster, entry) for entry in entries), key=lambda pod: pod.pod)
+        for pod in node.pods:
+            pod.price = node.price
+        return node
+    pod = _pod(cluster, _find(cluster, name, query.get("namespace"), query.get("usual", "")))
+    node = _node(cluster, pod.node or "")
+    pod.price = node.price if node else None
+    return pod
+
+
+def _find(cluster: Cluster, name: str, namespace: str | None, usual: str) -> Entry:
+    """Among several pods of that name, the one in the caller's `usual` namespace."""
+    found = {
+        at: pods[name]
+        for at, pods in cluster.pods.by_name.items()
+        if name in pods and namespace in (None, at)
+    }
     if not found:
         raise UserError(
             f"there is no waiting or running pod {name}" + (f" in {namespace}" if namespace else "")
         )
-    if len(found) > 1:
-        raise UserError(f"choose with --namespace: {', '.join(entry.name for entry in found[:20])}")
-    pod = _pod(cluster, found[0])
-    on_node = pod["node"] in cluster.nodes.present
-    return pod | {"price": _node(cluster, cluster.nodes.present[pod["node"]])["price"] if on_node else None}
+    if len(found) > 1 and usual not in found:
+        raise UserError(f"choose with --namespace: {', '.join(f'{at}/{name}' for at in list(found)[:20])}")
+    return found.get(usual) or next(iter(found.values()))
 
 
-def _node(cluster: Cluster, node: int) -> Answer:
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _node(cluster: Cluster, name: str) -> NodeAnswer | None:
     view = cluster.policy.describe_nodes()
-    row = np.flatnonzero(view.node == node)[0]
-    return {
-        "node": cluster.nodes.ids.keys[node],
-        "allocatable": int(view.allocatable[row]),
-        "requested": int(view.requested[row]),
-        "floors": int(view.floors[row]),
-        "allocated": int(view.committed[row]),
-        "price": float(view.price[row]) * 1000,
-        "utility": float(view.utility[row]),
-    }
+    rows = np.flatnonzero(view.node == cluster.nodes.present.get(name, -1))
+    if not len(rows):
+        return None
+    return NodeAnswer(
+        node=name,
+        allocatable=int(view.allocatable[rows[0]]),
+        requested=int(view.requested[rows[0]]),
+        floors=int(view.floors[rows[0]]),
+        allocated=int(view.committed[rows[0]]),
+        price=_finite(view.price[rows[0]] * 1000),
+        utility=_finite(view.utility[rows[0]]),
+        pods=[],
+    )
 
 
-def _pod(cluster: Cluster, entry: Entry) -> Answer:
+def _pod(cluster: Cluster, entry: Entry) -> PodAnswer:
     fact, reading, view = entry.fact, entry.reading, cluster.policy.describe_pod(entry.fact.id)
     assert view
     fixed_because = reading.fixed_because if reading else f"it belongs to {entry.pod.spec.scheduler_name}"
@@ -65,27 +87,26 @@ def _pod(cluster: Cluster, entry: Entry) -> Answer:
     originals = reading.original.requests if reading and reading.original else {}
     shares = {found.name: cpu_of(found.resources.requests) for found in entry.pod.spec.containers}
     verdict = entry.pod.condition("PodScheduled")
-    return {
-        "pod": entry.name,
-        "stage": view.stage,
-        "node": cluster.nodes.ids.keys.get(view.node),
-        "request": fact.request,
-        "floor": fact.floor,
-        "ceiling": fact.ceiling,
-        "share": fact.spec,
-        "inForce": fact.actual,
-        "target": view.target,
-        "resize": view.resize,
-        "use": view.use,
-        "curve": curves.NAMES[fact.curve],
-        "shape": None if fact.curve == curves.MEASURED else fact.shape,
-        "weight": view.weight,
-        "fixedBecause": fixed_because or None,
-        "capped": (reading and reading.terms.capped) or None,
-        "waitsBecause": view.waits_because,
-        "schedulerSays": verdict.message if verdict and verdict.reason != "SchedulingGated" else None,
-        "containers": [
-            {"name": name, "request": originals.get(name, share), "share": share}
-            for name, share in shares.items()
+    return PodAnswer(
+        pod=entry.name,
+        stage=view.stage,
+        node=cluster.nodes.ids.keys.get(view.node),
+        request=fact.request,
+        floor=fact.floor,
+        ceiling=fact.ceiling,
+        share=fact.spec,
+        in_force=fact.actual,
+        target=view.target,
+        resize=view.resize,
+        use=view.use,
+        curve=curves.NAMES[fact.curve],
+        shape=None if fact.curve == curves.MEASURED else fact.shape,
+        weight=_finite(view.weight),
+        fixed_because=fixed_because or None,
+        capped=(reading and reading.terms.capped) or None,
+        waits_because=view.waits_because,
+        scheduler_says=verdict.message if verdict and verdict.reason != "SchedulingGated" else None,
+        containers=[
+            ContainerAnswer(name, originals.get(name, share), share) for name, share in shares.items()
         ],
-    }
+    )

@@ -1,5 +1,6 @@
 """The gauges of nodes and namespaces. There can be 25,000, so they are written as text, in slices."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,4 +42,6 @@ def gauge_text(cluster: Cluster, policy: Policy) -> Iterator[str]:
             yield f"# HELP {name} {meaning}\n# TYPE {name} gauge\n"
             for start in range(0, len(keys), SLICE):
                 pairs = zip(keys[start : start + SLICE], values[start : start + SLICE].tolist(), strict=True)
-                yield "".join([f'{name}{{{label}="{key}"}} {value:.9g}\n' for key, value in pairs if key])
+                # One NaN, as the utility of a node that was never solved, would spoil every sum.
+                known = [(key, value) for key, value in pairs if key and math.isfinite(value)]
+                yield "".join([f'{name}{{{label}="{key}"}} {value:.9g}\n' for key, value in known])

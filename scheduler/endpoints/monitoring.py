@@ -9,9 +9,8 @@ from prometheus_client import Metric, generate_latest
 from allocator.errors import UserError
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.watches import Follower
-from scheduler.commands import explain as explaining
 from scheduler.control.controller import Controller
-from scheduler.endpoints import explain as answering
+from scheduler.endpoints import answers, explain
 from scheduler.endpoints.gauges import gauge_text
 from scheduler.metrics import Metrics
 from scheduler.policy import Policy
@@ -67,16 +66,12 @@ class Monitor:
     async def _explain(self, request: web.Request) -> web.Response:
         if not (self.controller and self.controller.answering):
             return _probe(False, "this replica is not scheduling just now; try again")
-        cluster = self.controller.cluster
         # Any pod can reach this port, and the answers name other tenants' pods.
-        given = request.headers.get(explaining.TOKEN_HEADER, "").encode(errors="replace")
-        if not hmac.compare_digest(given, explaining.token(self.key).encode()):
+        given = request.headers.get(answers.TOKEN_HEADER, "").encode(errors="replace")
+        if not hmac.compare_digest(given, answers.token(self.key).encode()):
             raise web.HTTPForbidden(text="use `cpushare explain`")
         try:
-            query = request.query
-            answer = answering.answer(
-                cluster, query.get("kind", ""), query.get("name", ""), query.get("namespace")
-            )
+            answer = explain.answer(self.controller.cluster, request.query)
         except UserError as error:
             raise web.HTTPNotFound(text=str(error)) from None
         return web.Response(body=msgspec.json.encode(answer), content_type="application/json")

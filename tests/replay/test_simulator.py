@@ -9,7 +9,7 @@ from scheduler.policy import Policy, Settings, Strategy
 from scheduler.policy.facts import Releases, Reservation, Resizes
 from tests.support.workloads import EXACT, a_scenario, a_task
 from trace_replay import scenario as scenarios
-from trace_replay.contenders import Contender
+from trace_replay.contenders import Contender, choose
 from trace_replay.results.measure import measure
 from trace_replay.simulator import simulate, solve_gaps
 from trace_replay.simulator.node_model import Latencies
@@ -206,12 +206,15 @@ def test_a_solves_gap_is_the_part_of_the_possible_gain_that_it_misses():
     assert gaps == pytest.approx([(best - even) / (best - floors)], abs=1e-3)
 
 
-def test_cpushare_halves_stocks_completion_time_on_an_overloaded_cluster():
+def test_on_an_overloaded_cluster_cpushare_delays_jobs_less_than_fair_overcommit_at_its_best():
     scenario = scenarios.build(synthetic.generate(0, 10_000), load=1.4)
-    ours, stock = (
-        measure(scenario, run(scenario, spec, step=0.5)).completion.mean() for spec in POLICIES[:2]
+    ideal = measure(scenario, run_unlimited(scenario.workload, Latencies())).completion.mean()
+    ours, *theirs = (
+        measure(scenario, run(scenario, one.spec, step=0.5)).completion.mean() - ideal
+        for contenders in choose(["cpushare", "fair-overcommit"]).values()
+        for one in contenders
     )
-    assert ours < stock / 2
+    assert 0 < ours < 0.9 * min(theirs)
 
 
 def test_the_real_trace_replays_whole_within_capacity(test_data):

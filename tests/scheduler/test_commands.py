@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import math
 import re
 import signal
 from pathlib import Path
 
 import pytest
 import urllib3
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from allocator.errors import UserError
@@ -36,8 +38,8 @@ async def test_explain_shows_bounds_shares_the_price_and_why_a_pod_waits(rig, no
     wait_for(lambda: rig.metric("cpushare_namespace_waiting_pods") == 1)
 
     pod = await explain("pod/a", pods.namespace)
-    assert (pod["request"], pod["floor"], pod["ceiling"], pod["node"]) == (2000, 1000, 2000, "node-0")
-    assert 1000 <= pod["share"] < 2000 and pod["price"] > 0
+    assert (pod.request, pod.floor, pod.ceiling, pod.node) == (2000, 1000, 2000, "node-0")
+    assert 1000 <= pod.share < 2000 and pod.price > 0
     assert re.search(r"Waits because: +.*node", explaining.as_text(await explain("pod/waiting")))
     printed = rig.run("explain", "node/node-0").stdout
     assert re.search(r"Requested: +6\n", printed) and re.search(r"/b +2 +1 +2 +1\d*m? ", printed)
@@ -50,6 +52,41 @@ async def test_explain_shows_bounds_shares_the_price_and_why_a_pod_waits(rig, no
         with pytest.raises(UserError, match=message):
             await explain(subject)
     assert urllib3.request("GET", f"{rig.replica.metrics_url}/explain?kind=node&name=node-0").status == 403
+
+
+async def test_a_node_that_is_empty_or_has_room_is_explained_and_gives_no_nan(rig, pods):
+    async def shown(subject):
+        answer = await explaining.ask(subject, None, None, rig.plane.kubeconfig, None)
+        assert not re.search(r"\b(nan|inf|None)\b", explaining.as_text(answer))
+        return json.loads(explaining.as_json(answer))
+
+    rig.nodes(2)
+    fill(pods, "alone", cpu="1")
+    fill(pods, "bare", cpu="0", scheduler="default-scheduler")
+    pods.create("gated", "1", schedulingGates=[{"name": "example.com/other"}])
+    wait_for(lambda: rig.metric("cpushare_node_allocated_cpu_cores") == 1)
+    wait_for(lambda: rig.run("explain", "pod/gated").returncode == 0)
+    nodes = [await shown(f"node/node-{number}") for number in (0, 1)]
+    assert sorted((node["allocated"], node["price"]) for node in nodes) == [(0, 0), (1000, 0)]
+    alone, bare, gated = [await shown(f"pod/{name}") for name in ("alone", "bare", "gated")]
+    assert (alone["inForce"], alone["price"], alone["fixedBecause"]) == (1000, 0, None)
+    assert "default-scheduler" in bare["fixedBecause"] and (gated["node"], gated["price"]) == (None, None)
+    samples = [one for family in text_string_to_metric_families(rig.scrape()) for one in family.samples]
+    assert [one for one in samples if not math.isfinite(one.value)] == []
+
+
+async def test_of_pods_with_one_name_the_contexts_namespace_decides(rig, pods, tmp_path):
+    other = rig.pods()
+    for tenant in pods, other:
+        tenant.create("twin", "1")
+    wait_for(lambda: rig.metric("cpushare_namespace_waiting_pods") == 2)
+    with pytest.raises(UserError, match="choose with --namespace"):
+        await explaining.ask("pod/twin", None, None, rig.plane.kubeconfig, None)
+    config = yaml.safe_load(rig.plane.kubeconfig.read_text())
+    config["contexts"][0]["context"]["namespace"] = other.namespace
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    answer = await explaining.ask("pod/twin", None, None, tmp_path / "config", None)
+    assert answer.pod == f"{other.namespace}/twin"
 
 
 def test_every_metric_is_documented_and_the_gauges_follow_the_cluster(rig, node, pods):
