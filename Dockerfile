@@ -9,8 +9,8 @@ ARG DEVICE=cpu
 COPY pyproject.toml /
 RUN case "$DEVICE" in cpu | cuda) ;; *) echo "DEVICE is '$DEVICE'; it must be cpu or cuda" >&2; exit 1 ;; esac \
  && python3 -c 'import sys, tomllib; file = tomllib.load(sys.stdin.buffer); \
-print(*file["dependency-groups"]["image"], *file["project"]["optional-dependencies"].get(sys.argv[1], ()), sep="\n")' \
-    "$DEVICE" </pyproject.toml >/requirements.txt
+extra = file["project"]["optional-dependencies"]["cuda"] if sys.argv[1] == "cuda" else []; \
+print(*file["dependency-groups"]["image"], *extra, sep="\n")' "$DEVICE" </pyproject.toml >/requirements.txt
 
 FROM ${BASE} AS packages
 # pip's own settings, for a mirror or for a build from the wheels in ./wheels alone.

@@ -11,6 +11,10 @@ spec:
       interval: {{ .Values.monitoring.serviceMonitor.interval }}
       # A series' `namespace` is the tenant's. Without this, cpushare's own would replace it.
       honorLabels: true
+      # A Prometheus with overrideHonorLabels renames it all the same, so it is put back.
+      metricRelabelings:
+        - {action: replace, sourceLabels: [exported_namespace], regex: (.+), targetLabel: namespace}
+        - {action: labeldrop, regex: exported_namespace}
 {{- end }}
 {{- if .Values.monitoring.alerts.enabled }}
 ---
