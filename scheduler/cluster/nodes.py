@@ -70,7 +70,7 @@ class Nodes:
         for number, (_, figures) in self._seen.items():
             policy.observe_node(number, *figures)
         for placement, mask in self._masks.items():
-            policy.observe_placement(self.placements.of[placement], mask)
+            policy.observe_node_set(self.placements.of[placement], mask)
 
     def sweep(self) -> None:
         self.ids.sweep()
@@ -87,7 +87,7 @@ class Nodes:
                 mask[node] &= self._devices_used[node, name] + amount <= sites[node].devices.get(name, 0)
         if placement not in self._masks or not np.array_equal(mask, old):
             self._masks[placement] = mask
-            self._policy.observe_placement(self.placements.of[placement], mask)
+            self._policy.observe_node_set(self.placements.of[placement], mask)
 
     def _observe(self, node: Node) -> bool:
         name, uid, allocatable = node.metadata.name, node.metadata.uid, node.status.allocatable

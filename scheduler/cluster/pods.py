@@ -189,7 +189,7 @@ class Pods:
 
     def _drop_places(self, fact: facts.Pod) -> None:
         self._nodes.ids.drop(fact.node)
-        self._nodes.placements.drop(fact.placement)
+        self._nodes.placements.drop(fact.node_set)
 
     def _count_children(self, owners: tuple, step: int, namespace: str) -> None:
         for owner in owners:

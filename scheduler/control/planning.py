@@ -67,7 +67,7 @@ def _placement(problem: advice.PlacementProblem) -> PlacementProblem:
     return PlacementProblem(
         pods=_jobs(waiting)[within_room],
         pod_memory=waiting.memory[within_room].astype(float),
-        nodes=problems_of(capacity, offsets_of(by_node(elastic)), _jobs(residents)[elastic]),
+        nodes=problems_of(capacity, offsets_of(by_node(elastic)), _jobs(residents)[elastic], problem.curves),
         free_memory=free_memory,
         free_slots=free_slots,
         allowed=problem.allowed[within_room],

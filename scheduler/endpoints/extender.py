@@ -111,7 +111,7 @@ class Extender:
         passed = np.flatnonzero(cluster.policy.filter(entry.fact.id, nodes))
         # With one node left kube-scheduler skips prioritize and all its own scoring. So choose here, unless
         # it has preferences to weigh: the pod's, a taint's, or its own to spread a service.
-        undecided = offer.pod.has_preferences or entry.fact.lasting or cluster.nodes.shunned
+        undecided = offer.pod.has_preferences or entry.fact.long_running or cluster.nodes.shunned
         if len(passed) > 1 and not undecided:
             passed = passed[[cluster.policy.score(entry.fact.id, nodes[passed]).argmax()]]
         taken = passed.tolist()

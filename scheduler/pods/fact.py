@@ -50,7 +50,7 @@ def fact_of(
         actual=standing.actual,
         node=ids.node,
         managed=reading is not None,
-        rigid=sizing.rigid,
+        unresizable=sizing.rigid,
         memory=footprint.memory(pod),
         namespace=ids.namespace,
         job=_job_of(pod, owns_pods) if reading else 0,
@@ -58,13 +58,13 @@ def fact_of(
         curve=curve[0],
         shape=curve[1],
         priority=spec.priority,
-        placement=ids.placement,
+        node_set=ids.placement,
         created=float(math.floor(created)),  # so that the queue can treat a job's pods of one second as one
         gated=gated,
         held_back=len(spec.scheduling_gates) > gated or metadata.deletion_timestamp is not None,
         unschedulable=verdict is not None and verdict.reason == "Unschedulable",
         kubelet=standing.kubelet,
-        lasting=spec.restart_policy == "Always",
+        long_running=spec.restart_policy == "Always",
     )
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.compiled import kernel
-from scheduler.policy.admission.queue import Queue
-from scheduler.policy.admission.round import Obstacle
+from scheduler.policy.admission.queue import Obstacle, Queue
+from scheduler.policy.shares.prices import weights
 from scheduler.policy.state.rows import Resize, Stage, Tables
 
 _OBSTACLES = {
@@ -27,6 +27,7 @@ _STAGES = {
 
 
 class PodView(NamedTuple):
+    version: int
     stage: str  # queued, planned, released, binding or bound
     node: int
     share: int  # what the spec asks for now
@@ -62,45 +63,41 @@ class NamespacesView(NamedTuple):
     oldest_created: np.ndarray  # of the waiting pods; inf without any
 
 
-def describe_pod(t: Tables, queue: Queue, row: int, weight: float) -> PodView:
-    pod, stage = t.pods[row], Stage(t.pods[row]["stage"])
-    lane = queue.lane_of.get(row)
+def describe_pod(t: Tables, queue: Queue, row: int) -> PodView:
+    pod, obstacle = t.pods[row], queue.obstacle_of(row)
+    stage = Stage(pod.lifecycle.stage)
     return PodView(
+        version=int(pod.fact.version),
         stage=stage.name.lower(),
-        node=int(pod["node"]),
-        share=int(t.facts[row]["spec"]),
-        target=int(pod["target"]) or None,
-        resize=Resize(pod["state"]).name.lower(),
-        elastic=bool(t.counted[row]["elastic"]),
-        weight=weight,
-        use=float(pod["use"]) if pod["use"] >= 0 else None,
-        waits_because=_STAGES.get(stage) if lane is None else _OBSTACLES[queue.lanes[lane]["obstacle"]],
+        node=int(pod.lifecycle.node),
+        share=int(pod.fact.spec),
+        target=int(pod.resizing.target if stage == Stage.BOUND else pod.lifecycle.share) or None,
+        resize=Resize(pod.resizing.state).name.lower(),
+        elastic=bool(pod.counted.is_elastic),
+        weight=float(weights(t, np.array([row]))[0]),
+        use=float(pod.measured_use) if pod.measured_use >= 0 else None,
+        waits_because=_STAGES.get(stage) if obstacle is None else _OBSTACLES[obstacle],
     )
 
 
 def describe_nodes(t: Tables) -> NodesView:
-    known = np.flatnonzero(t.nodes["known"])
-    columns = ("cpu", "requested", "committed", "floors", "load", "pods", "price", "utility")
-    return NodesView(known, *(t.nodes[name][known] for name in columns))
-
-
-def describe_namespaces(t: Tables) -> NamespacesView:
-    return NamespacesView(*_namespace_totals(t))
+    nodes = t.nodes.view()
+    known = np.flatnonzero(nodes["is_known"])
+    return NodesView(known, nodes["cpu"][known], *(nodes[name][known] for name in NodesView._fields[2:]))
 
 
 @kernel
-def _namespace_totals(t: Tables) -> np.ndarray:
-    facts, pods = t.facts, t.pods
-    totals = np.zeros((5, len(t.namespaces)))
-    totals[4] = np.inf
-    for row in range(len(pods)):
-        if pods[row].stage == Stage.GONE or not facts[row].managed:
-            continue
-        fact = facts[row]
-        if pods[row].stage == Stage.BOUND:
-            totals[0 if fact.actual < fact.request else 1, fact.namespace] += abs(fact.actual - fact.request)
-        elif not fact.held_back:
-            totals[2, fact.namespace] += fact.request
-            totals[3, fact.namespace] += 1
-            totals[4, fact.namespace] = min(totals[4, fact.namespace], fact.created)
-    return totals
+def describe_namespaces(t: Tables) -> NamespacesView:
+    lent, borrowed, waiting, waiting_pods, oldest = np.zeros((5, len(t.namespaces)))
+    oldest[:] = np.inf
+    for pod in t.pods:
+        fact, stage = pod.fact, pod.lifecycle.stage
+        if fact.managed and stage == Stage.BOUND:
+            (lent if fact.actual < fact.request else borrowed)[fact.namespace] += abs(
+                fact.actual - fact.request
+            )
+        elif fact.managed and stage != Stage.GONE and not fact.held_back:
+            waiting[fact.namespace] += fact.request
+            waiting_pods[fact.namespace] += 1
+            oldest[fact.namespace] = min(oldest[fact.namespace], fact.created)
+    return NamespacesView(lent, borrowed, waiting, waiting_pods, oldest)

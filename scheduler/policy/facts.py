@@ -1,17 +1,19 @@
 """What the policy is told, and what it asks for in return.
 
-CPU is in whole millicores and memory in MiB. The caller chooses the ids. Ids of nodes, namespaces and
-placements are small and dense; ids of pods and jobs are any integers, and a pod's is never used again.
+CPU is in whole millicores, and memory in any one unit. The caller chooses the ids. Ids of nodes, namespaces
+and node sets are small and dense; ids of pods and jobs are any integers, and a pod's is never used again.
 """
 
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import NamedTuple, get_type_hints
+from typing import NamedTuple
 
 import numpy as np
 
+from scheduler.policy.records import dtype_of
+
 NO_NODE = -1
-ANYWHERE = 0  # the placement of a pod that every node accepts
+ANYWHERE = 0  # the node set of a pod that every node accepts
 
 
 class Pod(NamedTuple):
@@ -30,32 +32,28 @@ class Pod(NamedTuple):
     actual: int  # what the status shows; the spec until there is a status
     node: int = NO_NODE
     managed: bool = True  # it opted in, so we queue and bind it
-    rigid: int = 0  # the part of every figure that no resize moves: sidecars, overhead, tiny containers
+    unresizable: int = 0  # the part of every figure that never moves: sidecars, overhead, tiny containers
     memory: int = 0
     namespace: int = 0
     job: int = 0
     job_weight: float = 1.0
+    min_pods: int = 1  # of its job, that must have room before any is admitted
     curve: int = 0  # an id from allocator.curves
     shape: float = 0.05
     priority: int = 0
-    placement: int = ANYWHERE
+    node_set: int = ANYWHERE  # where it may run
     created: float = 0.0
     gated: bool = False  # by our gate
     held_back: bool = False  # by someone else's gate, or by its deletion: not to be placed or resized
     unschedulable: bool = False  # its scheduler's last verdict
     kubelet: int = 0  # a Kubelet
-    lasting: bool = False  # it never ends by itself (restartPolicy Always), so no pod waits for it to
+    long_running: bool = False  # it never ends by itself (restartPolicy Always), so no pod waits for it to
     counts_in_quota: bool = True  # a ResourceQuota stops counting a pod whose grace period has run out
     waits_for_quota: bool = True  # else it starts whatever the quota has left
     replica: bool = False  # of cpushare itself: another scheduler binds it, and we make room for it
 
 
-POD = np.dtype(
-    [
-        (name, {int: np.int64, float: np.float64, bool: np.bool_}[kind])
-        for name, kind in get_type_hints(Pod).items()
-    ]
-)
+POD = dtype_of(Pod)
 
 
 def as_facts(pods: Iterable[Pod]) -> np.ndarray:

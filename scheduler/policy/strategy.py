@@ -2,12 +2,14 @@
 
 import importlib
 import runpy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from allocator.errors import UserError
 from scheduler.policy.settings import Settings
+from scheduler.policy.tuning import WORK_LEFT_POWER
 
 
 class Waiting(NamedTuple):
@@ -40,19 +42,37 @@ class Order(NamedTuple):
     step: np.ndarray | float = 0.0
 
 
+class Switches(NamedTuple):
+    """The policy's ideas. A strategy turns one on or off with a class attribute of the same name."""
+
+    resizes: bool  # else a pod keeps its entry share
+    keeps_headroom: bool  # on a crowded node, so that a newcomer binds at once
+    keeps_express_room: bool  # for small jobs
+    avoids_saturation: bool  # a node whose cores are busy takes no pod beyond its requests
+    places_by_need: bool  # else on the least allocated node, as kube-scheduler does
+    prices_newcomers: bool  # a pod's first share is what it would buy at the node's last price
+    shrinks_idle_first: bool  # an idle pod on a crowded node goes to its floor
+    fair_to_namespaces: bool  # the namespace with the least part of the cluster over its weight goes first
+    bounds_waiting: bool  # a job that was passed over for too long goes first, and gets a node drained
+
+
 class Strategy:
     """cpushare's own strategy. Subclass it for another one."""
 
-    elastic = True  # else a pod keeps its entry share, and headroom and measured use play no part
-    fair_to_namespaces = True  # the namespace with the least part of the cluster over its weight goes first
-    bounds_waiting = True  # a job that was passed over for too long goes first, and gets a node drained
+    elastic = True  # the setting of every switch that the class does not name
+    fair_to_namespaces = True
+    bounds_waiting = True
+
+    @cached_property
+    def switches(self) -> Switches:
+        return Switches(*(bool(getattr(self, name, self.elastic)) for name in Switches._fields))
 
     def order(self, waiting: Waiting) -> Order:
         """Fair shares of running CPU, weighted steeply towards the jobs that are nearest their end.
 
         Like jobs share alike; among unlike ones, this is close to shortest remaining work first.
         """
-        cost = work_left(waiting) ** 3 / waiting.job_weight
+        cost = work_left(waiting) ** WORK_LEFT_POWER / waiting.job_weight
         return Order(cost * (waiting.job_running + waiting.request), cost * waiting.request)
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:

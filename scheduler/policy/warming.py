@@ -27,6 +27,8 @@ def warm_up() -> None:
     for now in range(3):
         if batch := policy.tick(now).batch:
             policy.accept(batch, solve_batch(batch.problems, "price"), now)
+    policy.observe_pods(as_facts([pods[-1]._replace(id=7)]), 2)
+    policy.tick(20)
     policy.filter(2, nodes)
     policy.score(2, nodes)
     policy.reserve(2, 0, 3)

@@ -100,7 +100,7 @@ def test_nothing_is_due_while_pods_wait_and_measurements_only_repeat():
 
 def test_no_node_is_drained_for_a_pod_that_services_keep_out():
     world = World(memory=4, max_passed_over_seconds=5)
-    world.create(memory=2, lasting=True, node=0)
+    world.create(memory=2, long_running=True, node=0)
     world.create(memory=3)
     for _ in range(20):
         small = world.create(memory=1)
@@ -129,10 +129,10 @@ def test_a_pod_that_was_unplaceable_runs_once_it_can():
 
 def test_room_is_made_on_the_node_that_the_placement_allows():
     world = World(nodes=(4000, 4000))
-    world.policy.observe_placement(1, np.array([False, True]))
+    world.policy.observe_node_set(1, np.array([False, True]))
     resident = world.create(request=4000, node=1)
     world.capacity[0] = 0  # so that kube-scheduler does not offer it either
-    picky = world.create(placement=1)
+    picky = world.create(node_set=1)
     world.run(3)
     assert world[picky].node == 1
     assert world[resident].actual < 4000

@@ -131,7 +131,7 @@ def test_a_large_pod_does_not_starve_behind_small_ones_that_keep_its_quota_full(
 def test_no_quota_is_kept_for_a_pod_that_services_keep_out_of_it():
     world = World(nodes=(64_000,), max_passed_over_seconds=2)
     world.set_quota(0, 4000)
-    world.create(lasting=True, node=0)
+    world.create(long_running=True, node=0)
     world.create(request=4000)
     for _ in range(10):
         small = world.create()

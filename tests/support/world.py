@@ -87,8 +87,8 @@ class World:
         plan = self.policy.tick(self.now)
         for verb, (pods, shares, _) in (("release", plan.releases), ("resize", plan.resizes)):
             for pod, share in zip(pods.tolist(), shares.tolist(), strict=True):
-                seen = self.policy._ledger.t.facts[self.policy._ledger.rows[pod]]["version"]
-                self.writes.append(Write(verb, pod, share, int(seen)))
+                seen = self.policy.describe_pod(pod).version
+                self.writes.append(Write(verb, pod, share, seen))
         self.batch, self.wake = plan.batch or self.batch, plan.wake
         return plan
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from allocator.curves import CurveTable
 from allocator.surco.placement.placing import METHODS
 from scheduler.control import planning
 from scheduler.policy import Settings
@@ -27,6 +28,7 @@ def a_problem(waiting, cpu, residents=None, on=(), slots=110):
         np.full(len(cpu), slots),
         residents or some_pods([]),
         np.array(on, np.int64),
+        CurveTable(),
     )
 
 

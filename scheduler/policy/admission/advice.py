@@ -5,19 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.compiled import kernel
-from scheduler.policy.admission.candidates import Admission
+from allocator.curves import CurveTable
+from scheduler.policy.admission.candidates import Candidate
 from scheduler.policy.admission.fitting import holds
 from scheduler.policy.admission.queue import Queue
-from scheduler.policy.shares.batches import Division
-from scheduler.policy.state.ledger import Ledger
+from scheduler.policy.records import Table
+from scheduler.policy.shares.prices import weights
+from scheduler.policy.state import lifecycle
 from scheduler.policy.state.rows import Stage, Tables
-from scheduler.policy.state.totals import residents, restate_one
-
-MAX_NODES = 64  # the least loaded; a plan for a few hundred pods needs no more
+from scheduler.policy.state.totals import residents
+from scheduler.policy.tuning import PLANNER_NODES
 
 
 class Pods(NamedTuple):
-    """Columns, in millicores and MiB. Fixed load has floor = ceiling."""
+    """Columns, with CPU in millicores. Fixed load has floor = ceiling."""
 
     id: np.ndarray
     request: np.ndarray
@@ -38,61 +39,73 @@ class PlacementProblem(NamedTuple):
     node_pods: np.ndarray
     residents: Pods
     resident_node: np.ndarray  # an index into the node columns
+    curves: CurveTable
 
 
 def placement_problem(
-    ledger: Ledger, queue: Queue, admission: Admission, division: Division, limit: int
+    t: Tables, curves: CurveTable, queue: Queue, candidates: np.ndarray, limit: int
 ) -> PlacementProblem | None:
-    t = ledger.t
-    watched = t.watched[: t.header["watched"][0]]
-    rows = watched[t.pods["stage"][watched] == Stage.PLANNED][:limit].tolist()
-    if queue.members:
-        terms = admission.terms(admission.ticked_at)
-        lanes = queue.lanes[terms["lane"]]
-        for lane in terms["lane"][np.lexsort((lanes["created"], terms["key"], -lanes["priority"]))].tolist():
-            if len(rows) == limit:
-                break
-            rows += queue.first(lane, limit - len(rows))
-    nodes = np.flatnonzero(t.nodes["schedulable"])
-    if len(rows) < 2 or len(nodes) < 2:
+    pods, nodes, watched, like = (
+        t.pods.view(),
+        t.nodes.view(),
+        t.watched[: t.header[0].watched],
+        candidates["like"],
+    )
+    rows = watched[pods["lifecycle"]["stage"][watched] == Stage.PLANNED][:limit].tolist()
+    for number in candidates["pod_class"][
+        np.lexsort((like["created"], candidates["key"], -like["priority"]))[:limit]
+    ]:
+        rows += queue.first(number, limit - len(rows))
+    ids = np.flatnonzero(nodes["is_schedulable"])
+    if len(rows) < 2 or len(ids) < 2:
         return None
-    pressure = t.nodes["load"][nodes] / np.maximum(t.nodes["cpu"][nodes], 1)
-    nodes = nodes[np.argsort(pressure, kind="stable")[:MAX_NODES]]
-    waiting = np.array(rows)
-    present, offsets = residents(t, nodes)
+    pressure = nodes["expected_use"][ids] / np.maximum(nodes["cpu"][ids], 1)
+    ids, waiting = ids[np.argsort(pressure, kind="stable")[:PLANNER_NODES]], np.array(rows)
+    present, offsets = residents(t, ids)
     stays = ~np.isin(present, waiting)
 
     def columns(rows: np.ndarray, fixed_at: np.ndarray) -> Pods:
-        facts, elastic = t.facts[rows], t.counted["elastic"][rows]
+        facts, elastic = pods["fact"][rows], pods["counted"]["is_elastic"][rows]
         floor, ceiling = (np.where(elastic, facts[name], fixed_at[rows]) for name in ("floor", "ceiling"))
-        request, weight = np.maximum(facts["request"], 1), division.weights(rows)
-        return Pods(
-            facts["id"], request, floor, ceiling, weight, facts["curve"], facts["shape"], facts["memory"]
+        request, rest = (
+            np.maximum(facts["request"], 1),
+            (facts[name] for name in ("curve", "shape", "memory")),
         )
+        return Pods(facts["id"], request, floor, ceiling, weights(t, rows), *rest)
 
     return PlacementProblem(
-        columns(waiting, t.facts["spec"]),
-        ledger.allowed[np.ix_(t.facts["placement"][waiting], nodes)],
-        nodes,
-        t.nodes["cpu"][nodes],
-        t.nodes["memory"][nodes],
-        t.nodes["slots"][nodes],
-        columns(present[stays], t.counted["floor"]),
-        np.repeat(np.arange(len(nodes)), np.diff(offsets))[stays],
+        waiting=columns(waiting, pods["fact"]["spec"]),
+        allowed=t.node_sets[np.ix_(pods["fact"]["node_set"][waiting], ids)],
+        node_id=ids,
+        node_cpu=nodes["cpu"][ids],
+        node_memory=nodes["memory"][ids],
+        node_pods=nodes["slots"][ids],
+        residents=columns(present[stays], pods["counted"]["floor"]),
+        resident_node=np.repeat(np.arange(len(ids)), np.diff(offsets))[stays],
+        curves=curves,
     )
 
 
+def by_candidate(advice: dict[int, int], queue: Queue, candidates: Table[Candidate]) -> np.ndarray:
+    """The nodes advised for queued rows, class after class: the pods of a class are interchangeable."""
+    by_class: dict[int, list[int]] = {}
+    for row, node in advice.items():
+        if row in queue.class_of:
+            by_class.setdefault(queue.class_of[row], []).append(node)
+    nodes: list[int] = []
+    for it in candidates if by_class else ():
+        it.advised = len(nodes)
+        nodes += by_class.get(it.pod_class, ())
+        it.advice_end = len(nodes)
+    return np.array(nodes, np.int64)
+
+
 @kernel
-def replan(t: Tables, rows: np.ndarray, places: np.ndarray, allowed: np.ndarray, now: float) -> None:
+def replan(t: Tables, rows: np.ndarray, nodes: np.ndarray, now: float) -> None:
     """Move planned pods to their advised nodes, where that costs them no wait."""
     for at in range(len(rows)):
-        fact, pod, node = t.facts[rows[at]], t.pods[rows[at]], t.nodes[places[at]]
-        floor = t.counted[rows[at]].floor
-        if (
-            pod.stage == Stage.PLANNED
-            and allowed[fact.placement, places[at]]
-            and holds(node, floor, fact.memory, 0.0)
-            and node.committed + node.promised + floor <= node.cpu
-        ):
-            pod.node = places[at]
-            restate_one(t, rows[at], now)
+        pod, node = t.pods[rows[at]], t.nodes[nodes[at]]
+        may_move = pod.lifecycle.stage == Stage.PLANNED and t.node_sets[pod.fact.node_set, nodes[at]]
+        is_free = node.committed + node.promised + pod.counted.floor <= node.cpu
+        if may_move and is_free and holds(node, pod.counted.floor, pod.fact.memory, 0.0):
+            lifecycle.replan(t, rows[at], nodes[at], pod.lifecycle.share, now)

@@ -3,138 +3,105 @@
 import numpy as np
 
 from allocator.compiled import inner, kernel
+from scheduler.policy.admission.candidates import Candidate
 from scheduler.policy.facts import NO_NODE
+from scheduler.policy.records import Table
+from scheduler.policy.state.rows import NodeRow, Tables
+
+GOLDEN_RATIO = 0.6180339887  # its multiples are spread evenly between 0 and 1
 
 
 @inner
-def holds(node: np.record, share: int, memory: int, spare: float) -> bool:
+def holds(node: NodeRow, share: int, memory: int, spare: float) -> bool:
     """Whether the pod fits once the node's other pods are at their floors."""
-    return (
-        node.schedulable
-        and node.floors + share <= node.cpu
-        and node.used_memory + memory <= node.memory
-        and node.pods < node.slots
-        and (
-            node.pods == node.lasting_pods
-            or (
-                node.floors <= (1 - spare) * node.cpu
-                and node.used_memory <= (1 - spare) * node.memory
-                and node.pods <= (1 - spare) * node.slots
-            )
-        )
-    )
+    if node.floors + share > node.cpu or node.used_memory + memory > node.memory or node.pods >= node.slots:
+        return False
+    most = 1.0 if node.pods == node.long_running_pods else 1 - spare
+    has_spare = node.floors <= most * node.cpu and node.used_memory <= most * node.memory
+    return node.is_schedulable and has_spare and node.pods <= most * node.slots
 
 
 @inner
-def _is_saturated(node: np.record, term: np.record) -> bool:
+def _is_saturated(node: NodeRow, it: Candidate) -> bool:
     """Pods of larger jobs give way by weight, so up to a point their use keeps no smaller job out.
 
     The pod's own use is left out. Else each sliver that comes free would go to a lighter pod behind it.
     """
-    limit = term.saturation * node.cpu
-    if node.load <= limit:
+    limit = it.saturation * node.cpu
+    if node.expected_use <= limit:
         return False
     of_peers = 0.0
-    for smaller in range(term.tier + 1):
-        of_peers += node.tier_load[smaller]
-    return of_peers > limit or node.load > limit + node.cpu
+    for smaller in range(it.size_class + 1):
+        of_peers += node.use_by_size_class[smaller]
+    return of_peers > limit or node.expected_use > limit + node.cpu
 
 
 @inner
-def best_node(
-    nodes: np.ndarray, allowed: np.ndarray, lane: np.record, term: np.record, advised: int, by_need: bool
-) -> int:
-    best, least = NO_NODE, np.inf
+def best_node(t: Tables, it: Candidate, advised: int) -> int:
+    nodes, like, by_need = t.nodes, it.like, t.header[0].switches.places_by_need
+    allowed, best, least = t.node_sets[like.node_set], NO_NODE, np.inf
     for i in range(len(nodes)):
         node = nodes[i]
-        if node.draining or not allowed[i] or not holds(node, term.share, lane.memory, term.spare):
+        if node.is_draining or not allowed[i] or not holds(node, it.share, like.memory, it.spare):
             continue
-        if node.wanted + lane.request > node.cpu and _is_saturated(node, term):
+        if node.wanted + like.request > node.cpu and _is_saturated(node, it):
             continue
-        if node.coveted and node.committed + node.promised + term.share > node.cpu:
+        if node.is_foreign_waiting and node.committed + node.promised + it.share > node.cpu:
             continue
         if i == advised:
             return i
-        cpu, memory = term.load / max(node.cpu, 1), lane.memory / max(node.memory, 1)
-        cpu_fill, memory_fill = (
-            node.load / max(node.cpu, 1) + cpu,
-            node.used_memory / max(node.memory, 1) + memory,
-        )
+        cpu, memory = it.expected_use / max(node.cpu, 1), like.memory / max(node.memory, 1)
+        cpu_fill = node.expected_use / max(node.cpu, 1) + cpu
+        memory_fill = node.used_memory / max(node.memory, 1) + memory
         # kube-scheduler's own score weighs both alike; ours by what the pod needs of each.
         pressure = cpu * cpu_fill + memory * memory_fill if by_need else cpu_fill + memory_fill
         if by_need and pressure == 0:
             pressure = node.pods / node.slots
-        if lane.bounces:
-            # kube-scheduler knows of a constraint that we do not, so try the nodes in a scattered order.
-            pressure = (i + 1) * (lane.bounces + lane.job) * 0.6180339887 % 1.0
+        if (
+            like.failed_placements
+        ):  # kube-scheduler knows of a constraint that we do not, so scatter the tries
+            pressure = (i + 1) * (like.failed_placements + like.job) * GOLDEN_RATIO % 1.0
         if pressure < least:
             best, least = i, pressure
     return best
 
 
 @inner
-def node_to_drain(nodes: np.ndarray, allowed: np.ndarray, lane: np.record, term: np.record) -> int:
-    """The node that is nearest to holding the pod, of those that will once their batch pods end."""
-    best, least = NO_NODE, np.inf
-    for i in range(len(nodes)):
-        node = nodes[i]
-        if (
-            allowed[i]
-            and node.schedulable
-            and node.lasting_cpu + term.share <= node.cpu
-            and node.lasting_memory + lane.memory <= node.memory
-            and node.lasting_pods < node.slots
-        ):
-            fill = max(
-                (node.floors + term.share) / max(node.cpu, 1),
-                (node.used_memory + lane.memory) / max(node.memory, 1),
-            )
-            if fill < least:
-                best, least = i, fill
-    return best
-
-
-@inner
-def has_no_more_choice(lane: np.record, term: np.record, than: np.record, its: np.record) -> bool:
-    """Whether, size apart, every node that is shut to the lane `than` is shut to this one."""
-    return (
-        lane.placement == than.placement
-        and term.spare >= its.spare
-        and term.saturation <= its.saturation
-        and (term.tier >= its.tier or its.overdue)
-    )
+def has_no_more_choice(it: Candidate, than: Candidate) -> bool:
+    """Whether, size apart, every node that is shut to `than` is shut to this one."""
+    is_as_strict = it.spare >= than.spare and it.saturation <= than.saturation
+    is_as_large = it.size_class >= than.size_class or than.is_overdue
+    return it.like.node_set == than.like.node_set and is_as_strict and is_as_large
 
 
 @kernel
-def rule_out(nodes: np.ndarray, allowed: np.ndarray, lanes: np.ndarray, terms: np.ndarray, like: int) -> None:
-    """Of the lanes with no more choice than `like`, mark all that are too large for every node.
+def rule_out(t: Tables, candidates: Table[Candidate], like: int) -> None:
+    """Of the candidates with no more choice than `like`, mark all that are too large for every node.
 
-    With the nodes in order of free memory, that takes a binary search a lane and not a scan.
+    With the nodes in order of free memory, that takes a binary search for each and not a scan.
     """
-    its, than = terms[like], lanes[terms[like].lane]
-    free_memory, by_memory = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
-    count = 0
+    nodes, than, count = t.nodes, candidates[like], 0
+    free_memory, by_memory = np.empty((2, len(nodes)), np.int64)
     for i in range(len(nodes)):
         node = nodes[i]
-        if allowed[i] and not node.draining and holds(node, 0, 0, its.spare):
+        if t.node_sets[than.like.node_set, i] and not node.is_draining and holds(node, 0, 0, than.spare):
             free_memory[count], by_memory[count], count = node.memory - node.used_memory, i, count + 1
     order = np.argsort(free_memory[:count])
     # From each node on: the most that an unsaturated one takes as a share, and a saturated one as a request.
-    shares, requests = np.full(count + 1, -1), np.full(count + 1, -1)
+    shares, requests = np.full((2, count + 1), -1)
     for at in range(count - 1, -1, -1):
         node = nodes[by_memory[order[at]]]
         shares[at], requests[at] = shares[at + 1], requests[at + 1]
-        if _is_saturated(node, its):
+        if _is_saturated(node, than):
             requests[at] = max(requests[at], node.cpu - node.wanted)
         else:
-            taken = max(node.floors, node.committed + node.promised if node.coveted else 0)
+            taken = max(node.floors, node.committed + node.promised if node.is_foreign_waiting else 0)
             shares[at] = max(shares[at], node.cpu - taken)
-    for term in terms:
-        lane = lanes[term.lane]
-        if term.fits_nowhere or not has_no_more_choice(lane, term, than, its):
+    for it in candidates:
+        if it.fits_nowhere or not has_no_more_choice(it, than):
             continue
         low, high = 0, count
         while low < high:
             middle = (low + high) // 2
-            low, high = (middle + 1, high) if free_memory[order[middle]] < lane.memory else (low, middle)
-        term.fits_nowhere = term.share > shares[low] and lane.request > requests[low]
+            low, high = (middle + 1, high) if free_memory[order[middle]] < it.like.memory else (low, middle)
+        it.fits_nowhere = it.share > shares[low] and it.like.request > requests[low]

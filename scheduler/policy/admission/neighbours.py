@@ -3,72 +3,58 @@
 import numpy as np
 
 from allocator.compiled import kernel
-from scheduler.policy.state.ledger import Ledger
+from scheduler.policy import tuning
 from scheduler.policy.state.rows import Stage, Tables
-
-YIELD_SECONDS = 2.0  # what their scheduler needs to notice room and bind
-MOST_OFFERED_SECONDS = 10.0  # its longest backoff; a pod that leaves room for longer waits for something else
-WORK_PER_TICK = 500_000  # pods times nodes; the newest pods stand for the rest
+from scheduler.policy.state.totals import mark_due
 
 
 class Neighbours:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self) -> None:
         self._waiting: dict[int, None] = {}
         self._marked = False
 
-    def sync(self, rows: np.ndarray) -> None:
-        t = self._ledger.t
-        foreign = ~t.facts["managed"][rows]
-        if not foreign.any():
-            return
-        rows = rows[foreign]
-        waiting = (t.pods["stage"][rows] == Stage.QUEUED) & ~t.facts["held_back"][rows]
-        for row in self._waiting.keys() & rows[~waiting].tolist():
-            del self._waiting[row]
-        self._waiting.update(dict.fromkeys(rows[waiting].tolist()))
+    def sync(self, t: Tables, rows: np.ndarray) -> None:
+        pods = t.pods.view()
+        if len(rows := rows[~pods["fact"]["managed"][rows]]):
+            waiting = (pods["lifecycle"]["stage"][rows] == Stage.QUEUED) & ~pods["fact"]["held_back"][rows]
+            for row in self._waiting.keys() & rows[~waiting].tolist():
+                del self._waiting[row]
+            self._waiting.update(dict.fromkeys(rows[waiting].tolist()))
 
-    def mark(self, now: float) -> float:
+    def mark(self, t: Tables, now: float) -> float:
         """Mark on each node what they may take from it. Returns when that next changes by itself."""
         if not (self._waiting or self._marked):
             return np.inf
-        t = self._ledger.t
         self._marked = bool(self._waiting)
-        most = max(32, WORK_PER_TICK // max(1, len(t.nodes)))
-        rows = np.fromiter(reversed(self._waiting), np.int64, min(most, len(self._waiting)))
-        return _mark(t, rows, self._ledger.allowed, now)
+        most = max(tuning.LEAST_NEIGHBOUR_PODS, tuning.NEIGHBOUR_STEPS // max(1, len(t.nodes)))
+        return _mark(t, np.fromiter(reversed(self._waiting), np.int64, min(most, len(self._waiting))), now)
 
 
 @kernel
-def _mark(t: Tables, rows: np.ndarray, allowed: np.ndarray, now: float) -> float:
-    facts, pods, nodes = t.facts, t.pods, t.nodes
-    wake = np.inf
+def _mark(t: Tables, rows: np.ndarray, now: float) -> float:
+    pods, wake = t.pods, np.inf
     for row in rows:
-        pod = pods[row]
-        if pod.offered_at:
-            pod.offered, pod.offered_at = pod.offered + min(now - pod.offered_at, YIELD_SECONDS), 0
-    for i in range(len(nodes)):
-        node = nodes[i]
-        node.contested, node.coveted, reclaim = 0, False, False
+        if pods[row].yielded_at:
+            pods[row].yielded_seconds += min(now - pods[row].yielded_at, tuning.YIELD_SECONDS)
+            pods[row].yielded_at = 0
+    for i, node in enumerate(t.nodes):
+        node.kept_for_foreign, node.is_foreign_waiting, is_reclaiming = 0, False, False
         for row in rows:
-            fact, pod = facts[row], pods[row]
-            if not (
-                node.schedulable
-                and allowed[fact.placement, i]
-                and node.lasting_memory + fact.memory <= node.memory
-            ):
+            pod, fact = pods[row], pods[row].fact
+            is_allowed = node.is_schedulable and t.node_sets[fact.node_set, i]
+            if not is_allowed or node.long_running_memory + fact.memory > node.memory:
                 continue
             if fact.unschedulable:
-                reclaim |= node.floors + fact.request <= node.cpu
-                node.coveted |= node.fed > 0 and node.lasting_cpu + fact.request <= node.cpu
-            until = max(pod.since, node.freed_at) + YIELD_SECONDS
-            if (
-                now < until
-                and pod.offered < MOST_OFFERED_SECONDS
-                and node.bound + node.contested + fact.request <= node.cpu
-            ):
-                node.contested += fact.request
-                wake, pod.offered_at = min(wake, until), now
-        if reclaim != node.reclaim:
-            node.reclaim, node.due = reclaim, min(node.due, now)
+                is_reclaiming |= node.floors + fact.request <= node.cpu
+                node.is_foreign_waiting |= (
+                    node.foreign_taken > 0 and node.long_running_cpu + fact.request <= node.cpu
+                )
+            until = max(pod.lifecycle.since, node.freed_at) + tuning.YIELD_SECONDS
+            fits = node.bound + node.kept_for_foreign + fact.request <= node.cpu
+            if fits and now < until and pod.yielded_seconds < tuning.MOST_YIELD_SECONDS:
+                node.kept_for_foreign += fact.request
+                wake, pod.yielded_at = min(wake, until), now
+        if is_reclaiming != node.is_reclaiming:
+            node.is_reclaiming = is_reclaiming
+            mark_due(node, now)
     return wake

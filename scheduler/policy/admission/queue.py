@@ -1,133 +1,156 @@
-"""Our pods that have no node yet, in lanes of pods that are alike in all that admission looks at."""
+"""Our pods that have no node yet, in classes of pods that are alike in all that admission looks at."""
 
 from collections import OrderedDict
+from enum import IntEnum
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from allocator.compiled import inner, kernel
-from scheduler.policy.state.rows import Rows, Stage, Tables, grown, record
+from scheduler.policy.records import Rows, Table, blank, grown
+from scheduler.policy.state.rows import PodRow, Stage, Tables
 
-# not_before: the end of a backoff. passed_at: when a pod behind it first went ahead.
-LANE = record(
-    "pods obstacle namespace priority request floor spec memory placement job bounces",
-    "created not_before passed_at",
-)
+
+class Obstacle(IntEnum):
+    """Why the pods of a class still wait."""
+
+    NONE = 0
+    ROOM = 1
+    QUOTA = 2
+    BACKOFF = 3
+
+
+class Likeness(NamedTuple):
+    namespace: int
+    job: int
+    min_pods: int
+    priority: int
+    request: int
+    floor: int
+    spec: int
+    memory: int
+    node_set: int
+    failed_placements: int
+    created: float
+    not_before: float  # the end of a backoff
+
+
+class PodClass:
+    like: Likeness
+    pods: int
+    obstacle: int
+    passed_at: float = np.inf  # when a pod behind it first went ahead
 
 
 class Queue:
     def __init__(self) -> None:
-        self.lanes = np.zeros(0, LANE)
-        self.members: dict[int, OrderedDict[int, None]] = {}  # a lane's rows, oldest first
-        self.lane_of: dict[int, int] = {}
+        self.classes: Table[PodClass] = blank(PodClass).copy()
+        self.members: dict[int, OrderedDict[int, None]] = {}  # a class's rows, oldest first
+        self.class_of: dict[int, int] = {}
         self.changes = 0  # grows when pods have come or gone, as of the last `active`
-        self._by_key = Rows()
-        self._keys: dict[int, tuple] = {}
+        self._by_likeness = Rows()
+        self._likeness: dict[int, Likeness] = {}
         self._active: np.ndarray | None = None
         self._recount: set[int] = set()
 
     def sync(self, t: Tables, rows: np.ndarray) -> None:
-        """Put these rows in the lanes where they now belong, or in none."""
-        others, queued, keys, ends = _sorted_out(t, rows)
-        for row in self.lane_of.keys() & others.tolist():
+        """Put these rows in the classes where they now belong, or in none."""
+        others, queued, likenesses, ends = _classify(t.pods, rows)
+        for row in self.class_of.keys() & others.tolist():
             self._leave(row)
-        start = 0
-        for key, end in zip(keys, ends, strict=True):
-            self._join(key, queued[start:end].tolist())
-            start = end
+        for like, start, end in zip(likenesses, [0, *ends], ends, strict=False):
+            self._join(like, queued[start:end].tolist())
 
     def active(self) -> np.ndarray:
-        """The lanes that hold pods, with their counts brought up to date."""
+        """The classes that hold pods, with their counts brought up to date."""
         if self._recount:
-            counts = self.lanes["pods"]
-            for lane in self._recount:
-                counts[lane] = len(self.members.get(lane, ()))
+            counts = self.classes.view()["pods"]
+            for number in self._recount:
+                counts[number] = len(self.members.get(number, ()))
             self._recount.clear()
             self.changes += 1
         if self._active is None:
             self._active = np.fromiter(self.members, np.int64, len(self.members))
         return self._active
 
-    def first(self, lane: int, count: int) -> list[int]:
-        return list(islice(self.members[lane], count))
+    def obstacle_of(self, row: int) -> Obstacle | None:
+        return Obstacle(self.classes[self.class_of[row]].obstacle) if row in self.class_of else None
 
-    def take(self, lanes: list[int]) -> np.ndarray:
-        """Take out the oldest row of a lane, each time that it is named."""
-        members, lane_of = self.members, self.lane_of
-        rows = [members[lane].popitem(last=False)[0] for lane in lanes]
+    def first(self, number: int, count: int) -> list[int]:
+        return list(islice(self.members[number], count))
+
+    def take(self, numbers: list[int]) -> np.ndarray:
+        """Take out the oldest row of a class, each time that it is named."""
+        members, class_of = self.members, self.class_of
+        rows = [members[number].popitem(last=False)[0] for number in numbers]
         for row in rows:
-            del lane_of[row]
-        for lane in dict.fromkeys(lanes):
-            self._shrank(lane)
+            del class_of[row]
+        for number in dict.fromkeys(numbers):
+            self._shrank(number)
         return np.array(rows, np.int64)
 
-    def _join(self, key: tuple, rows: list[int]) -> None:
-        if not self.lane_of.keys().isdisjoint(rows):
+    def _join(self, like: Likeness, rows: list[int]) -> None:
+        if not self.class_of.keys().isdisjoint(rows):
             for row in rows:
-                if row in self.lane_of and self._keys[self.lane_of[row]] != key:
+                if row in self.class_of and self._likeness[self.class_of[row]] != like:
                     self._leave(row)
-        lane = self._by_key.get(key)
-        if lane is None:
-            lane = self._open(key)
-        members, lane_of = self.members[lane], self.lane_of
+        is_new, number = like not in self._by_likeness, self._by_likeness[like]
+        if is_new:
+            self.classes = grown(self.classes, number + 1, PodClass)
+            self.classes[number] = blank(PodClass)[0]
+            self.classes[number].like = self._likeness[number] = like
+            self.members[number], self._active = OrderedDict(), None
+        members, class_of = self.members[number], self.class_of
         for row in rows:
-            members[row], lane_of[row] = None, lane
-        self._recount.add(lane)
-
-    def _open(self, key: tuple) -> int:
-        lane = self._by_key[key]
-        self.lanes = grown(self.lanes, lane + 1)
-        self.lanes[lane] = (0, 0, *key, np.inf)
-        self._keys[lane], self.members[lane] = key, OrderedDict()
-        self._active = None
-        return lane
+            members[row], class_of[row] = None, number
+        self._recount.add(number)
 
     def _leave(self, row: int) -> None:
-        lane = self.lane_of.pop(row)
-        del self.members[lane][row]
-        self._shrank(lane)
+        number = self.class_of.pop(row)
+        del self.members[number][row]
+        self._shrank(number)
 
-    def _shrank(self, lane: int) -> None:
-        self._recount.add(lane)
-        if not self.members[lane]:
-            del self.members[lane]
+    def _shrank(self, number: int) -> None:
+        self._recount.add(number)
+        if not self.members[number]:
+            del self.members[number]
             self._active = None
-            self._by_key.free([self._keys.pop(lane)])
+            self._by_likeness.free([self._likeness.pop(number)])
 
 
 @inner
-def _key(fact: np.record, pod: np.record) -> tuple:
-    """In the order of a lane's fields."""
-    floor = fact.spec if pod.pinned else fact.floor
-    return (
-        fact.namespace,
-        fact.priority,
-        fact.request,
-        floor,
-        fact.spec,
-        fact.memory,
-        fact.placement,
-        pod.job,
-        pod.bounces,
-        fact.created,
-        pod.retry_at,
+def _likeness_of(pod: PodRow) -> Likeness:
+    fact = pod.fact
+    return Likeness(
+        namespace=fact.namespace,
+        job=pod.job,
+        min_pods=fact.min_pods,
+        priority=fact.priority,
+        request=fact.request,
+        floor=fact.spec if pod.resizing.is_refused else fact.floor,
+        spec=fact.spec,
+        memory=fact.memory,
+        node_set=fact.node_set,
+        failed_placements=pod.lifecycle.failed_placements,
+        created=fact.created,
+        not_before=pod.lifecycle.retry_at,
     )
 
 
 @kernel
-def _sorted_out(t: Tables, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list, list]:
-    """The rows that belong in no lane, the others, and of each run of like ones the key and the end."""
-    facts, pods = t.facts, t.pods
-    others, queued = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-    keys, ends, count = [_key(facts[0], pods[0])][:0], [0][:0], 0
+def _classify(pods: Table[PodRow], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list, list]:
+    """The rows that belong in no class, the others, and of each run of like ones the likeness and the end."""
+    others, queued = np.empty((2, len(rows)), np.int64)
+    likenesses, ends, count = [_likeness_of(pods[0])][:0], [0][:0], 0
     for at in range(len(rows)):
-        fact, pod = facts[rows[at]], pods[rows[at]]
-        if pod.stage != Stage.QUEUED or not fact.managed or fact.held_back:
+        pod = pods[rows[at]]
+        if pod.lifecycle.stage != Stage.QUEUED or not pod.fact.managed or pod.fact.held_back:
             others[at - count] = rows[at]
             continue
         queued[count], count = rows[at], count + 1
-        if not keys or keys[-1] != _key(fact, pod):
-            keys.append(_key(fact, pod))
+        if not likenesses or likenesses[-1] != _likeness_of(pod):
+            likenesses.append(_likeness_of(pod))
             ends.append(0)
         ends[-1] = count
-    return others[: len(rows) - count], queued[:count], keys, ends
+    return others[: len(rows) - count], queued[:count], likenesses, ends

@@ -1,348 +1,276 @@
-"""The compiled loop of admission: which waiting pod goes next, and on which node.
+"""One round of admission: take the group at the front, try it on scratch totals, and commit or undo.
 
-Room only shrinks within a tick, so a lane that has found none is not looked at again.
+A group is the pods that a job needs in order to start; a lone pod is a group of one.
+Room only shrinks within a round, so a candidate that has found none is not looked at again.
 """
 
-import math
-from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from allocator.compiled import inner, kernel
-from scheduler.policy.admission.fitting import best_node, has_no_more_choice, node_to_drain, rule_out
-from scheduler.policy.admission.ranking import (
-    NOBODY,
-    Ranking,
-    drop,
-    front,
-    leaves_of_job,
-    move_namespace,
-    rank,
-    replay,
-)
+from scheduler.policy import tuning
+from scheduler.policy.admission import ranking as ranks
+from scheduler.policy.admission import starvation
+from scheduler.policy.admission.candidates import Candidate
+from scheduler.policy.admission.fitting import best_node, has_no_more_choice, rule_out
+from scheduler.policy.admission.queue import Obstacle, PodClass
+from scheduler.policy.admission.ranking import NOBODY, Ranking
+from scheduler.policy.admission.starvation import Drains, QuotaLine
 from scheduler.policy.facts import NO_NODE
-from scheduler.policy.state.rows import Tables, record
-from scheduler.policy.state.totals import tier
-
-MOST_BLOCKERS = 64  # lanes without room that every lane behind them is compared with
-NEVER_STUCK = 2**62
-SORT_IN_SCANS = 16  # what it costs to sort the nodes, in scans of them
-SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
+from scheduler.policy.records import Table, dtype_of
+from scheduler.policy.state.rows import NamespaceRow, Tables
 
 
-class Obstacle(IntEnum):
-    """Why a lane's pods still wait."""
+class Admitted:
+    candidate: int
+    pod_class: int
+    node: int
+    share: int
+    rank: float
 
-    NONE = 0
-    ROOM = 1
-    QUOTA = 2
-    BACKOFF = 3
+
+class Progress:
+    cpu: int  # the cluster's, as are the next two
+    memory: int
+    slots: int
+    admitted: int
+    blockers: int
+    wasted: int  # nodes scanned in vain
+    hopeful: int  # the candidates before it cannot be admitted
+    room_shrank: bool  # since that was last brought up to date
+    drains: Drains
 
 
-# A lane's terms for one tick. spare: the part of a node that it must leave free.
-# The rest is `choose`'s own. stuck_at: how many had been admitted when it found no room.
-# overdue: it has been passed over for too long. starved_since: since when, if it or its job has; else inf.
-TERMS = record(
-    "lane share advised advice_end tier pending leaf stuck_at",
-    "key step load spare saturation starved_since",
-    "small overdue fits_nowhere blocks_overdue",
-)
+class Round(NamedTuple):
+    t: Tables  # with scratch copies of the nodes and namespaces
+    candidates: Table[Candidate]
+    advice: np.ndarray
+    admitted: Table[Admitted]
+    lines: Table[QuotaLine]  # by namespace
+    progress: Table[Progress]  # one row
 
-# One tick's running totals. cpu, memory, slots: the cluster's. wasted: nodes scanned in vain.
-# drains, drain_tries: how many are left. repeats: further tries that chose a node already draining.
-# hopeful: the lanes before it cannot be admitted. room_shrank: since that was last brought up to date.
-_TICK = record(
-    "cpu memory slots admitted blockers wasted drains drain_tries repeats hopeful",
-    "now max_passed_over",
-    "elastic fair draining room_shrank",
-)
+
+ADMITTED, _LINE, _PROGRESS = dtype_of(Admitted), dtype_of(QuotaLine), dtype_of(Progress)
 
 
 @kernel
 def choose(
     t: Tables,
-    lanes: np.ndarray,
-    terms: np.ndarray,
-    allowed: np.ndarray,
+    classes: Table[PodClass],
+    candidates: Table[Candidate],
     advice: np.ndarray,
-    fair_to_namespaces: bool,
-    max_passed_over: float,
+    admitted: Table[Admitted],
     limit: int,
+    patience: float,
     now: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Admit pods one by one, on scratch totals. Returns for each its index in `terms`, node and key."""
-    nodes, namespaces, ticks = t.nodes.copy(), t.namespaces.copy(), np.zeros(1, _TICK)
-    chosen, places, ranks = np.empty(limit, np.int64), np.empty(limit, np.int64), np.empty(limit)
-    tick, blockers = ticks[0], np.empty(MOST_BLOCKERS, np.int64)
-    tick.now, tick.max_passed_over = now, max_passed_over
-    tick.elastic, tick.fair = t.header[0].elastic, fair_to_namespaces
-    _begin(tick, nodes, t.jobs, namespaces, lanes, terms)
-    if not _any_fits(ticks, nodes, allowed, lanes, terms):
-        return chosen[:0], places[:0], ranks[:0], _end(ticks, t.jobs, namespaces, lanes, terms)
-    ranking = rank(lanes, terms, _parts(tick, namespaces), len(t.jobs))
-    while tick.admitted < limit and front(ranking) != NOBODY:
-        first = front(ranking)
-        term, lane = terms[first], lanes[terms[first].lane]
-        namespace = namespaces[lane.namespace]
-        if _is_held_up(lane, term, t.jobs, namespaces):
-            _wait_for_quota(tick, namespace, lane, term)
-        elif not _is_behind_blocker(lanes, terms, blockers[: tick.blockers], first):
-            advised = advice[term.advised] if term.advised < term.advice_end else NO_NODE
-            place = _find_node(ticks, nodes, allowed, lanes, terms, first, advised)
-            if place != NO_NODE:
-                chosen[tick.admitted], places[tick.admitted], ranks[tick.admitted] = first, place, term.key
-                _admit(tick, nodes[place], namespace, t.jobs[lane.job], lane, term)
-                _move_back(tick, ranking, namespace, term)
-                continue
-            _block(tick, nodes, allowed[lane.placement], namespace, lane, term)
-            if tick.blockers < MOST_BLOCKERS:
-                blockers[tick.blockers], tick.blockers = first, tick.blockers + 1
-            if tick.room_shrank and not _any_fits(ticks, nodes, allowed, lanes, terms):
-                break
-        drop(ranking, term)
-    count = tick.admitted
-    return chosen[:count], places[:count], ranks[:count], _end(ticks, t.jobs, namespaces, lanes, terms)
-
-
-@inner
-def _begin(
-    tick: np.record,
-    nodes: np.ndarray,
-    jobs: np.ndarray,
-    namespaces: np.ndarray,
-    lanes: np.ndarray,
-    terms: np.ndarray,
-) -> None:
-    schedulable = 0
-    tick.cpu = tick.memory = tick.slots = 1
-    for node in nodes:
-        schedulable += node.schedulable
-        tick.cpu += node.cpu
-        tick.memory += node.memory
-        tick.slots += node.slots
-    tick.drains = max(1, schedulable // 10)
-    tick.drain_tries = tick.drains + 16
-    for term in terms:
-        lane = lanes[term.lane]
-        job = jobs[lane.job]
-        lane.obstacle = Obstacle.BACKOFF if tick.now < lane.not_before else Obstacle.NONE
-        term.tier, term.pending, term.stuck_at = tier(job), job.pending, NEVER_STUCK
-        term.starved_since = _if_long_ago(tick, min(job.served_at, lane.passed_at))
-        term.overdue = tick.now - lane.passed_at >= tick.max_passed_over
-        if term.overdue:
-            term.spare, term.saturation = 0.0, np.inf
-        _is_held_up(lane, term, jobs, namespaces)
-
-
-@inner
-def _if_long_ago(tick: np.record, since: float) -> float:
-    return since if tick.now - since >= tick.max_passed_over else np.inf
-
-
-@kernel
-def _parts(tick: np.record, namespaces: np.ndarray) -> np.ndarray:
-    parts = np.empty(len(namespaces))
-    for i in range(len(namespaces)):
-        parts[i] = _part(tick, namespaces[i])
-    return parts
-
-
-@inner
-def _part(tick: np.record, namespace: np.record) -> float:
-    dominant = max(
-        namespace.running / tick.cpu,
-        namespace.running_memory / tick.memory,
-        namespace.running_pods / tick.slots,
+) -> tuple[int, float]:
+    """Admit groups until `limit` pods are in `admitted`. Returns how many are, and when to look again."""
+    scratch = Tables(t.pods, t.nodes.copy(), t.jobs, t.namespaces.copy(), t.header, t.watched, t.node_sets)
+    r = Round(
+        scratch, candidates, advice, admitted, np.zeros(len(t.namespaces), _LINE), np.zeros(1, _PROGRESS)
     )
-    return dominant / namespace.weight if tick.fair else 0.0
+    progress, blockers = r.progress[0], np.empty(tuning.MOST_BLOCKER_CLASSES, np.int64)
+    _begin(r, patience, now)
+    if not _any_fits(r):
+        return 0, _end(r, classes)
+    parts = np.empty(len(t.namespaces))
+    for i in range(len(parts)):
+        parts[i] = _part_of_cluster(r, t.namespaces[i])
+    ranking = ranks.rank(candidates, parts, len(t.jobs))
+    while progress.admitted < limit and ranks.front(ranking) != NOBODY:
+        first = ranks.front(ranking)
+        it, line = candidates[first], r.lines[candidates[first].like.namespace]
+        if _is_held_up(r, it):
+            starvation.wait_for_quota(scratch, progress.drains, line, it, first)
+        elif not _is_behind_blocker(candidates, blockers[: progress.blockers], it):
+            node = _find_node(r, first)
+            if node != NO_NODE and _admit_group(r, ranking, first, node):
+                continue
+            it.obstacle, it.stuck_at = Obstacle.ROOM, progress.admitted
+            if it.is_overdue:
+                progress.room_shrank |= starvation.drain_node(scratch, progress.drains, line, it)
+            if node == NO_NODE and progress.blockers < len(blockers):
+                blockers[progress.blockers], progress.blockers = first, progress.blockers + 1
+            if progress.room_shrank and not _any_fits(r):
+                break
+        ranks.drop(ranking, it)
+    return progress.admitted, _end(r, classes)
 
 
 @inner
-def _is_held_up(lane: np.record, term: np.record, jobs: np.ndarray, namespaces: np.ndarray) -> bool:
-    """Whether something else than room is in the lane's way. If so, that becomes its obstacle."""
-    if lane.obstacle == Obstacle.NONE:
-        namespace = namespaces[lane.namespace]
-        if namespace.running + namespace.kept + lane.request > namespace.quota:
-            lane.obstacle = Obstacle.QUOTA
-        elif 0 < jobs[lane.job].window <= term.pending:
-            lane.obstacle = Obstacle.BACKOFF
-    return lane.obstacle != Obstacle.NONE
+def _begin(r: Round, patience: float, now: float) -> None:
+    progress, schedulable = r.progress[0], 0
+    progress.cpu = progress.memory = progress.slots = 1
+    for node in r.t.nodes:
+        schedulable += node.is_schedulable
+        progress.cpu += node.cpu
+        progress.memory += node.memory
+        progress.slots += node.slots
+    drains = progress.drains
+    drains.now, drains.patience, drains.nodes_left = (
+        now,
+        patience,
+        max(1, int(tuning.DRAINING_PART * schedulable)),
+    )
+    drains.tries_left = drains.nodes_left + tuning.SPARE_DRAIN_TRIES
+    for it in r.candidates:
+        starvation.note_waiting(drains, it, min(r.t.jobs[it.like.job].served_at, it.passed_at))
+        if now - it.passed_at >= patience:
+            it.is_overdue, it.spare, it.saturation = True, 0.0, np.inf
+        _is_held_up(r, it)
 
 
 @inner
-def _is_behind_blocker(lanes: np.ndarray, terms: np.ndarray, blockers: np.ndarray, index: int) -> bool:
-    """Whether a lane ahead that needs no more has found no room. This one is then not being passed over."""
-    term, lane = terms[index], lanes[terms[index].lane]
+def _admit_group(r: Round, ranking: Ranking, first: int, node: int) -> bool:
+    """Try the front pod on that node, with as many others of its job as it needs."""
+    it, start = r.candidates[first], r.progress[0].admitted
+    job, (first_leaf, end_leaf) = r.t.jobs[it.like.job], ranks.leaves_of_job(ranking, it)
+    end, enough = start + 1, start + it.like.min_pods - (job.running_pods + it.in_flight - job.in_flight)
+    _try(r, start, first, node)
+    for leaf in range(first_leaf, end_leaf if end < enough else first_leaf):
+        member = r.candidates[ranking.entrants[leaf]]
+        while end < enough and member.pods and member.obstacle == Obstacle.NONE and _is_in_quota(r, member):
+            node = best_node(r.t, member, NO_NODE)
+            if node == NO_NODE:
+                break
+            _try(r, end, ranking.entrants[leaf], node)
+            end += 1
+    for at in range(start, end):
+        if end < enough:
+            _count(r, r.admitted[at], -1)
+        else:
+            _commit(r, ranking, r.admitted[at], first_leaf, end_leaf)
+    return end >= enough
+
+
+@inner
+def _try(r: Round, at: int, index: int, node: int) -> None:
+    pod, it = r.admitted[at], r.candidates[index]
+    pod.candidate, pod.pod_class, pod.node, pod.share, pod.rank = index, it.pod_class, node, it.share, it.key
+    _count(r, pod, 1)
+
+
+@inner
+def _count(r: Round, pod: Admitted, sign: int) -> None:
+    it = r.candidates[pod.candidate]
+    like, node, namespace = it.like, r.t.nodes[pod.node], r.t.namespaces[it.like.namespace]
+    node.floors += sign * it.share
+    node.promised += sign * it.share
+    node.wanted += sign * (like.request if r.t.header[0].switches.resizes else it.share)
+    node.used_memory += sign * like.memory
+    node.expected_use += sign * it.expected_use
+    node.use_by_size_class[it.size_class] += sign * it.expected_use
+    node.pods += sign
+    namespace.running += sign * like.request
+    namespace.running_memory += sign * like.memory
+    namespace.running_pods += sign
+    it.pods -= sign
+
+
+@inner
+def _commit(r: Round, ranking: Ranking, pod: Admitted, first_leaf: int, end_leaf: int) -> None:
+    """Note whom the pod went past. Its job and its namespace give way."""
+    progress, it = r.progress[0], r.candidates[pod.candidate]
+    like, now = it.like, progress.drains.now
+    it.passed_at, it.is_overdue, it.advised, r.t.jobs[like.job].served_at = np.inf, False, it.advised + 1, now
+    progress.admitted, progress.room_shrank = progress.admitted + 1, True
+    first = r.lines[like.namespace].first
+    if first:
+        r.candidates[first - 1].passed_at = min(r.candidates[first - 1].passed_at, now)
+    for leaf in range(first_leaf, end_leaf):
+        sibling = r.candidates[ranking.entrants[leaf]]
+        is_larger = sibling.share > it.share or sibling.like.memory > like.memory
+        if sibling.pods and sibling.like.created < like.created and is_larger:
+            sibling.passed_at = min(sibling.passed_at, now)
+        starvation.note_waiting(progress.drains, sibling, sibling.passed_at)
+        sibling.key += it.step
+        sibling.in_flight += 1
+    if it.pods == 0:
+        ranks.drop(ranking, it)
+    ranks.move_namespace(ranking, like.namespace, _part_of_cluster(r, r.t.namespaces[like.namespace]))
+    ranks.replay(ranking, first_leaf, end_leaf)
+
+
+@inner
+def _part_of_cluster(r: Round, namespace: NamespaceRow) -> float:
+    of = r.progress[0]
+    part = max(
+        namespace.running / of.cpu, namespace.running_memory / of.memory, namespace.running_pods / of.slots
+    )
+    return part / namespace.weight if r.t.header[0].switches.fair_to_namespaces else 0.0
+
+
+@inner
+def _is_in_quota(r: Round, it: Candidate) -> bool:
+    namespace = r.t.namespaces[it.like.namespace]
+    return namespace.running + r.lines[it.like.namespace].kept + it.like.request <= namespace.quota
+
+
+@inner
+def _is_held_up(r: Round, it: Candidate) -> bool:
+    """Whether something else than room is in the way. If so, that becomes the obstacle."""
+    if it.obstacle == Obstacle.NONE:
+        if not _is_in_quota(r, it):
+            it.obstacle = Obstacle.QUOTA
+        elif 0 < r.t.jobs[it.like.job].most_in_flight <= it.in_flight:
+            it.obstacle = Obstacle.BACKOFF
+    return it.obstacle != Obstacle.NONE
+
+
+@inner
+def _is_behind_blocker(candidates: Table[Candidate], blockers: np.ndarray, it: Candidate) -> bool:
+    """Whether a pod ahead that needs no more has found no room. This one is then not being passed over."""
     for blocker in blockers:
-        its, ahead = terms[blocker], lanes[terms[blocker].lane]
-        if (
-            lane.memory >= ahead.memory
-            and lane.request >= ahead.request
-            and term.share >= its.share
-            and has_no_more_choice(lane, term, ahead, its)
-            and (its.blocks_overdue or not term.overdue)
-        ):
-            lane.obstacle = Obstacle.ROOM
+        ahead = candidates[blocker]
+        is_as_large = it.like.memory >= ahead.like.memory and it.like.request >= ahead.like.request
+        may_block = it.share >= ahead.share and (ahead.blocks_overdue or not it.is_overdue)
+        if is_as_large and may_block and has_no_more_choice(it, ahead):
+            it.obstacle = Obstacle.ROOM
             return True
     return False
 
 
 @kernel
-def _find_node(
-    ticks: np.ndarray,
-    nodes: np.ndarray,
-    allowed: np.ndarray,
-    lanes: np.ndarray,
-    terms: np.ndarray,
-    index: int,
-    advised: int,
-) -> int:
-    """Once scans in vain have cost as much as ruling lanes out in bulk does, that is done."""
-    tick, term, lane = ticks[0], terms[index], lanes[terms[index].lane]
-    if term.fits_nowhere:
-        return NO_NODE
-    place = best_node(nodes, allowed[lane.placement], lane, term, advised, tick.elastic)
-    if place == NO_NODE:
-        term.fits_nowhere, tick.wasted = True, tick.wasted + len(nodes) + SORT_IN_SCANS
-        if tick.wasted > len(terms) + SORT_IN_SCANS * len(nodes):
-            tick.wasted = 0
-            rule_out(nodes, allowed[lane.placement], lanes, terms, index)
-    return place
+def _find_node(r: Round, index: int) -> int:
+    """Once scans in vain have cost as much as ruling candidates out in bulk does, that is done."""
+    progress, it, nodes = r.progress[0], r.candidates[index], len(r.t.nodes)
+    advised = r.advice[it.advised] if it.advised < it.advice_end else NO_NODE
+    node = NO_NODE if it.fits_nowhere else best_node(r.t, it, advised)
+    if node == NO_NODE and not it.fits_nowhere:
+        it.fits_nowhere, progress.wasted = True, progress.wasted + nodes + tuning.SORT_SCANS
+        if progress.wasted > len(r.candidates) + tuning.SORT_SCANS * nodes:
+            progress.wasted = 0
+            rule_out(r.t, r.candidates, index)
+    return node
 
 
 @kernel
-def _any_fits(
-    ticks: np.ndarray, nodes: np.ndarray, allowed: np.ndarray, lanes: np.ndarray, terms: np.ndarray
-) -> bool:
-    """If no lane does, their order no longer matters."""
-    tick = ticks[0]
-    tick.room_shrank = False
-    while tick.hopeful < len(terms):
-        term, lane = terms[tick.hopeful], lanes[terms[tick.hopeful].lane]
-        waits = lane.pods > 0 and lane.obstacle == Obstacle.NONE and not term.fits_nowhere
-        if waits and _find_node(ticks, nodes, allowed, lanes, terms, tick.hopeful, np.int64(NO_NODE)) >= 0:
+def _any_fits(r: Round) -> bool:
+    """If none does, their order no longer matters."""
+    progress = r.progress[0]
+    progress.room_shrank = False
+    while progress.hopeful < len(r.candidates):
+        it = r.candidates[progress.hopeful]
+        waits = it.pods > 0 and it.obstacle == Obstacle.NONE and not it.fits_nowhere
+        if waits and _find_node(r, progress.hopeful) != NO_NODE:
             return True
-        tick.hopeful += 1
+        progress.hopeful += 1
     return False
 
 
 @inner
-def _block(
-    tick: np.record,
-    nodes: np.ndarray,
-    allowed: np.ndarray,
-    namespace: np.record,
-    lane: np.record,
-    term: np.record,
-) -> None:
-    """The lane at the front has found no room. If it is overdue, a node may be drained for it."""
-    lane.obstacle, term.stuck_at = Obstacle.ROOM, tick.admitted
-    if not term.overdue:
-        return
-    tick.drain_tries -= 1
-    term.blocks_overdue = tick.drain_tries <= 0
-    if not tick.drains or tick.repeats > MOST_BLOCKERS or not _is_time_to_drain(tick, lane):
-        return
-    drained = node_to_drain(nodes, allowed, lane, term)
-    if drained == NO_NODE:
-        return
-    namespace.kept = max(namespace.kept, lane.request)
-    if nodes[drained].draining:
-        tick.repeats += term.blocks_overdue
-    else:
-        nodes[drained].draining = tick.draining = tick.room_shrank = True
-        tick.drains -= 1
-
-
-@inner
-def _wait_for_quota(tick: np.record, namespace: np.record, lane: np.record, term: np.record) -> None:
-    """The first in line that the quota can ever hold may be passed over, and then have the quota drained."""
-    if lane.obstacle != Obstacle.QUOTA or namespace.waiter:
-        return
-    if namespace.lasting + lane.request > namespace.quota:
-        return
-    namespace.waiter = term.lane + 1
-    if term.overdue and _is_time_to_drain(tick, lane):
-        namespace.kept, tick.draining = max(namespace.kept, lane.request), True
-
-
-@inner
-def _is_time_to_drain(tick: np.record, lane: np.record) -> bool:
-    """Drains grow in length, with pauses between, as the pods in the way may run for days."""
-    return _doublings(tick, lane) % 2 == 0
-
-
-@inner
-def _doublings(tick: np.record, lane: np.record) -> int:
-    """How often the wait has doubled since the lane became overdue."""
-    return int(math.log2((tick.now - lane.passed_at) / tick.max_passed_over))
-
-
-@inner
-def _admit(
-    tick: np.record, node: np.record, namespace: np.record, job: np.record, lane: np.record, term: np.record
-) -> None:
-    node.floors += term.share
-    node.promised += term.share
-    node.wanted += lane.request if tick.elastic else term.share
-    node.used_memory += lane.memory
-    node.load += term.load
-    node.tier_load[term.tier] += term.load
-    node.pods += 1
-    namespace.running += lane.request
-    namespace.running_memory += lane.memory
-    namespace.running_pods += 1
-    lane.pods, lane.passed_at, job.served_at = lane.pods - 1, np.inf, tick.now
-    term.advised, term.overdue = term.advised + 1, False
-    tick.admitted, tick.room_shrank = tick.admitted + 1, True
-
-
-@inner
-def _move_back(tick: np.record, ranking: Ranking, namespace: np.record, term: np.record) -> None:
-    """After an admission from this lane, note whom it went past; its job and its namespace give way."""
-    lane = ranking.lanes[term.lane]
-    if namespace.waiter:
-        passed = ranking.lanes[namespace.waiter - 1]
-        passed.passed_at = min(passed.passed_at, tick.now)
-    start, end = leaves_of_job(ranking, term)
-    for leaf in range(start, end):
-        its = ranking.terms[ranking.entrants[leaf]]
-        sibling = ranking.lanes[its.lane]
-        larger = its.share > term.share or sibling.memory > lane.memory
-        if sibling.pods and sibling.created < lane.created and larger:
-            sibling.passed_at = min(sibling.passed_at, tick.now)
-        its.starved_since = _if_long_ago(tick, sibling.passed_at)
-        its.key += term.step
-        its.pending += 1
-    if lane.pods == 0:
-        drop(ranking, term)
-    move_namespace(ranking, lane.namespace, _part(tick, namespace))
-    replay(ranking, start, end)
-
-
-@inner
-def _end(
-    ticks: np.ndarray, jobs: np.ndarray, namespaces: np.ndarray, lanes: np.ndarray, terms: np.ndarray
-) -> float:
-    """Note why each lane still waits, and which were passed over. Returns when to look again."""
-    # It takes the array, which Numba would otherwise free while its record is still in use.
-    tick, wake = ticks[0], np.inf
-    for term in terms:
-        lane = lanes[term.lane]
-        if lane.pods == 0:
-            continue
-        if not _is_held_up(lane, term, jobs, namespaces) and term.fits_nowhere:
-            lane.obstacle = Obstacle.ROOM
-        if term.stuck_at < tick.admitted:
-            lane.passed_at = min(lane.passed_at, tick.now)
-        if tick.now < lane.not_before:
-            wake = min(wake, lane.not_before)
-        # Time alone makes room only for a lane that becomes overdue, or where a drain ends or moves.
-        if not term.overdue:
-            wake = min(wake, lane.passed_at + tick.max_passed_over + SLACK_SECONDS)
-        elif tick.draining and (
-            term.stuck_at != NEVER_STUCK or namespaces[lane.namespace].waiter == term.lane + 1
-        ):
-            periods = 2.0 ** (_doublings(tick, lane) + 1)
-            wake = min(wake, lane.passed_at + tick.max_passed_over * periods + SLACK_SECONDS)
+def _end(r: Round, classes: Table[PodClass]) -> float:
+    """Note why each class still waits, and which were passed over. Returns when to look again."""
+    progress, wake, now = r.progress[0], np.inf, r.progress[0].drains.now
+    for index, it in enumerate(r.candidates):
+        if it.pods:
+            if not _is_held_up(r, it) and it.fits_nowhere:
+                it.obstacle = Obstacle.ROOM
+            if it.stuck_at < progress.admitted:
+                it.passed_at = min(it.passed_at, now)
+            is_first_for_quota = r.lines[it.like.namespace].first == index + 1
+            wake = min(wake, starvation.next_change(progress.drains, it, is_first_for_quota))
+            wake = min(wake, it.like.not_before) if now < it.like.not_before else wake
+        classes[it.pod_class].obstacle, classes[it.pod_class].passed_at = it.obstacle, it.passed_at
     return wake

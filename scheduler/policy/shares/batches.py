@@ -1,83 +1,53 @@
-"""Turns changed nodes into a batch of problems, and the solutions into the resizes that are worth making."""
+"""Turns the nodes that have changed into a batch of problems, and takes its solutions back."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from allocator.compiled import kernel
-from allocator.curves import best_response
-from allocator.problems import Problems
+from allocator.compiled import inner, kernel
+from allocator.curves import CurveTable
+from allocator.problems import Problems, Solutions
 from allocator.rounding import whole_shares
-from allocator.solvers import Solutions
+from scheduler.policy import tuning
 from scheduler.policy.facts import Cause
 from scheduler.policy.settings import Settings
-from scheduler.policy.shares.targets import ceiling_of, choose_resizes, expected_share, want
+from scheduler.policy.shares.prices import weights
+from scheduler.policy.shares.targets import ceiling_of, choose_resizes, expected_share
+from scheduler.policy.state import resize
 from scheduler.policy.state.ledger import Ledger
-from scheduler.policy.state.rows import Stage, Tables
-from scheduler.policy.state.totals import headroom_of, residents, restate
-
-PODS_PER_BATCH = 8192  # filter calls wait while a batch is built
-REFRESH_SECONDS = 15.0  # a pod's weight also moves with its job's pods on other nodes
-IDLE = 0.1  # of its request; a pod that uses less goes to its floor on a crowded node
+from scheduler.policy.state.rows import PodRow, Stage, Tables
+from scheduler.policy.state.totals import headroom_of, is_crowded, mark_due, residents
 
 
-@dataclass(frozen=True)
-class Batch:
-    """One problem for each node, over its elastic pods, in millicores and without their rigid parts."""
+class Batch(NamedTuple):
+    """One problem for each node, over its elastic pods, in millicores and without what cannot be resized."""
 
     problems: Problems
-    start: np.ndarray
+    start: np.ndarray  # each pod's present share
+    price: np.ndarray  # each node's last, or 0
     nodes: np.ndarray
     rows: np.ndarray
     pod_ids: np.ndarray
 
 
-class Division:
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
-        self._ledger, self._settings = ledger, settings
+class Batcher:
+    def __init__(self, ledger: Ledger, settings: Settings, curves: CurveTable) -> None:
+        self._ledger, self._settings, self._curves = ledger, settings, curves
         self._solving = False
-        # Resizes beyond a few seconds of the write budget would be stale before they were sent.
-        self._backlog_limit = max(PODS_PER_BATCH // 4, int(5 * settings.resizes_per_second))
         self._refreshed_at, self._refreshed_changes = -np.inf, 0
 
-    def weights(self, rows: np.ndarray) -> np.ndarray:
-        return _weights(self._ledger.t, rows)
-
-    def price_newcomers(self, rows: np.ndarray, now: float) -> None:
-        """Give pods just planned on crowded nodes the share that they would buy at the last price."""
-        t = self._ledger.t
-        rows = _priced(t, rows)
-        if len(rows):
-            share = self.best_shares(rows, t.nodes["price"][t.pods["node"][rows]])
-            t.pods["target"][rows] = np.minimum(share, t.facts["spec"][rows])
-            restate(t, rows, now)
-
-    def best_shares(self, rows: np.ndarray, prices: np.ndarray) -> np.ndarray:
-        facts = self._ledger.t.facts[rows]
-        rigid = facts["rigid"]
-        request, floor, ceiling = (facts[name] - rigid for name in ("request", "floor", "ceiling"))
-        share = best_response(
-            facts["curve"], facts["shape"], self.weights(rows), request, floor, ceiling, prices
-        )
-        return share.astype(np.int64) + rigid
-
-    def next_batch(self, now: float) -> tuple[Batch | None, float]:
+    def next_batch(self, most_pods: int, now: float) -> tuple[Batch | None, float]:
         """The problems of the nodes that are due, and when the next are."""
         if self._solving:
             return None, np.inf
-        t, settings = self._ledger.t, self._settings
-        refresh_at = np.inf
-        if t.header["changes"][0] != self._refreshed_changes:
-            refresh_at = self._refreshed_at + REFRESH_SECONDS
-            if now >= refresh_at:
-                t.nodes["due"][t.nodes["priced"]] = now
-                self._refreshed_at, self._refreshed_changes, refresh_at = now, t.header["changes"][0], np.inf
-        nodes, wake = _due(t, settings.solve_interval_seconds, self._backlog_limit, now)
-        if not len(nodes):
-            return None, min(wake, refresh_at)
-        nodes, offsets, capacity, rows, columns, settled = _gather(t, nodes)
-        if settled:
-            wake = now
+        t, settings, refresh_at = self._ledger.t, self._settings, self._refresh(now)
+        # Most of a batch's pods keep their shares, so a solver that prefers large batches gets them.
+        backlog = int(tuning.BACKLOG_SECONDS * settings.resizes_per_second)
+        backlog = max(tuning.LEAST_BACKLOG_PODS * most_pods // tuning.BATCH_PODS, backlog)
+        nodes, wake = _take_due(t, settings.solve_interval_seconds, most_pods, backlog, now)
+        if len(nodes):
+            nodes, offsets, capacity, price, rows, ids, curve, columns, has_settled = _gather(t, nodes)
+            wake = now if has_settled else wake
         if not len(nodes):
             return None, min(wake, refresh_at)
         request, floor, ceiling, shape, start = columns
@@ -87,83 +57,63 @@ class Division:
             request=request,
             floor=floor,
             ceiling=ceiling,
-            weight=self.weights(rows),
+            weight=weights(t, rows),
             shape=shape,
-            curve=t.facts["curve"][rows],
+            curve=curve,
+            table=self._curves,
         )
         self._solving = True
-        return Batch(problems, start, nodes, rows, t.facts["id"][rows]), min(wake, refresh_at)
+        return Batch(problems, start, price, nodes, rows, ids), min(wake, refresh_at)
 
     def accept(self, batch: Batch, solutions: Solutions | None, now: float) -> None:
-        t, problems, settings = self._ledger.t, batch.problems, self._settings
-        self._solving = False
+        t, problems, self._solving = self._ledger.t, batch.problems, False
         if solutions is None or not np.isfinite(solutions.shares).all():
-            t.nodes["due"][batch.nodes] = now
+            _mark_all_due(t, batch.nodes, now)
             return
-        t.nodes["price"][batch.nodes] = solutions.price
-        t.nodes["utility"][batch.nodes] = solutions.utility
-        choose_resizes(
-            t,
-            batch.nodes,
-            problems.offsets,
-            problems.capacity,
-            batch.rows,
-            batch.pod_ids,
-            whole_shares(problems, solutions.shares),
-            settings.min_step,
-            now,
-        )
+        nodes, shares = t.nodes.view(), whole_shares(problems, solutions.shares)
+        nodes["price"][batch.nodes], nodes["utility"][batch.nodes] = solutions.price, solutions.utility
+        solved = (batch.nodes, problems.offsets, problems.capacity, batch.rows, batch.pod_ids, shares)
+        choose_resizes(t, *solved, self._settings.min_step, now)
+
+    def _refresh(self, now: float) -> float:
+        """Now and then, solve all crowded nodes if anything has changed. Returns when that is next due."""
+        t, changes = self._ledger.t, self._ledger.header.changes
+        if changes != self._refreshed_changes:
+            if now < self._refreshed_at + tuning.REFRESH_SECONDS:
+                return self._refreshed_at + tuning.REFRESH_SECONDS
+            _mark_all_due(t, np.flatnonzero(t.nodes.view()["is_priced"]), now)
+            self._refreshed_at, self._refreshed_changes = now, changes
+        return np.inf
 
 
 @kernel
-def _weights(t: Tables, rows: np.ndarray) -> np.ndarray:
-    """Weight is divided among namespaces, then among their jobs, then among a job's pods by request."""
-    facts, pods, jobs, namespaces = t.facts, t.pods, t.jobs, t.namespaces
-    total = np.zeros(len(namespaces))
-    for job in jobs:
-        if job.elastic_pods:
-            total[job.namespace] += job.weight
-    weights = np.empty(len(rows))
-    for i in range(len(rows)):
-        job = jobs[pods[rows[i]].job]
-        of_job = namespaces[job.namespace].weight * job.weight / max(total[job.namespace], job.weight)
-        weights[i] = of_job * facts[rows[i]].request / max(job.running + job.waiting, 1)
-    return weights
+def _mark_all_due(t: Tables, nodes: np.ndarray, now: float) -> None:
+    for node in nodes:
+        mark_due(t.nodes[node], now)
 
 
 @kernel
-def _priced(t: Tables, rows: np.ndarray) -> np.ndarray:
-    found = np.empty(len(rows), np.int64)
-    count = 0
-    for row in rows:
-        node = t.nodes[t.pods[row].node]
-        if t.counted[row].elastic and node.priced and node.wanted > node.cpu:
-            found[count], count = row, count + 1
-    return found[:count]
-
-
-@kernel
-def _due(t: Tables, interval: float, backlog_limit: int, now: float) -> tuple[np.ndarray, float]:
+def _take_due(
+    t: Tables, interval: float, most_pods: int, backlog: int, now: float
+) -> tuple[np.ndarray, float]:
     """Nodes where a pod waits come first, then those over capacity, then those longest unsolved."""
-    nodes = t.nodes
-    due = np.empty(len(nodes), np.int64)
+    nodes, due = t.nodes, np.empty(len(t.nodes), np.int64)
     count, pods, wake, oldest = 0, 0, np.inf, now
     for node in nodes:
-        if node.known and node.due <= now:
-            oldest = min(oldest, max(node.solved_at, now - REFRESH_SECONDS))
-    backlog = t.header[0].backlog
+        if node.is_known and node.due <= now:
+            oldest = min(oldest, max(node.solved_at, now - tuning.REFRESH_SECONDS))
     for turn in range(4):
         for i in range(len(nodes)):
             node = nodes[i]
-            if not node.known or node.due == np.inf:
+            if not node.is_known or node.due == np.inf:
                 continue
             over = node.committed > node.cpu and node.due > node.solved_at
             at = node.due if over else max(node.due, node.solved_at + interval)
             if not (node.promised > 0, over, node.solved_at <= (oldest + now) / 2, True)[turn]:
                 continue
-            if turn and backlog > backlog_limit:
-                wake = min(wake, now + max(interval, 0.1))
-            elif at > now or pods > (PODS_PER_BATCH if turn == 0 else min(PODS_PER_BATCH, backlog_limit)):
+            if turn and t.header[0].backlog > backlog:
+                wake = min(wake, now + max(interval, tuning.LEAST_WAKE_SECONDS))
+            elif at > now or pods > (min(most_pods, backlog) if turn else most_pods):
                 wake = min(wake, max(at, now))
             else:
                 node.due, node.solved_at = np.inf, now
@@ -172,57 +122,54 @@ def _due(t: Tables, interval: float, backlog_limit: int, now: float) -> tuple[np
 
 
 @kernel
-def _gather(
-    t: Tables, due: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+def _gather(t: Tables, due: np.ndarray) -> tuple:
     """Build the problems. A node that leaves nothing to choose is settled here, without a solve."""
-    facts, pods, counts, namespaces = t.facts, t.pods, t.counted, t.namespaces
     present, edges = residents(t, due)
-    nodes, offsets, capacity = (
-        np.empty(len(due), np.int64),
-        np.zeros(len(due) + 1, np.int64),
-        np.empty(len(due)),
-    )
-    rows, columns = np.empty(len(present), np.int64), np.empty((5, len(present)))
-    count, settled = 0, False
+    nodes, offsets = np.zeros((2, len(due) + 1), np.int64)
+    capacity, price = np.empty((2, len(due)))
+    rows, ids, curve = np.empty((3, len(present)), np.int64)
+    columns, count, has_settled = np.empty((5, len(present))), 0, False
     for turn, i in enumerate(due):
         node = t.nodes[i]
-        crowded = node.wanted > node.cpu
         start = end = offsets[count]
-        room, floors, open_choice = node.cpu, 0, False
+        room, floors, has_choice = node.cpu, 0, is_crowded(node)
         for row in present[edges[turn] : edges[turn + 1]]:
-            fact, pod, counted = facts[row], pods[row], counts[row]
-            if counted.elastic:
-                floor, ceiling = (
-                    counted.floor if crowded else counted.wanted,
-                    ceiling_of(fact, node, namespaces),
-                )
-                if crowded and 0 <= pod.use < min(IDLE * fact.request, 0.9 * fact.floor):
-                    ceiling = floor
-                ceiling = max(ceiling, floor)
-                rows[end] = row
-                columns[0, end] = fact.request - fact.rigid
-                columns[1, end] = floor - fact.rigid
-                columns[2, end] = ceiling - fact.rigid
-                columns[3, end] = fact.shape
-                columns[4, end] = min(max(expected_share(fact, pod), floor), ceiling) - fact.rigid
-                room, floors, end = room - fact.rigid, floors + floor - fact.rigid, end + 1
-                open_choice |= floor < ceiling
-            else:
-                room -= counted.floor
-        if not crowded:
-            node.priced, node.price = False, 0.0
-        if end > start and (open_choice or crowded):
-            nodes[count], offsets[count + 1] = i, end
-            capacity[count] = max(floors, room - headroom_of(node))
-            count += 1
+            pod = t.pods[row]
+            if not pod.counted.is_elastic:
+                room -= pod.counted.floor
+                continue
+            (floor, ceiling), fact, fixed = _bounds(t, pod), pod.fact, pod.fact.unresizable
+            rows[end], ids[end], curve[end] = row, fact.id, fact.curve
+            columns[0, end], columns[1, end] = fact.request - fixed, floor - fixed
+            columns[2, end], columns[3, end] = ceiling - fixed, fact.shape
+            columns[4, end] = min(max(expected_share(pod), floor), ceiling) - fixed
+            room, floors, end = room - fixed, floors + floor - fixed, end + 1
+            has_choice |= floor < ceiling
+        if not is_crowded(node):
+            node.is_priced, node.price = False, 0.0
+        if end > start and has_choice:
+            nodes[count], offsets[count + 1], price[count] = i, end, node.price
+            capacity[count], count = max(floors, room - headroom_of(node)), count + 1
             continue
         node.utility = np.nan
-        for at in range(start, end):
-            fact, pod = facts[rows[at]], pods[rows[at]]
-            share = int(columns[1, at]) + fact.rigid
-            if pod.stage == Stage.BOUND and (pod.target > 0 or share != expected_share(fact, pod)):
-                want(t, rows[at], share, Cause.ROOM if share > fact.spec else Cause.RECLAIM, node.solved_at)
-                settled = True
+        for row in rows[start:end]:
+            pod = t.pods[row]
+            share, is_bound = pod.counted.wanted, pod.lifecycle.stage == Stage.BOUND
+            if is_bound and (pod.resizing.target > 0 or share != expected_share(pod)):
+                resize.want(
+                    t, row, share, Cause.ROOM if share > pod.fact.spec else Cause.RECLAIM, node.solved_at
+                )
+                has_settled = True
     end = offsets[count]
-    return nodes[:count], offsets[: count + 1], capacity[:count], rows[:end], columns[:, :end], settled
+    of_nodes = (nodes[:count], offsets[: count + 1], capacity[:count], price[:count])
+    return of_nodes + (rows[:end], ids[:end], curve[:end], columns[:, :end], has_settled)  # noqa: RUF005
+
+
+@inner
+def _bounds(t: Tables, pod: PodRow) -> tuple[int, int]:
+    """Where the requests fit, they are the floors. Where they do not, an idle pod gets only its floor."""
+    if not is_crowded(t.nodes[pod.lifecycle.node]):
+        return pod.counted.wanted, max(pod.counted.wanted, ceiling_of(t, pod))
+    idle_use = min(tuning.IDLE_PART * pod.fact.request, tuning.BUSY_PART * pod.fact.floor)
+    is_idle = t.header[0].switches.shrinks_idle_first and 0 <= pod.measured_use < idle_use
+    return pod.counted.floor, pod.counted.floor if is_idle else max(pod.counted.floor, ceiling_of(t, pod))

@@ -3,33 +3,27 @@
 import numpy as np
 
 from allocator.compiled import inner, kernel
+from scheduler.policy import tuning
 from scheduler.policy.facts import Cause
-from scheduler.policy.state.rows import NO_QUOTA, Resize, Stage, Tables
-from scheduler.policy.state.totals import headroom_of, restate_one
+from scheduler.policy.state import lifecycle, resize
+from scheduler.policy.state.rows import NO_QUOTA, PodRow, Resize, Stage, Tables
+from scheduler.policy.state.totals import headroom_of, is_crowded, mark_due
 
 
 @inner
-def expected_share(fact: np.record, pod: np.record) -> int:
+def expected_share(pod: PodRow) -> int:
     """What the pod will hold if nothing more is sent."""
-    if pod.stage < Stage.BINDING:
-        return pod.target
-    return pod.sent if pod.state == Resize.SENT else fact.spec
+    if pod.lifecycle.stage < Stage.BINDING:
+        return pod.lifecycle.share
+    return pod.resizing.sent if pod.resizing.state == Resize.SENT else pod.fact.spec
 
 
 @inner
-def ceiling_of(fact: np.record, node: np.record, namespaces: np.ndarray) -> int:
+def ceiling_of(t: Tables, pod: PodRow) -> int:
     """CPU above a request would keep another scheduler's pod waiting, or use up the tenant's quota."""
-    if node.reclaim or namespaces[fact.namespace].quota != NO_QUOTA:
-        return min(fact.ceiling, fact.request)
-    return fact.ceiling
-
-
-@inner
-def want(t: Tables, row: int, share: int, cause: Cause, now: float) -> None:
-    pod = t.pods[row]
-    if pod.target == 0 or pod.cause != Cause.REVERT:
-        pod.target, pod.cause = share, cause
-        restate_one(t, row, now)
+    fact = pod.fact
+    is_capped = t.nodes[pod.lifecycle.node].is_reclaiming or t.namespaces[fact.namespace].quota != NO_QUOTA
+    return min(fact.ceiling, fact.request) if is_capped else fact.ceiling
 
 
 @kernel
@@ -45,46 +39,52 @@ def choose_resizes(
     now: float,
 ) -> None:
     """Grow a pod only by a real step, and shrink as few pods as will pay for it."""
-    facts, pods = t.facts, t.pods
     surplus = np.zeros(len(rows), np.int64)
     for n in range(len(nodes)):
-        node = t.nodes[nodes[n]]
-        crowded = node.priced = node.wanted > node.cpu
-        shortfall = -int(capacity[n])
+        node, shortfall = t.nodes[nodes[n]], -int(capacity[n])
+        node.is_priced = is_crowded(node)
         for at in range(offsets[n], offsets[n + 1]):
-            fact, pod = facts[rows[at]], pods[rows[at]]
-            if pod.stage <= Stage.QUEUED or fact.id != ids[at] or pod.node != nodes[n]:
+            pod = t.pods[rows[at]]
+            if pod.fact.id != ids[at] or pod.lifecycle.node != nodes[n]:
                 continue
-            share = shares[at] = shares[at] + fact.rigid
-            if pod.stage == Stage.PLANNED:
-                pod.target = min(share, fact.spec)
-                restate_one(t, rows[at], now)
-            holding = expected_share(fact, pod)
-            if pod.stage == Stage.BOUND:
-                if pod.cause != Cause.REVERT and pod.claim == 0:
-                    pod.target = 0
-                owed = holding < (fact.floor if crowded else fact.request)
-                worth = share - holding >= max(1, min(min_step * (fact.request - fact.rigid), node.cpu / 10))
-                if holding > ceiling_of(fact, node, t.namespaces):
-                    want(t, rows[at], share, Cause.RECLAIM, now)
-                    holding = share
-                elif share > holding and (owed or (worth and now >= pod.grow_at)):
-                    want(t, rows[at], share, Cause.ROOM, now)
-                    holding = share
-                elif worth:
-                    node.due = min(node.due, pod.grow_at)
-                surplus[at] = holding - share
-            shortfall += holding - fact.rigid
-        excess = node.committed > node.cpu
-        # Headroom may run half empty before it is topped up.
-        if shortfall <= headroom_of(node) // 2 or (node.coveted and not excess):
+            shares[at] += pod.fact.unresizable
+            if pod.lifecycle.stage == Stage.PLANNED:
+                lifecycle.replan(t, rows[at], nodes[n], shares[at], now)
+            holding = expected_share(pod)
+            if pod.lifecycle.stage == Stage.BOUND:
+                holding = _grow_or_reclaim(t, rows[at], shares[at], min_step, now)
+                surplus[at] = holding - shares[at]
+            shortfall += holding - pod.fact.unresizable
+        cause = Cause.EXCESS if node.committed > node.cpu else Cause.CONTENTION
+        would_feed_foreign = node.is_foreign_waiting and cause != Cause.EXCESS
+        if shortfall <= tuning.HEADROOM_SLACK_PART * headroom_of(node) or would_feed_foreign:
             continue
         while shortfall > 0:
             largest = offsets[n]
             for at in range(offsets[n], offsets[n + 1]):
-                if surplus[at] > surplus[largest]:
-                    largest = at
+                largest = at if surplus[at] > surplus[largest] else largest
             if surplus[largest] <= 0:
                 break
-            want(t, rows[largest], shares[largest], Cause.EXCESS if excess else Cause.CONTENTION, now)
+            resize.want(t, rows[largest], shares[largest], cause, now)
             shortfall, surplus[largest] = shortfall - surplus[largest], 0
+
+
+@inner
+def _grow_or_reclaim(t: Tables, row: int, share: int, min_step: float, now: float) -> int:
+    """Returns what the pod then holds."""
+    pod = t.pods[row]
+    fact, node, holding = pod.fact, t.nodes[pod.lifecycle.node], expected_share(pod)
+    if pod.resizing.cause != Cause.REVERT and pod.resizing.largest_sent == 0:
+        resize.cancel(pod)
+    if holding > ceiling_of(t, pod):
+        resize.want(t, row, share, Cause.RECLAIM, now)
+        return share
+    is_owed = holding < (fact.floor if node.is_priced else fact.request)
+    step = min(min_step * (fact.request - fact.unresizable), tuning.WORTHWHILE_NODE_PART * node.cpu)
+    is_worthwhile = share - holding >= max(1, step)
+    if share > holding and (is_owed or (is_worthwhile and now >= pod.resizing.grow_at)):
+        resize.want(t, row, share, Cause.ROOM, now)
+        return share
+    if is_worthwhile:
+        mark_due(node, pod.resizing.grow_at)
+    return holding

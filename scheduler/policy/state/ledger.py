@@ -5,52 +5,35 @@ from itertools import compress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocator.compiled import kernel
-from scheduler.policy.facts import NO_NODE, POD, Kubelet
-from scheduler.policy.shares.resize import note_status
-from scheduler.policy.state.rows import (
-    COUNTED,
-    HEADER,
-    JOB,
-    NAMESPACE,
-    NO_QUOTA,
-    NO_ROW,
-    NODE,
-    STATE,
-    Rows,
-    Stage,
-    Tables,
-    blank,
-    grown,
-)
-from scheduler.policy.state.totals import restate
+from allocator.compiled import inner, kernel
+from scheduler.policy.facts import ANYWHERE, NO_NODE, Pod
+from scheduler.policy.records import NO_ROW, Rows, Table, blank, grown
+from scheduler.policy.state import lifecycle
+from scheduler.policy.state.resize import note_status
+from scheduler.policy.state.rows import NO_QUOTA, Header, JobRow, NamespaceRow, NodeRow, PodRow, Stage, Tables
+from scheduler.policy.state.totals import mark_due
+from scheduler.policy.strategy import Switches
+from scheduler.policy.tuning import LINGER_SECONDS
 
 _NO_PRIORITY = 2**62
-# How long an ended pod's late facts are recognised, and an empty job keeps its history between stages.
-LINGER_SECONDS = 120.0
-
-_NEW_NODE = blank(NODE, first=NO_ROW, due=np.inf, solved_at=-np.inf, freed_at=-np.inf)
-_NEW_COUNTED = blank(COUNTED, node=NO_NODE, job=NO_ROW)
-_NEW_NAMESPACE = blank(NAMESPACE, weight=1, quota=NO_QUOTA)
-_NEW_STATE = blank(STATE, node=NO_NODE, use=-1)
+_NEW_POD, _NEW_JOB = blank(PodRow), blank(JobRow)
 
 
 class Ledger:
-    def __init__(self, elastic: bool, headroom: float) -> None:
-        self._headroom = headroom if elastic else 0.0
+    def __init__(self, switches: Switches, headroom: float) -> None:
+        self._headroom = headroom if switches.keeps_headroom else 0.0
         self.t = Tables(
-            facts=np.zeros(0, POD),
-            pods=np.zeros(0, STATE),
-            counted=np.zeros(0, COUNTED),
+            pods=blank(PodRow)[:0].copy(),
+            nodes=blank(NodeRow)[:0].copy(),
+            jobs=blank(JobRow)[:0].copy(),
+            namespaces=blank(NamespaceRow)[:0].copy(),
+            header=blank(Header).copy(),
             watched=np.zeros(0, np.int64),
-            nodes=np.zeros(0, NODE),
-            jobs=np.zeros(0, JOB),
-            namespaces=np.zeros(0, NAMESPACE),
-            header=blank(HEADER, elastic=elastic, use_ratio=1),
+            node_sets=np.ones((1, 0), np.bool_),
         )
-        self.rows = Rows()
-        self.job_rows = Rows()
-        self.allowed = np.ones((1, 0), np.bool_)  # placement x node
+        self.header = self.t.header[0]
+        self.header.switches = switches
+        self.rows, self._job_rows = Rows(), Rows()
         self._lowest_seen = _NO_PRIORITY
         self._lowest_bound, self._lowest_at = (_NO_PRIORITY, _NO_PRIORITY), -np.inf
         self._ended: tuple[set[int], set[int]] = (set(), set())
@@ -60,26 +43,23 @@ class Ledger:
         self, node: int, cpu: int, memory: int, pods: int, schedulable: bool, known: bool
     ) -> None:
         self._make_room(node=node)
-        record = self.t.nodes[node]
-        if record["cpu"] != cpu:
-            record["due"] = -np.inf
-        record["cpu"], record["memory"], record["slots"] = cpu, memory, pods
-        record["shared"] &= known  # its id may go to another node
-        record["headroom"] = int(self._headroom * cpu)
-        record["schedulable"], record["known"] = schedulable, known
+        row = self.t.nodes[node]
+        if row.cpu != cpu:
+            row.due = -np.inf
+        row.cpu, row.memory, row.slots, row.headroom = cpu, memory, pods, int(self._headroom * cpu)
+        row.has_foreign &= known  # its id may go to another node
+        row.is_schedulable, row.is_known = schedulable, known
 
-    def observe_placement(self, placement: int, nodes: np.ndarray) -> None:
-        self._make_room(node=len(nodes) - 1, placement=placement)
-        self.allowed[placement] = False
-        self.allowed[placement, : len(nodes)] = nodes
+    def observe_node_set(self, node_set: int, nodes: np.ndarray) -> None:
+        self._make_room(node=len(nodes) - 1, node_set=node_set)
+        self.t.node_sets[node_set] = False
+        self.t.node_sets[node_set, : len(nodes)] = nodes
 
     def observe_namespace(self, namespace: int, weight: float, quota: int | None) -> None:
         self._make_room(namespace=namespace)
-        record = self.t.namespaces[namespace]
-        terms = (weight, NO_QUOTA if quota is None else quota)
-        if terms != (record["weight"], record["quota"]):
-            record["weight"], record["quota"] = terms
-            self.t.header["changes"] += 1
+        row, quota = self.t.namespaces[namespace], NO_QUOTA if quota is None else quota
+        self.header.changes += (weight, quota) != (row.weight, row.quota)
+        row.weight, row.quota = weight, quota
 
     def observe_pods(self, facts: np.ndarray, now: float) -> np.ndarray:
         """Returns the rows of the facts that were news."""
@@ -90,19 +70,18 @@ class Ledger:
             ids = facts["id"].tolist()
         if not ids:
             return np.zeros(0, np.int64)
-        rows, jobs = self.rows.take(ids), self.job_rows.take(facts["job"].tolist())
-        node, namespace, placement, priority = _extremes(facts)
-        self._make_room(node, namespace, placement)
+        rows, jobs = self.rows.take(ids), self._job_rows.take(facts["job"].tolist())
+        node, namespace, node_set, priority = _extremes(facts)
+        self._make_room(node, namespace, node_set)
         self._lowest_seen = min(self._lowest_seen, priority)
-        return _absorb(self.t, facts, rows, jobs, _NEW_STATE, now)
+        return _absorb(self.t, facts, rows, jobs, now)
 
     def forget_pods(self, ids: list[int], now: float) -> np.ndarray:
         self._ended[0].update(ids)
         known = [pod for pod in dict.fromkeys(ids) if pod in self.rows]
         rows = self.rows.take(known)
         self.rows.free(known)
-        self.t.pods["stage"][rows] = Stage.GONE
-        restate(self.t, rows, now)
+        lifecycle.end(self.t, rows, now)
         if now - self._swept_at > LINGER_SECONDS:
             self._sweep(now)
         return rows
@@ -118,113 +97,86 @@ class Ledger:
         if highest <= self._lowest_seen:  # as on most clusters, so they are spared the scan
             return highest, highest
         if now >= self._lowest_at + 1:
-            self._lowest_bound, self._lowest_at = _lowest_bound(self.t), now
+            self._lowest_bound, self._lowest_at = _lowest_bound(self.t.pods), now
         return self._lowest_bound
 
     def _sweep(self, now: float) -> None:
-        self._swept_at = now
-        self._ended = (set(), self._ended[0])
-        jobs = self.t.jobs
-        idle = (jobs["pods"] == 0) & (now - jobs["stamp"] > LINGER_SECONDS)
-        rows = np.fromiter(self.job_rows.values(), np.int64, len(self.job_rows))
-        self.job_rows.free(list(compress(self.job_rows, idle[rows].tolist())))
-        jobs["weight"][idle] = 0
+        self._swept_at, self._ended = now, (set(), self._ended[0])
+        jobs = self.t.jobs.view()
+        idle = (jobs["pods"] == 0) & (now - jobs["faded_at"] > LINGER_SECONDS)
+        rows = np.fromiter(self._job_rows.values(), np.int64, len(self._job_rows))
+        self._job_rows.free(list(compress(self._job_rows, idle[rows].tolist())))
+        jobs[idle] = _NEW_JOB
 
-    def _make_room(self, node: int = NO_NODE, namespace: int = -1, placement: int = 0) -> None:
-        t, pods = self.t, self.rows.size
-        if (
-            pods <= len(t.pods)
-            and self.job_rows.size <= len(t.jobs)
-            and node < len(t.nodes)
-            and namespace < len(t.namespaces)
-            and placement < len(self.allowed)
-        ):
+    def _make_room(self, node: int = NO_NODE, namespace: int = -1, node_set: int = ANYWHERE) -> None:
+        t, sets = self.t, len(self.t.node_sets)
+        has_rows = self.rows.size <= len(t.pods) and self._job_rows.size <= len(t.jobs)
+        if has_rows and node < len(t.nodes) and namespace < len(t.namespaces) and node_set < sets:
             return
-        self.t = Tables(
-            grown(t.facts, pods),
-            grown(t.pods, pods),
-            grown(t.counted, pods, _NEW_COUNTED),
-            grown(t.watched, pods),
-            grown(t.nodes, node + 1, _NEW_NODE),
-            grown(t.jobs, self.job_rows.size),
-            grown(t.namespaces, namespace + 1, _NEW_NAMESPACE),
-            t.header,
+        pods, nodes = grown(t.pods, self.rows.size, PodRow), grown(t.nodes, node + 1, NodeRow)
+        more = (
+            (0, max(node_set + 1 - sets, sets) if node_set >= sets else 0),
+            (0, len(nodes) - len(t.nodes)),
         )
-        placements, nodes = self.allowed.shape
-        if placement >= placements or len(self.t.nodes) > nodes:
-            more = max(placement + 1, 2 * placements) - placements if placement >= placements else 0
-            self.allowed = np.pad(self.allowed, ((0, more), (0, len(self.t.nodes) - nodes)))
-            self.allowed[0] = True
+        self.t = t._replace(
+            pods=pods,
+            nodes=nodes,
+            jobs=grown(t.jobs, self._job_rows.size, JobRow),
+            namespaces=grown(t.namespaces, namespace + 1, NamespaceRow),
+            watched=t.watched if pods is t.pods else np.resize(t.watched, len(pods)),
+            node_sets=np.pad(t.node_sets, more) if np.any(more) else t.node_sets,
+        )
+        self.t.node_sets[ANYWHERE] = True
 
 
 @kernel
-def _extremes(facts: np.ndarray) -> tuple[int, int, int, int]:
-    node, namespace, placement, priority = NO_NODE, 0, 0, facts[0].priority
+def _extremes(facts: Table[Pod]) -> tuple[int, int, int, int]:
+    node, namespace, node_set, priority = NO_NODE, 0, 0, facts[0].priority
     for fact in facts:
         node, namespace = max(node, fact.node), max(namespace, fact.namespace)
-        placement, priority = max(placement, fact.placement), min(priority, fact.priority)
-    return node, namespace, placement, priority
+        node_set, priority = max(node_set, fact.node_set), min(priority, fact.priority)
+    return node, namespace, node_set, priority
 
 
 @kernel
-def _lowest_bound(t: Tables) -> tuple[int, int]:
-    facts, pods = t.facts, t.pods
+def _lowest_bound(pods: Table[PodRow]) -> tuple[int, int]:
     of_all = of_ours = _NO_PRIORITY
-    for row in range(len(pods)):
-        if pods[row].stage == Stage.BOUND:
-            of_all = min(of_all, facts[row].priority)
-            if facts[row].managed:
-                of_ours = min(of_ours, facts[row].priority)
+    for pod in pods:
+        if pod.lifecycle.stage == Stage.BOUND:
+            of_all = min(of_all, pod.fact.priority)
+            of_ours = min(of_ours, pod.fact.priority) if pod.fact.managed else of_ours
     return of_all, of_ours
 
 
 @kernel
-def _absorb(
-    t: Tables, news: np.ndarray, rows: np.ndarray, jobs: np.ndarray, new_state: np.ndarray, now: float
-) -> np.ndarray:
-    facts, pods = t.facts, t.pods
-    fresh = np.empty(len(rows), np.int64)
-    count = 0
+def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, now: float) -> np.ndarray:
+    pods, news, count = t.pods, np.empty(len(rows), np.int64), 0
     for i in range(len(rows)):
-        row, fact, job = rows[i], news[i], t.jobs[jobs[i]]
+        row, fact, job = rows[i], facts[i], t.jobs[jobs[i]]
         pod = pods[row]
-        first = pod.stage == Stage.GONE
-        if not first and fact.version < facts[row].version:
+        if pod.lifecycle.stage == Stage.GONE:
+            is_watched, pods[row] = pod.is_watched, _NEW_POD[0]
+            pod.is_watched = is_watched
+        elif fact.version < pod.fact.version:
             continue
         if job.weight == 0:
-            job.attained = job.pod_seconds = job.ended = 0
-            job.stamp, job.use_ratio, job.window = now, -1, 0
+            job.faded_at = now
         if job.waiting == 0:
             job.served_at = now
         job.weight, job.namespace = fact.job_weight, fact.namespace
-        if first:
-            watched = pod.watched
-            pods[row] = new_state[0]
-            pod.watched, pod.stage, pod.since = watched, Stage.QUEUED, now
-        elif pod.stage == Stage.BOUND:
-            old = facts[row]
-            if old.kubelet != fact.kubelet:
-                pod.since = now
-            if (old.ceiling, old.curve, old.shape, old.job_weight) != (
-                fact.ceiling,
-                fact.curve,
-                fact.shape,
-                fact.job_weight,
-            ) or old.spec != fact.spec:
-                t.nodes[pod.node].due = min(t.nodes[pod.node].due, now)
-        facts[row], pod.job = fact, jobs[i]
+        was_bound = pod.lifecycle.stage == Stage.BOUND
+        if was_bound and _problem_of(pod.fact) != _problem_of(fact):
+            mark_due(t.nodes[pod.lifecycle.node], now)
+        has_moved_on = not was_bound or pod.fact.kubelet != fact.kubelet
+        pod.fact, pod.job = fact, jobs[i]
         if fact.node != NO_NODE:
-            if pod.stage != Stage.BOUND:
-                node = t.nodes[fact.node]
-                node.shared |= not (first or fact.managed)
-                pod.fed = not (first or fact.managed) and node.wanted + fact.request > node.cpu
-                pod.stage, pod.node, pod.since, pod.target = Stage.BOUND, fact.node, now, 0
-                pod.retry_at, pod.failures, pod.writing = 0, 0, False
-                job.window = min(2 * job.window, 1 << 40)
-            if fact.kubelet == Kubelet.INFEASIBLE and fact.spec != fact.actual:
-                pod.pinned = True
-            note_status(fact, pod)
-        fresh[count] = row
-        count += 1
-    restate(t, fresh[:count], now)
-    return fresh[:count]
+            note_status(pod, has_moved_on, now)
+        lifecycle.follow_fact(t, row, now)
+        news[count], count = row, count + 1
+    return news[:count]
+
+
+@inner
+def _problem_of(fact: Pod) -> tuple:
+    """What a node's solve depends on, beside the totals."""
+    return fact.spec, fact.ceiling, fact.curve, fact.shape, fact.job_weight

@@ -1,15 +1,17 @@
-"""The layout of the ledger: NumPy record arrays, which Python and the compiled loops both read."""
+"""What the policy remembers. Each class says which module writes it."""
 
-from collections.abc import Hashable, Sequence
 from enum import IntEnum
-from itertools import repeat
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-NO_ROW = -1
+from scheduler.policy.facts import NO_NODE, Pod
+from scheduler.policy.records import NO_ROW, Table
+from scheduler.policy.strategy import Switches
+from scheduler.policy.tuning import SIZE_CLASSES
+
 NO_QUOTA = 2**62
-TIERS = 16  # of job size, each twice the last
+UNMEASURED = -1.0
 
 
 class Stage(IntEnum):
@@ -30,114 +32,156 @@ class Resize(IntEnum):
     FAILED = 5
 
 
-def record(ints: str, floats: str = "", flags: str = "", by_tier: str = "") -> np.dtype:
-    kinds = ((ints, "i8"), (floats, "f8"), (by_tier, f"({TIERS},)f8"), (flags, "?"))
-    return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
+class Lifecycle:
+    """A pod's way to a node. Written by `lifecycle`."""
+
+    stage: int
+    since: float
+    node: int = NO_NODE
+    share: int  # with which it is to start
+    rank: float  # its place in the order of release
+    retry_at: float
+    failed_releases: int
+    failed_placements: int  # times that it had room, and kube-scheduler did not place it
+    open_bindings: int  # that may yet succeed
+    is_binding_done: bool
+    took_our_room: bool  # it is another scheduler's, and came to a crowded node
 
 
-STATE = record(
-    # node: where it is planned or bound. job: its job's row. before, after: its node's list of pods.
-    # target: the share that it should get, or 0. held: the most that the kubelet may count for it.
-    # state: a Resize. claim: the largest share sent, until a fact of version `proof` shows what came of it.
-    # binds: bindings that may yet succeed. bounces: times that kube-scheduler could not place it.
-    "stage node job before after target cause state held sent claim proof failures binds bounces",
-    # since: when its stage or its resize began. rank: its place in the order of release.
-    # offered: seconds for which another scheduler's pod has had room, as of `offered_at`.
-    # use: measured millicores, or -1. load: the millicores that it is expected to use.
-    "since retry_at grow_at rank use load offered offered_at",
-    # pinned: a resize of it was refused for good. stalled: its resizes do not go through for now.
-    # fed: it is another scheduler's, and took room that we made. watched: it is in `Tables.watched`.
-    "writing pinned stalled fed watched",
-)
+class Resizing:
+    """A bound pod's way to a new share. Written by `resize`."""
 
-# What a pod now adds to the totals, so that it can be taken out again.
-COUNTED = record(
-    "node job namespace request committed promised floor wanted memory tier fed",
-    "load",
-    "lasting elastic pending",
-)
+    state: int
+    since: float
+    target: int  # 0 for none
+    cause: int
+    sent: int
+    largest_sent: int  # until a fact of the confirming version shows what came of it
+    confirming_version: int
+    held: int  # the most that the kubelet may count for it
+    failures: int
+    retry_at: float
+    grow_at: float
+    is_writing: bool
+    is_stalled: bool  # its resizes do not go through for now
+    is_refused: bool  # so it is fixed load
 
-NODE = record(
-    # committed: all that its pods may hold, with the room kept for released ones. bound: the part that
-    # other schedulers see. promised: the shares of planned pods. floors: the least that all its pods
-    # can hold. wanted: what they hold when none is below its request.
-    # contested: room that another scheduler's waiting pods are about to take. fed: what its pods took of
-    # the room that we made.
-    "cpu memory slots first committed bound promised floors wanted requested used_memory pods "
-    "lasting_cpu lasting_memory lasting_pods headroom fed contested",
-    "load price utility solved_at due freed_at",
-    # priced: `price` is from a solve while crowded. reclaim: no share above a request, for now.
-    # shared: another scheduler has put a pod here while we watched.
-    # coveted: whatever we free, another scheduler's pod would take.
-    # draining: it is kept for an overdue pod. Set only on admission's scratch copy.
-    "known schedulable priced reclaim coveted shared draining",
-    "tier_load",
-)
 
-# attained: requested millicore-seconds so far. pod_seconds, ended: how long its pods ran, and how many
-# ended. All three fade, and are as of `stamp`. use_ratio: use over request, or -1.
-# window: while above 0, the most pods that may be between the queue and a node; `pending` counts them.
-JOB = record(
-    "namespace running waiting waiting_memory pods running_pods elastic_pods pending window",
-    "weight attained pod_seconds ended stamp served_at use_ratio",
-)
-# lasting: the requests of its running pods that never end. Set only on admission's scratch copy:
-# waiter: 1 + the lane that is first in line for its quota, or 0. kept: the quota kept for an overdue pod.
-NAMESPACE = record("running running_memory running_pods lasting quota waiter kept", "weight")
-HEADER = record("watched backlog changes", "use_ratio", "elastic measured")
+class Counted:
+    """What a pod now adds to the totals, so that it can be taken out again. Written by `totals`."""
+
+    node: int = NO_NODE
+    job: int = NO_ROW
+    namespace: int
+    request: int
+    committed: int
+    promised: int
+    floor: int
+    wanted: int
+    memory: int
+    size_class: int
+    foreign_taken: int
+    expected_use: float
+    before: int  # in its node's list of pods
+    after: int
+    is_long_running: bool
+    is_elastic: bool
+    is_in_flight: bool  # between the queue and a node
+
+
+class PodRow:
+    fact: Pod
+    job: int  # its job's row
+    lifecycle: Lifecycle
+    resizing: Resizing
+    counted: Counted
+    measured_use: float = UNMEASURED
+    expected_use: float
+    yielded_seconds: float  # for which room was left to another scheduler's pod, as of `yielded_at`
+    yielded_at: float
+    is_watched: bool  # it is in `Tables.watched`
+
+
+class NodeRow:
+    cpu: int  # allocatable, as are the next two
+    memory: int
+    slots: int
+    headroom: int
+    is_known: bool
+    is_schedulable: bool
+    is_draining: bool  # it is kept for an overdue pod
+    # Totals
+    pods: int
+    first: int = NO_ROW  # of its list of pods
+    committed: int  # all that its pods may hold, with the room kept for released ones
+    bound: int  # the part of that which other schedulers see
+    promised: int  # the shares of planned pods
+    floors: int  # the least that all its pods can hold
+    wanted: int  # what they hold when none is below its request
+    requested: int
+    used_memory: int
+    expected_use: float
+    long_running_cpu: int
+    long_running_memory: int
+    long_running_pods: int
+    freed_at: float = -np.inf
+    # Other schedulers
+    foreign_taken: int  # of the room that we made
+    kept_for_foreign: int  # what their waiting pods are about to take
+    has_foreign: bool  # one has put a pod here while we watched
+    is_foreign_waiting: bool  # whatever we free, their pod would take
+    is_reclaiming: bool  # no share above a request, for now
+    # Solves
+    is_priced: bool  # `price` is from a solve while crowded
+    price: float
+    utility: float = np.nan
+    solved_at: float = -np.inf
+    due: float = np.inf
+    use_by_size_class: Annotated[np.ndarray, SIZE_CLASSES]
+
+
+class JobRow:
+    namespace: int
+    weight: float  # 0 in a free row
+    running: int  # requests
+    waiting: int
+    waiting_memory: int
+    pods: int
+    running_pods: int
+    elastic_pods: int
+    in_flight: int
+    most_in_flight: int  # 0 for any number
+    attained: float  # requested millicore-seconds so far; it fades, as do the next two
+    pod_seconds: float
+    ended_pods: float
+    faded_at: float
+    served_at: float
+    use_ratio: float = UNMEASURED  # measured use over request
+
+
+class NamespaceRow:
+    weight: float = 1.0
+    quota: int = NO_QUOTA
+    running: int  # requests
+    running_memory: int
+    running_pods: int
+    long_running: int
+
+
+class Header:
+    switches: Switches
+    watched: int  # how many rows
+    backlog: int  # resizes that are ready to be sent
+    changes: int  # of the totals, so far
+    use_ratio: float = 1.0  # of all pods
+    is_measured: bool
 
 
 class Tables(NamedTuple):
-    """`facts`, `pods` and `counted` share their rows."""
-
-    facts: np.ndarray
-    pods: np.ndarray
-    counted: np.ndarray
-    watched: np.ndarray  # the rows that a tick must look at
-    nodes: np.ndarray
-    jobs: np.ndarray
-    namespaces: np.ndarray
-    header: np.ndarray  # one record
-
-
-def blank(dtype: np.dtype, **values: float) -> np.ndarray:
-    row = np.zeros(1, dtype)
-    for name, value in values.items():
-        row[name] = value
-    return row
-
-
-def grown(table: np.ndarray, size: int, filler: np.ndarray | None = None) -> np.ndarray:
-    """The table with at least `size` rows. It grows by a factor, so that copying stays linear."""
-    if size <= len(table):
-        return table
-    larger = np.zeros(max(size, len(table) * 3 // 2), table.dtype)
-    larger[: len(table)] = table
-    if filler is not None:
-        larger[len(table) :] = filler
-    return larger
-
-
-class Rows(dict[Hashable, int]):
-    """Gives each id a row of a table, and uses freed rows again."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._free: list[int] = []
-
-    def __missing__(self, key: Hashable) -> int:
-        if self._free:
-            row = self._free.pop()
-        else:
-            row, self.size = self.size, self.size + 1
-        self[key] = row
-        return row
-
-    def take(self, keys: Sequence[Hashable]) -> np.ndarray:
-        return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))
-
-    def find(self, keys: Sequence[Hashable]) -> np.ndarray:
-        return np.fromiter(map(self.get, keys, repeat(NO_ROW)), np.int64, len(keys))
-
-    def free(self, keys: Sequence[Hashable]) -> None:
-        self._free.extend(map(self.pop, keys))
+    pods: Table[PodRow]
+    nodes: Table[NodeRow]
+    jobs: Table[JobRow]
+    namespaces: Table[NamespaceRow]
+    header: Table[Header]  # one row
+    watched: np.ndarray  # the rows of the pods that a tick must look at
+    node_sets: np.ndarray  # node set x node

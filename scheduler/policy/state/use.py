@@ -3,10 +3,9 @@
 import numpy as np
 
 from allocator.compiled import kernel
-from scheduler.policy.state.rows import Stage, Tables
-from scheduler.policy.state.totals import residents, restate_one
-
-SATURATED = 0.95  # of a node's CPU
+from scheduler.policy import tuning
+from scheduler.policy.state.rows import UNMEASURED, Stage, Tables
+from scheduler.policy.state.totals import mark_due, residents, update_totals
 
 
 def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
@@ -17,33 +16,32 @@ def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
 
 @kernel
 def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, now: float) -> None:
-    facts, pods, nodes, jobs, header = t.facts, t.pods, t.nodes, t.jobs, t.header[0]
-    used, requested = np.zeros(len(jobs)), np.zeros(len(jobs))
+    pods, nodes, jobs, header = t.pods, t.nodes, t.jobs, t.header[0]
+    used, requested, before = np.zeros(len(jobs)), np.zeros(len(jobs)), np.empty(len(placed))
     all_used = all_requested = 0.0
-    before = np.empty(len(placed))
     for at, row in enumerate(placed):
-        before[at], pods[row].use = pods[row].use, -1
+        before[at], pods[row].measured_use = pods[row].measured_use, UNMEASURED
     for i in range(len(rows)):
-        fact, pod = facts[rows[i]], pods[rows[i]]
-        if pod.stage != Stage.BOUND:
+        pod = pods[rows[i]]
+        if pod.lifecycle.stage != Stage.BOUND:
             continue
-        node = nodes[pod.node]
-        # On a saturated node, a pod that uses all of its share may want more.
-        held_back = node.load >= SATURATED * node.cpu and use[i] >= 0.9 * fact.actual
-        pod.use, pod.load = use[i], max(use[i], pod.load) if held_back else use[i]
+        fact, node = pod.fact, nodes[pod.lifecycle.node]
+        is_saturated = node.expected_use >= tuning.SATURATED_PART * node.cpu
+        is_throttled = is_saturated and use[i] >= tuning.BUSY_PART * fact.actual
+        pod.measured_use, pod.expected_use = use[i], max(use[i], pod.expected_use) if is_throttled else use[i]
         if fact.managed and fact.request > 0:
-            used[pod.job] += pod.load
+            used[pod.job] += pod.expected_use
             requested[pod.job] += fact.request
-            all_used, all_requested = all_used + pod.load, all_requested + fact.request
-    header.measured = len(rows) > 0
+            all_used, all_requested = all_used + pod.expected_use, all_requested + fact.request
+    header.is_measured = len(rows) > 0
     header.use_ratio = all_used / all_requested if all_requested else 1.0
     for job in range(len(jobs)):
         if requested[job]:
             jobs[job].use_ratio = used[job] / requested[job]
-        elif not header.measured:
-            jobs[job].use_ratio = -1
+        elif not header.is_measured:
+            jobs[job].use_ratio = UNMEASURED
     for at, row in enumerate(placed):
-        node = nodes[pods[row].node]
-        if node.priced and abs(pods[row].use - before[at]) >= 1:
-            node.due = min(node.due, now)
-        restate_one(t, row, now)
+        node = nodes[pods[row].lifecycle.node]
+        if node.is_priced and abs(pods[row].measured_use - before[at]) >= 1:
+            mark_due(node, now)
+        update_totals(t, row, now)

@@ -1,0 +1,114 @@
+"""The state machine of a pod's way to a node. Nothing else writes a pod's `lifecycle`.
+
+    QUEUED -> PLANNED -> RELEASED -> BINDING -> BOUND -> GONE
+
+A pod goes back to the queue if it loses its place, and is BOUND as soon as a fact says so.
+"""
+
+import numpy as np
+
+from allocator.compiled import inner, kernel
+from scheduler.policy import tuning
+from scheduler.policy.facts import NO_NODE, Outcome
+from scheduler.policy.state.resize import backoff, refuse
+from scheduler.policy.state.rows import Stage, Tables
+from scheduler.policy.state.totals import update_totals
+
+
+@inner
+def _enter(t: Tables, row: int, stage: Stage, now: float) -> None:
+    life = t.pods[row].lifecycle
+    life.stage, life.since = stage, now
+    if stage < Stage.PLANNED:
+        life.node, life.share = NO_NODE, 0
+    update_totals(t, row, now)
+
+
+@inner
+def follow_fact(t: Tables, row: int, now: float) -> None:
+    pod = t.pods[row]
+    fact, life, job = pod.fact, pod.lifecycle, t.jobs[pod.job]
+    if fact.node != NO_NODE and life.stage != Stage.BOUND:
+        if life.stage != Stage.GONE and not fact.managed:
+            node = t.nodes[fact.node]
+            node.has_foreign, life.took_our_room = True, node.wanted + fact.request > node.cpu
+        life.node, job.most_in_flight = fact.node, min(2 * job.most_in_flight, 1 << 40)
+        _enter(t, row, Stage.BOUND, now)
+    elif life.stage == Stage.GONE:
+        _enter(t, row, Stage.QUEUED, now)
+    else:
+        update_totals(t, row, now)
+
+
+@inner
+def plan(t: Tables, row: int, node: int, share: int, rank: float, now: float) -> None:
+    life = t.pods[row].lifecycle
+    life.node, life.share, life.rank, life.retry_at = node, share, rank, 0
+    _enter(t, row, Stage.PLANNED, now)
+
+
+@inner
+def replan(t: Tables, row: int, node: int, share: int, now: float) -> None:
+    life = t.pods[row].lifecycle
+    life.node, life.share = node, min(share, t.pods[row].fact.spec)
+    update_totals(t, row, now)
+
+
+@inner
+def release(t: Tables, row: int, share: int, now: float) -> None:
+    t.pods[row].lifecycle.share = share
+    _enter(t, row, Stage.RELEASED, now)
+
+
+@inner
+def requeue(t: Tables, row: int, has_failed: bool, now: float) -> None:
+    """`has_failed`: the pod had room, and was not placed."""
+    pod = t.pods[row]
+    life = pod.lifecycle
+    life.failed_placements += has_failed
+    life.retry_at = now + backoff(life.failed_placements) if has_failed else 0
+    if has_failed:  # its siblings are likely to fare no better, and would hold room meanwhile
+        t.jobs[pod.job].most_in_flight = 1
+    _enter(t, row, Stage.QUEUED, now)
+
+
+@kernel
+def note_failed_releases(t: Tables, rows: np.ndarray, outcome: int, now: float) -> None:
+    for row in rows:
+        life = t.pods[row].lifecycle
+        if life.stage == Stage.RELEASED and outcome == Outcome.REFUSED:
+            refuse(t.pods[row])
+            requeue(t, row, True, now)
+        elif life.stage == Stage.RELEASED:
+            life.retry_at = now + tuning.RELEASE_BACKOFF_PART * backoff(life.failed_releases)
+            life.failed_releases += 1
+            _enter(t, row, Stage.PLANNED, now)
+
+
+@inner
+def begin_binding(t: Tables, row: int, node: int, now: float) -> None:
+    life = t.pods[row].lifecycle
+    life.node, life.open_bindings = node, life.open_bindings + 1 if life.stage == Stage.BINDING else 1
+    _enter(t, row, Stage.BINDING, now)
+
+
+@kernel
+def note_bindings(t: Tables, rows: np.ndarray, outcome: int, now: float) -> None:
+    """The room is kept until a fact shows the pod there, or gone, unless every binding surely failed."""
+    for row in rows:
+        life = t.pods[row].lifecycle
+        if life.stage != Stage.BINDING:
+            continue
+        life.is_binding_done |= outcome == Outcome.DONE
+        # A conflict may mean that an earlier binding went through.
+        life.open_bindings -= outcome == Outcome.REFUSED or outcome == Outcome.THROTTLED
+        if life.open_bindings == 0:
+            release(t, row, t.pods[row].fact.spec, now)
+        else:
+            update_totals(t, row, now)
+
+
+@kernel
+def end(t: Tables, rows: np.ndarray, now: float) -> None:
+    for row in rows:
+        _enter(t, row, Stage.GONE, now)

@@ -1,0 +1,61 @@
+"""Every tuned constant of the policy. What an operator may change is in `settings`."""
+
+# The size of a job
+WORK_LEFT_POWER = 3  # steep enough that unlike jobs go nearly shortest first, while like ones share
+PRIOR_RUN_SECONDS = 30.0  # an ordinary pod, assumed until the job's own have run
+LONGEST_RUN_SECONDS = 1000.0  # beyond it, a longer run says nothing more about a job's end
+PARTLY_ENDED_PODS = 0.3  # what a running pod counts as, or a job with no ended pod would seem endless
+RUN_TIME_MEMORY_SECONDS = 300.0  # run times differ from stage to stage, so old ones fade
+SERVICE_MEMORY_SECONDS = 1800.0  # the CPU that a job has had fades too, or an old job would never lead
+SIZE_CLASSES = 16  # each twice the last: from one core for an ordinary pod's time to 32,768
+FEW_PODS = 16  # jobs up to this many pods all count as equally small
+LINGER_SECONDS = 120.0  # for an ended pod's late facts, and for an empty job's next stage
+
+# Measured use
+SATURATED_PART = 0.95  # of a node's CPU; above it, use shows what pods get and not what they want
+BUSY_PART = 0.9  # of its share; a pod that uses more may be throttled
+IDLE_PART = 0.1  # of its request; a pod that uses less loses nothing at its floor
+
+# Shares
+WORTHWHILE_NODE_PART = 0.1  # of a node; so that a pod larger than the node's free CPU can still grow
+HEADROOM_SLACK_PART = 0.5  # of the headroom may be used before it is topped up, which saves resizes
+FOREIGN_MARGIN_PART = 0.5  # of the headroom stays free for another scheduler's pod that we have not seen
+REFRESH_SECONDS = 15.0  # between solves of a quiet node, whose weights move with pods elsewhere
+BACKLOG_SECONDS = 5  # of the write budget; further resizes would be stale before they were sent
+LEAST_BACKLOG_PODS = 2048  # so that a small write budget does not shrink the batches to nothing
+LEAST_WAKE_SECONDS = 0.05  # while a budget is spent, so that waiting for it is no busy loop
+
+# Retries
+FIRST_BACKOFF_SECONDS = 0.5  # doubled at each failure
+LONGEST_BACKOFF_SECONDS = 120.0  # a longer one would keep a pod waiting after its obstacle has gone
+RELEASE_BACKOFF_PART = 0.2  # of a backoff, since a release that failed holds room meanwhile
+CONFLICT_RETRY_SECONDS = 0.05  # about how far the watch runs behind
+LEAST_THROTTLE_SECONDS = 1.0  # after a 429 that names no time
+UNSCHEDULABLE_SECONDS = 3.0  # kube-scheduler's cache may lag ours; it tries again after a second
+RELEASE_SECONDS = 30.0  # for kube-scheduler to look at a pod, also across its own failover
+BINDING_SECONDS = 90.0  # the API server gives a request up after 60
+EXPOSE_PAUSE_SECONDS = 1.0  # between looks at the queue for autoscalers, which are slower still
+
+# Pods of other schedulers
+YIELD_SECONDS = 2.0  # what their scheduler needs to notice room and bind
+MOST_YIELD_SECONDS = 10.0  # its longest backoff; a pod that leaves room for longer waits for something else
+
+# Starvation
+DRAINING_PART = 0.1  # of the nodes at most, so that drains cost the others little
+SPARE_DRAIN_TRIES = 16  # pod classes that may look for a node to drain in vain, in one round
+WAKE_SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
+
+# The length of a tick, during which kube-scheduler's calls wait
+BATCH_PODS = 8192  # in one solve, unless the solver asks for more
+ADMISSION_STEPS = 1_000_000  # pod classes and nodes looked at, a few milliseconds
+LEAST_ADMITTED_PODS = 64  # in one round, however large the queue
+NEIGHBOUR_STEPS = 500_000  # other schedulers' pods times nodes; the newest pods stand for the rest
+LEAST_NEIGHBOUR_PODS = 32  # however many the nodes
+MOST_BLOCKER_CLASSES = 64  # without room, that every class behind them is compared with
+SORT_SCANS = 16  # what it costs to sort the nodes, in scans of them
+LISTS_ABREAST = 16  # nodes' lists of pods that are walked at once, so that the waits for memory overlap
+PLANNER_NODES = 64  # the least loaded; a plan for a few hundred pods needs no more
+
+# Scores, of kube-scheduler's 10 points
+PLANNED_SCORE = 10
+BEST_OTHER_SCORE = 7  # so that the planned node wins unless the pod states a preference
