@@ -1,4 +1,4 @@
-"""The counters and histograms of docs/metrics.md. The gauges of nodes and namespaces are in `scraping`."""
+"""The counters and histograms of docs/monitoring.md. Nodes' and namespaces' gauges are in endpoints/gauges."""
 
 import hashlib
 import itertools

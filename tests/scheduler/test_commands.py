@@ -103,7 +103,7 @@ def test_every_metric_is_documented_and_the_gauges_follow_the_cluster(rig, node,
 
     families = [found for found in text_string_to_metric_families(rig.scrape()) if found.samples]
     served = {found.name + "_total" * (found.type == "counter") for found in families}
-    manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     assert {name for name in served if name.startswith("cpushare_")} == set(
         re.findall(r"`(cpushare_\w+)`", manual)
     )

@@ -1,6 +1,6 @@
 """A generated workload with the shape of Alibaba's batch trace.
 
-The constants are rounded fits to half an hour of cluster-trace-v2018; docs/traces.md compares the two.
+The constants are rounded fits to half an hour of cluster-trace-v2018; docs/benchmarks.md compares them.
 """
 
 import numpy as np
