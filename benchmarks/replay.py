@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks.markdown import header, row
 from benchmarks.memory import peak_bytes
 from trace_replay import scenario as scenarios
 from trace_replay.contenders import Contender, choose
@@ -19,30 +20,20 @@ from trace_replay.simulator.node_model import Latencies
 from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.traces import synthetic
 
-TITLES = (
-    "Policy",
-    "Pods",
-    "Nodes",
-    "Replay, s",
-    "Its CPU, s",
-    "CPU a pod, µs",
-    "Report, s",
-    "Peak memory, MB",
-)
-
 
 def run(trace: Path | None, pods: int, policies: Sequence[str], load: float) -> Iterator[str]:
     """The lines of a Markdown table. Each row has a fresh process, so that the peak memory is its own."""
     contenders = [group[0] for name, group in choose(policies).items() if name != "unlimited"]
-    yield _line(TITLES)
-    yield _line(["---", *["---:"] * (len(TITLES) - 1)])
+    yield header(
+        "Policy | Pods | Nodes | Replay, s | Its CPU, s | CPU a pod, µs | Report, s | Peak memory, MB"
+    )
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for contender in contenders:
             for scale in (1, 10):
-                yield _line(pool.submit(_row, trace, pods, scale, contender, load).result())
+                yield pool.submit(_row, trace, pods, scale, contender, load).result()
 
 
-def _row(trace: Path | None, pods: int, scale: int, contender: Contender, load: float) -> list[str]:
+def _row(trace: Path | None, pods: int, scale: int, contender: Contender, load: float) -> str:
     os.environ["OMP_NUM_THREADS"] = "1"
     warm_up = scenarios.build(max_pods=200, load=2)  # compiling and loading are not what is timed
     simulate(warm_up, contender.strategy(), solver=contender.solver)
@@ -64,7 +55,7 @@ def _row(trace: Path | None, pods: int, scale: int, contender: Contender, load: 
     report = time.perf_counter() - began
 
     count = len(record.ended)
-    return [
+    return row(
         contender.spec,
         f"{count:,}",
         f"{len(scenario.nodes.cpu):,}",
@@ -73,8 +64,4 @@ def _row(trace: Path | None, pods: int, scale: int, contender: Contender, load: 
         f"{cpu / count * 1e6:.0f}",
         f"{report:.1f}",
         f"{peak_bytes(os.getpid()) / 1e6:,.0f}",
-    ]
-
-
-def _line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    )

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from benchmarks import report
+from benchmarks import markdown, report
 from benchmarks.memory import peak_bytes
 from trace_replay import scenario, traces
 from trace_replay.traces import Selection, synthetic
@@ -37,7 +37,6 @@ PERIOD = 1800  # the tables repeat one half hour, under new job names
 PODS_PER_PERIOD = 1_400_000
 WINDOW = Selection(start=2 * PERIOD, duration=PERIOD)
 TIMES = 1, 10
-TITLES = "What", "Size", "Seconds", "Peak MB", "pandas, s", "pandas, MB"
 
 
 class Row(NamedTuple):
@@ -50,16 +49,11 @@ class Row(NamedTuple):
 
 def run(scale: float = 1.0) -> Iterator[str]:
     """The lines of a Markdown table. Each figure is measured in a process of its own."""
-    yield _line(*TITLES)
-    yield _line("---", *["---:"] * (len(TITLES) - 1))
+    yield markdown.header("What | Size | Seconds | Peak MB | pandas, s | pandas, MB")
     with tempfile.TemporaryDirectory(prefix="cpushare-bench-") as scratch:
         for row in _rows(Path(scratch), scale):
             peer = _in_new_process(row.peer, None) if row.peer else ("", "")
-            yield _line(row.what, row.size, *_in_new_process(row.work, row.prepare), *peer)
-
-
-def _line(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+            yield markdown.row(row.what, row.size, *_in_new_process(row.work, row.prepare), *peer)
 
 
 def _in_new_process(work: Callable[..., Any], prepare: Callable[[], Any] | None) -> tuple[str, str]:

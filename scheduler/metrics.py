@@ -1,4 +1,4 @@
-"""The counters and histograms of docs/monitoring.md. Nodes' and namespaces' gauges are in endpoints/gauges."""
+"""The counters and histograms of docs/monitoring.md. See endpoints/gauges.py for nodes and namespaces."""
 
 import hashlib
 import itertools

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.extender.measuring import PATIENCE, PODS, Bindings, a_pod, writing
+from benchmarks.markdown import header
 from scheduler.support import names
 from trace_replay.clusters.control_plane.local import ControlPlane
 from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
@@ -24,8 +25,7 @@ Row = tuple[str, list[float]]
 
 
 def run(pods: int) -> Iterator[str]:
-    yield "| Newcomer | Pods | ms: p50 | p99 | worst |"
-    yield "| --- | --- | --- | --- | --- |"
+    yield header("Newcomer | Pods | ms: p50 | p99 | worst")
     nodes = VirtualNodes(equal_nodes(NODES, NODE_CORES * 1000, 500_000, 110))
     with (
         ControlPlane(controller_manager=False) as plane,

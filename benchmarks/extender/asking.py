@@ -10,14 +10,12 @@ import numpy as np
 
 from allocator.errors import UserError
 from benchmarks.extender.measuring import PATIENCE
+from benchmarks.markdown import header, row
 
 OFFERED = 500  # nodes in each call, which is what kube-scheduler offers of 5,000
 PAUSE = 0.004  # between pods: kube-scheduler asks about one at a time, and at most about 200 a second
 VERBS = "filter", "prioritize"
-HEADER = (
-    "| While | Pods | Turned away | filter, ms: p50 | p99 | worst | prioritize: p50 | p99 | worst |",
-    "| --- " * 9 + "|",
-)
+HEADER = header("While | Pods | Turned away | filter, ms: p50 | p99 | worst | prioritize: p50 | p99 | worst")
 
 
 def after(seconds: float) -> Callable[[], bool]:
@@ -50,8 +48,4 @@ def latency_row(name: str, url: str, bodies: list[bytes], done: Callable[[], boo
         time.sleep(PAUSE)
     connection.close()
     figures = np.quantile(np.reshape(times, (-1, len(VERBS))) * 1000, [0.5, 0.99, 1], axis=0).T
-    return (
-        f"| {name} | {len(times) // len(VERBS):,} | {turned_away:,} | "
-        + " | ".join(f"{ms:.2f}" for ms in figures.flat)
-        + " |"
-    )
+    return row(name, f"{len(times) // len(VERBS):,}", f"{turned_away:,}", *map("{:.2f}".format, figures.flat))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from benchmarks.extender import stand_in
 from benchmarks.extender.asking import HEADER, after, latency_row, offers
 from benchmarks.extender.measuring import PODS, Start, a_pod, cold_start, serve_alone, writing
+from benchmarks.markdown import header
 from scheduler.cluster.watches import NOT_ENDED
 from scheduler.kube.watching import pages
 from scheduler.support import names
@@ -27,8 +28,7 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
         replica.stop(signal.SIGTERM)  # so that the Lease is free
         candidates = asyncio.run(_fill(plane, nodes))
         pods = nodes * stand_in.PODS_PER_NODE
-        yield f"| On {nodes:,} nodes with {pods:,} pods | Ready, s | MB | CPU at rest |"
-        yield "| --- " * 4 + "|"
+        yield header(f"On {nodes:,} nodes with {pods:,} pods | Ready, s | MB | CPU at rest")
         yield _row("`serve`", cold_start(lambda: serve_alone(replica), seconds))
         latency = latency_row(
             "nothing changes", replica.extender_url, offers(candidates, nodes), after(seconds)
@@ -39,7 +39,7 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
         began = time.perf_counter()
         size, taken = asyncio.run(_list_pods(plane)), time.perf_counter() - began
         yield f"| (Only fetching the pods: {size / 1e6:,.0f} MB of JSON) | {taken:.1f} | | |"
-        yield from ("", *HEADER, latency)
+        yield from ("", HEADER, latency)
 
 
 async def _list_pods(plane: ControlPlane) -> int:

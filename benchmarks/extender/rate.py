@@ -1,6 +1,7 @@
 """Pods a second through a real kube-scheduler, from a backlog, on a cluster with room for all."""
 
 import asyncio
+import signal
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 
 from benchmarks.extender import do_nothing
 from benchmarks.extender.measuring import PODS, Bindings, a_pod, serve_alone, writing
+from benchmarks.markdown import header
 from scheduler import manifests
 from scheduler.support import names
 from trace_replay.clusters.control_plane.local import ControlPlane
@@ -22,8 +24,7 @@ Contender = Callable[[], AbstractContextManager[None]]
 
 
 def run(node_counts: list[int], pods: int, rounds: int) -> Iterator[str]:
-    yield "| Nodes | Scheduler | Pods a second: median | Range | Of do-nothing | Of keeping one |"
-    yield "| --- " * 6 + "|"
+    yield header("Nodes | Scheduler | Pods a second: median | Range | Of do-nothing | Of keeping one")
     for nodes in node_counts:
         with ControlPlane(controller_manager=False, default_scheduler=False) as plane:
             asyncio.run(_register(plane, nodes))
@@ -42,7 +43,7 @@ def run(node_counts: list[int], pods: int, rounds: int) -> Iterator[str]:
 
 def _contenders(plane: ControlPlane) -> dict[str, Contender]:
     replica = Replica(plane.processes, grant_access(plane))
-    replica.stop()
+    replica.stop(signal.SIGTERM)
     url = do_nothing.start(plane)
     peer, keeping_one = (
         manifests.scheduler_config(url + prefix, str(plane.kubeconfig), elect=False)
@@ -64,7 +65,7 @@ def _contenders(plane: ControlPlane) -> dict[str, Contender]:
             serve_alone(replica)
             replica.scheduler.start()
         yield
-        replica.stop()
+        replica.stop(signal.SIGTERM)
 
     return {
         "stock": partial(kube_scheduler, stock_configuration(names.SCHEDULER)),

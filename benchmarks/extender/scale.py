@@ -16,6 +16,7 @@ from allocator.errors import UserError
 from benchmarks.extender import do_nothing, stand_in
 from benchmarks.extender.asking import HEADER, after, latency_row, offers
 from benchmarks.extender.measuring import PATIENCE, cold_start, serve_alone
+from benchmarks.markdown import header
 from benchmarks.memory import peak_bytes
 from trace_replay.clusters.control_plane.local import ControlPlane
 from trace_replay.clusters.control_plane.processes import answers, wait_for
@@ -33,7 +34,7 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
             return urllib3.request("GET", f"{url}/bench/{action}").json()
 
         bodies = offers(urllib3.request("GET", f"{url}/bench/candidates").json(), nodes)
-        yield from HEADER
+        yield HEADER
         yield latency_row("(a do-nothing extender)", do_nothing.start(plane), bodies, after(seconds))
         yield latency_row("nothing changes", replica.extender_url, bodies, after(seconds))
         with ThreadPoolExecutor(1) as thread:
@@ -51,8 +52,7 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
             raise UserError(f"serve resized no pod on the crowded nodes:\n{replica.serve.last_lines()}")
 
         yield ""
-        yield f"| `serve` with {nodes:,} nodes and {nodes * stand_in.PODS_PER_NODE:,} pods | |"
-        yield "| --- | --- |"
+        yield header(f"`serve` with {nodes:,} nodes and {nodes * stand_in.PODS_PER_NODE:,} pods | ")
         yield f"| From starting the process to scheduling | {start.seconds:.1f} s |"
         yield f"| Memory then | {start.memory / 1e6:,.0f} MB |"
         yield f"| Peak memory over all of the above | {peak_bytes(replica.serve.pid) / 1e6:,.0f} MB |"

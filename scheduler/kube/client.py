@@ -49,7 +49,7 @@ class Client:
         self._send_write: Callable[[Write], Awaitable[bytes]] | None = None
 
     async def __aenter__(self) -> Self:
-        self.server = (await self._login.current()).server
+        await self._login.current()
         self._session = aiohttp.ClientSession(
             # Callers bound their own concurrency: a shared limit would let hung writes starve the Lease.
             connector=aiohttp.TCPConnector(limit=0),
@@ -114,14 +114,8 @@ class Client:
     async def post(self, path: str, body: Any, **options: Any) -> bytes:
         return await self.request("POST", path, body, **options)
 
-    async def put(self, path: str, body: Any, **options: Any) -> bytes:
-        return await self.request("PUT", path, body, **options)
-
     async def patch(self, path: str, body: Any, style: str = STRATEGIC_PATCH, **options: Any) -> bytes:
         return await self.request("PATCH", path, body, headers={"Content-Type": style}, **options)
-
-    async def delete(self, path: str, body: Any = None, **options: Any) -> bytes:
-        return await self.request("DELETE", path, body, **options)
 
     @asynccontextmanager
     async def open(

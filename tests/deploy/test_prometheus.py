@@ -9,8 +9,10 @@ import pytest
 import urllib3
 import yaml
 
+from deploy.render import CHART
 from tests.support.cluster import Pods, wait_for
 from tests.support.prometheus import ALERTS, DASHBOARD, start_prometheus
+from trace_replay.clusters.control_plane.processes import Processes
 from trace_replay.clusters.sandbox import equal_nodes, sandbox
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="no Prometheus: run .ci/install-kubelet")
@@ -77,6 +79,23 @@ def test_every_series_that_an_alert_reads_exists_and_no_critical_alert_is_pendin
 
     wait_for(lambda: not missing(), missing)
     wait_for(lambda: not query('ALERTS{severity="critical"}'), lambda: query("ALERTS"))
+
+
+def test_tenants_keep_their_label_on_a_prometheus_that_does_not_honour_labels(running, query):
+    template = (CHART / "templates/monitoring.yaml").read_text()
+    rules = yaml.safe_load(re.search(r"metricRelabelings:\n((?: +- .*\n)+)", template)[1])
+    renamed = {"sourceLabels": "source_labels", "targetLabel": "target_label"}
+    with Processes() as processes:
+        evaluate = start_prometheus(
+            processes,
+            "prometheus",
+            running.replica.metrics_url.removeprefix("http://"),
+            relabel_configs=[{"target_label": "namespace", "replacement": "cpushare-system"}],
+            metric_relabel_configs=[{renamed.get(key, key): rule[key] for key in rule} for rule in rules],
+        )
+        ((labels, _),) = wait_for(lambda: evaluate("cpushare_namespace_waiting_pods"), "the first scrape")
+        assert labels["namespace"] == "tenant" and "exported_namespace" not in labels
+        assert evaluate("cpushare_leader")[0][0]["namespace"] == "cpushare-system"
 
 
 def test_promtool_finds_no_fault_in_the_metrics(running, query):
