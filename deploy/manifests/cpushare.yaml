@@ -138,6 +138,7 @@ rules:
   - ''
   resources:
   - pods
+  - pods/status
   - pods/resize
   verbs:
   - patch
@@ -467,10 +468,15 @@ webhooks:
       path: /gate
   failurePolicy: Ignore
   matchConditions:
-  - expression: has(object.spec.schedulerName) && (object.spec.schedulerName == 'cpushare'
-      || has(object.spec.schedulingGates) && object.spec.schedulingGates.exists(gate,
-      gate.name == 'cpushare.io/queue') && !object.spec.schedulerName.startsWith('cpushare-replay-'))
-    name: opted-in-or-gated
+  - expression: request.namespace != 'kube-system' || object.spec.?schedulerName.orValue('')
+      == 'cpushare' || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'cpushare.io/queue')
+    name: ours-or-outside-kube-system
+  - expression: '!object.spec.?schedulerName.orValue('''').startsWith(''cpushare-replay-'')'
+    name: not-a-replay
+  - expression: request.namespace != 'cpushare-system' || object.spec.?schedulerName.orValue('')
+      == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')
+    name: not-cpushare-itself
   name: gate.cpushare.io
   reinvocationPolicy: IfNeeded
   rules:
@@ -482,6 +488,66 @@ webhooks:
     - CREATE
     resources:
     - pods
+    scope: Namespaced
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: cpushare
+      namespace: cpushare-system
+      path: /gate
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!request.options.?fieldManager.orValue('''').startsWith(''cpushare'')'
+    name: not-our-resize
+  - expression: request.namespace != 'cpushare-system' || object.spec.?schedulerName.orValue('')
+      == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')
+    name: not-cpushare-itself
+  name: quota.cpushare.io
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
+    resources:
+    - pods/resize
+    scope: Namespaced
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: cpushare
+      namespace: cpushare-system
+      path: /gate
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.options.?fieldManager.orValue('') == 'cpushare'
+    name: our-resize
+  - expression: (object.spec.containers + object.spec.?initContainers.orValue([])).map(c,
+      size(c.?resources.?requests.orValue({})) + size(c.?resources.?limits.orValue({})))
+      != (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).map(c,
+      size(c.?resources.?requests.orValue({})) + size(c.?resources.?limits.orValue({})))
+    name: gains-a-figure
+  - expression: request.namespace != 'cpushare-system' || object.spec.?schedulerName.orValue('')
+      == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')
+    name: not-cpushare-itself
+  name: defaults.cpushare.io
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
+    resources:
+    - pods/resize
     scope: Namespaced
   sideEffects: None
   timeoutSeconds: 3

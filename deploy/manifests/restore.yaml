@@ -72,6 +72,7 @@ rules:
   - ''
   resources:
   - pods
+  - pods/status
   - pods/resize
   verbs:
   - patch

@@ -1,5 +1,6 @@
 """Our copy of the cluster, and the only way to the policy that it informs."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from scheduler.cluster.nodes import Nodes
 from scheduler.cluster.pods import Pods
 from scheduler.config import Config
 from scheduler.kube import Changes
-from scheduler.kube.records import Pod
+from scheduler.kube.records import Node, Pod
+from scheduler.pods.filling import Host
 from scheduler.pods.opt_in import Membership
 from scheduler.pods.original import Seal
+from scheduler.pods.tenancy import Tenancy
 from scheduler.policy import Policy, facts
 from scheduler.support.clock import Clock
 
@@ -27,13 +30,20 @@ class Cluster:
         self.nodes = Nodes(policy, config.node_pool.labels)
         self.namespaces = Namespaces(policy, config.namespaces.weights)
         membership = Membership(scheduler, config.namespaces.allow)
-        self.pods = Pods(self.nodes, self.namespaces, membership, config.pods, seal, clock)
+        self.pods = Pods(self.nodes, self.namespaces, membership, policy.curves, config.pods, seal, clock)
 
     @property
     def policy(self) -> Policy:
         """The policy, told all that we know. Do not keep it across an `await`."""
         self._flush()
         return self._policy
+
+    def apply_nodes(self, changes: Changes[Node]) -> bool:
+        self.pods.hosts.update((node.metadata.name, Host.of(node)) for node in changes.updated)
+        changed = self.nodes.apply(changes)
+        for name in self.pods.hosts.keys() - self.nodes.present.keys() if changes.deleted else ():
+            del self.pods.hosts[name]
+        return changed
 
     def apply_pods(self, changes: Changes[Pod]) -> bool:
         for uid in changes.deleted:
@@ -46,14 +56,20 @@ class Cluster:
 
     def apply_rules(self, changes: Changes[Any]) -> bool:
         """Take in LimitRanges, ResourceQuotas or pod autoscalers."""
-        touched = self.namespaces.apply(changes)
-        for namespace, rules in touched.items():
-            self.pods.reread(namespace, rules.bears_on)
-        return bool(touched)
+        changed = self.namespaces.apply(changes)
+        for namespace, tenancy in changed.items():
+            self.change_tenancy(namespace, tenancy)
+        return bool(changed)
+
+    def change_tenancy(self, namespace: str, tenancy: Tenancy) -> None:
+        before = self.namespaces.tenancy(namespace)
+        self.namespaces.change(namespace, tenancy)
+        if tenancy != before:
+            self.pods.reread(namespace, partial(tenancy.reads_otherwise, before))
 
     def fresh_policy(self) -> Policy:
         """Another policy like ours, which knows the nodes and namespaces but no pod."""
-        policy = Policy(self.policy.settings, self.policy.strategy)
+        policy = Policy(self.policy.settings, self.policy.strategy, self.policy.curves)
         self.nodes.retell(policy)
         self.namespaces.retell(policy)
         return policy

@@ -1,12 +1,11 @@
-"""Each namespace's LimitRanges, ResourceQuotas and pod autoscalers, and its id while it has pods."""
+"""Each namespace's rules, and its id while it has pods."""
 
 from collections import defaultdict
 from typing import Any
 
 from scheduler.cluster.ids import Ids
 from scheduler.kube import Changes
-from scheduler.kube.records import Autoscaler, LimitRange, Object, ResourceQuota
-from scheduler.pods.reading import Tenancy
+from scheduler.pods.tenancy import Rule, Tenancy
 from scheduler.policy import Policy
 
 _NO_RULES = Tenancy()
@@ -17,7 +16,8 @@ class Namespaces:
         self._policy, self._weights = policy, weights
         self.ids: Ids[str] = Ids()
         self._tenancies: dict[str, Tenancy] = {}
-        self._rules: dict[str, tuple[str, str, str]] = {}  # by UID: namespace, field of Tenancy, key
+        self._rules: defaultdict[str, dict[str, Rule]] = defaultdict(dict)  # by namespace, then UID
+        self._homes: dict[str, str] = {}  # each rule's namespace, by UID
 
     def tenancy(self, namespace: str) -> Tenancy:
         return self._tenancies.get(namespace, _NO_RULES)
@@ -30,33 +30,28 @@ class Namespaces:
         return number
 
     def apply(self, changes: Changes[Any]) -> dict[str, Tenancy]:
-        """The rules that came or went, by namespace."""
-        touched: defaultdict[str, Tenancy] = defaultdict(Tenancy)
-
-        def note(namespace: str, field: str, rule: object) -> None:
-            if rule is not None:
-                noted = getattr(touched[namespace], field)
-                noted[str(len(noted))] = rule
-
+        """What each namespace that the changes concern has now. Hand it to `change`."""
+        touched = set()
         for uid in changes.deleted:
-            if found := self._rules.pop(uid, None):
-                namespace, field, key = found
-                if found not in self._rules.values():  # else a new object has taken the name
-                    note(namespace, field, getattr(self._tenancies[namespace], field).pop(key))
-        for item in changes.updated:
-            namespace = item.metadata.namespace
-            field, key, rule = _rule_of(item)
-            self._rules[item.metadata.uid] = (namespace, field, key)
-            rules = getattr(self._tenancies.setdefault(namespace, Tenancy()), field)
-            if rules.get(key) != rule:
-                note(namespace, field, rules.get(key))
-                note(namespace, field, rule)
-                rules[key] = rule
-        for namespace in touched:
-            self._tell(namespace, self._policy)
-            if self._tenancies[namespace] == _NO_RULES:
-                del self._tenancies[namespace]
-        return touched
+            if namespace := self._homes.pop(uid, None):
+                del self._rules[namespace][uid]
+                touched.add(namespace)
+        for rule in changes.updated:
+            uid, namespace = rule.metadata.uid, rule.metadata.namespace
+            last = self._rules[namespace].get(uid)
+            if last is None or last.spec != rule.spec:  # else only its status has changed
+                self._homes[uid], self._rules[namespace][uid] = namespace, rule
+                touched.add(namespace)
+        return {
+            name: Tenancy.of(list(self._rules[name].values()), self.tenancy(name).overdrawn)
+            for name in touched
+        }
+
+    def change(self, namespace: str, tenancy: Tenancy) -> None:
+        self._tenancies[namespace] = tenancy
+        self._tell(namespace, self._policy)
+        if not self._rules[namespace]:
+            del self._rules[namespace], self._tenancies[namespace]
 
     def retell(self, policy: Policy) -> None:
         for namespace in self.ids.of:
@@ -65,15 +60,4 @@ class Namespaces:
     def _tell(self, namespace: str, policy: Policy) -> None:
         if namespace in self.ids.of:
             weight = self._weights.get(namespace, 1.0)
-            policy.observe_namespace(self.ids.of[namespace], weight, self.tenancy(namespace).quota)
-
-
-def _rule_of(item: Object) -> tuple[str, str, object]:
-    name = item.metadata.name
-    if isinstance(item, LimitRange):
-        return "limit_ranges", name, item.spec.limits or ()
-    if isinstance(item, ResourceQuota):
-        return "quotas", name, item.spec
-    assert isinstance(item, Autoscaler)
-    target = item.spec.scale_target_ref or item.spec.target_ref
-    return "autoscaled", item.metadata.uid, (target.kind, target.name) if target else ("", "")
+            policy.observe_namespace(self.ids.of[namespace], weight, self.tenancy(namespace).most_cpu)

@@ -4,10 +4,11 @@ import itertools
 import logging
 from collections import Counter, deque
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 import msgspec
 
-from allocator.curves import measured
+from allocator.curves import CurveTable
 from allocator.errors import UserError
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.cluster.nodes import Nodes
@@ -15,10 +16,13 @@ from scheduler.config import PodRules
 from scheduler.kube.records import Pod
 from scheduler.pods import footprint
 from scheduler.pods.fact import NO_CURVE, Numbers, fact_of
+from scheduler.pods.filling import NO_HOST, Host
 from scheduler.pods.opt_in import Membership, OptIn, opt_in
-from scheduler.pods.original import Seal
+from scheduler.pods.original import Seal, find
+from scheduler.pods.quota import counted_until
 from scheduler.pods.reading import Reading, read_pod, slim
 from scheduler.pods.sizing import fixed
+from scheduler.pods.tenancy import Tenancy
 from scheduler.policy import facts
 from scheduler.support import names
 from scheduler.support.clock import Clock
@@ -52,11 +56,12 @@ class Pods:
         nodes: Nodes,
         namespaces: Namespaces,
         membership: Membership,
+        curves: CurveTable,
         rules: PodRules,
         seal: Seal,
         clock: Clock,
     ) -> None:
-        self._nodes, self._namespaces, self._clock = nodes, namespaces, clock
+        self._nodes, self._namespaces, self._curves, self._clock = nodes, namespaces, curves, clock
         self._membership, self._rules, self._seal = membership, rules, seal
         self.by_uid: dict[str, Entry] = {}
         self.by_id: dict[int, Entry] = {}
@@ -64,12 +69,14 @@ class Pods:
         self.managed: Counter[int] = Counter()  # opted-in pods, by namespace id
         # Called with an opted-in pod as it is now, and with its last fact and reading.
         self.on_change: Callable[[Entry, facts.Pod | None, Reading | None], None] = lambda *_: None
+        self.hosts: dict[str, Host] = {}  # by the node's name
+        self.changed_namespaces: set[str] = set()  # since their quotas were last looked at
         # What the policy has not heard yet.
         self.untold: dict[int, facts.Pod] = {}
         self.gone: list[int] = []
         self._ids = itertools.count()
         self._children: Counter[str] = Counter()  # by the UID of the pod that owns them
-        self._curves: dict[int, float] = {}  # the measured curves held, by pod id
+        self._leaving: dict[str, datetime] = {}  # by UID: when a deleted pod stops counting in its quota
         self._ended: deque[str] = deque(maxlen=RECENT)
 
     def observe(self, pod: Pod) -> None:
@@ -86,9 +93,18 @@ class Pods:
 
     def reread(self, namespace: str, concerned: Callable[[Pod], bool]) -> None:
         """After a change in the namespace's rules."""
+        self.changed_namespaces.add(namespace)
         for entry in self.by_name.get(namespace, {}).values():
             if entry.reading and concerned(entry.pod):
                 self._read(entry.pod, entry)
+
+    def stop_counting_the_overdue(self) -> bool:
+        """Whether any deleted pod has outstayed its grace period since the last call."""
+        now = datetime.now(UTC)
+        overdue = [self.by_uid[uid] for uid, until in self._leaving.items() if until < now]
+        for entry in overdue:
+            self._read(entry.pod, entry)
+        return bool(overdue)
 
     def forget(self, uid: str) -> None:
         entry = self.by_uid.pop(uid, None)
@@ -101,6 +117,8 @@ class Pods:
             del neighbours[metadata.name]
             if not neighbours:
                 del self.by_name[metadata.namespace]
+        self.changed_namespaces.add(metadata.namespace)
+        self._leaving.pop(uid, None)
         self.untold.pop(fact.id, None)
         self.gone.append(fact.id)
         self.managed[fact.namespace] -= fact.managed
@@ -111,20 +129,17 @@ class Pods:
         self._drop_places(fact)
         self._namespaces.ids.drop(fact.namespace)
         self._count_children(metadata.owner_references, -1, metadata.namespace)
-        if fact.id in self._curves:
-            measured.release(self._curves.pop(fact.id))
+        self._curves.release(fact.id)
 
     def has_ended(self, uid: str) -> bool:
         """Whether the pod was lately deleted while it waited."""
         return uid in self._ended
 
-    def close(self) -> None:
-        while self._curves:
-            measured.release(self._curves.popitem()[1])
-
     def _read(self, pod: Pod, entry: Entry | None) -> None:
         metadata, spec, nodes = pod.metadata, pod.spec, self._nodes
         last, before = (entry.fact, entry.reading) if entry else (None, None)
+        tenancy = self._namespaces.tenancy(metadata.namespace)
+        self.changed_namespaces.add(metadata.namespace)
         opted = opt_in(self._membership, spec.scheduler_name, metadata.namespace)
         managed = opted is not OptIn.OUT
         ids = Numbers(
@@ -138,9 +153,19 @@ class Pods:
         standing = footprint.standing(pod)
         reading, curve = None, NO_CURVE
         if managed:
-            reading, curve = self._read_managed(pod, ids.pod, standing.spec, opted, owns_pods, before)
+            reading, curve = self._read_managed(
+                pod, ids.pod, standing.spec, tenancy, opted, owns_pods, before
+            )
         fact = self.untold[ids.pod] = fact_of(
-            pod, standing, reading, ids=ids, curve=curve, created=created, owns_pods=owns_pods
+            pod,
+            standing,
+            reading,
+            ids=ids,
+            curve=curve,
+            created=created,
+            owns_pods=owns_pods,
+            quota=tenancy.quota,
+            counts_in_quota=metadata.deletion_timestamp is None or self._still_counts(pod),
         )
         if spec.node_name and (last is None or last.node == facts.NO_NODE):
             nodes.count_devices(fact.node, spec, 1)
@@ -161,31 +186,41 @@ class Pods:
             self.on_change(entry, last, before)
 
     def _read_managed(
-        self, pod: Pod, number: int, spec: int, opted: OptIn, owns_pods: bool, before: Reading | None
+        self,
+        pod: Pod,
+        number: int,
+        spec: int,
+        tenancy: Tenancy,
+        opted: OptIn,
+        owns_pods: bool,
+        before: Reading | None,
     ) -> tuple[Reading, tuple[int, float]]:
         known = before.original if before else None
-        tenancy = self._namespaces.tenancy(pod.metadata.namespace)
-        context = (spec, tenancy, opted, owns_pods, known, self._seal, self._rules)
+        node_os = self.hosts.get(pod.spec.node_name, NO_HOST).os
         try:
+            finding = find(pod, self._seal, known, first_sight=before is None)
+            context = (spec, finding, tenancy, opted, node_os, owns_pods, self._rules)
             reading = read_pod(pod, *context)
         except Exception as error:  # our bug; but one pod must not end scheduling for all, at every restart
             log.exception(
                 "could not read a pod", extra={"pod": f"{pod.metadata.namespace}/{pod.metadata.name}"}
             )
             reading = Reading(fixed(spec), original=known, fixed_because=f"cpushare failed on it: {error!r}")
-        terms, sizing = reading.terms, reading.sizing
-        curve, held = (terms.curve, terms.shape), self._curves.pop(number, None)
-        if terms.points and sizing.parts:
+        asked, sizing = reading.annotations, reading.sizing
+        if asked.points and sizing.parts:
             try:
-                curve = measured.intern(terms.points, sizing.request - sizing.rigid)
-                self._curves[number] = curve[1]
+                return reading, self._curves.add(asked.points, sizing.request - sizing.unresizable, number)
             except UserError as error:
                 reading = read_pod(pod, *context, error=f"{names.POINTS} cannot be used: {error}")
-        if terms.points and number not in self._curves:
-            curve = NO_CURVE
-        if held is not None:
-            measured.release(held)
-        return reading, curve
+        self._curves.release(number)
+        return reading, NO_CURVE if asked.points else (asked.curve, asked.shape)
+
+    def _still_counts(self, pod: Pod) -> bool:
+        until = counted_until(pod)
+        self._leaving.pop(pod.metadata.uid, None)
+        if until and until >= datetime.now(UTC):
+            self._leaving[pod.metadata.uid] = until
+        return until is None or pod.metadata.uid in self._leaving
 
     def _drop_places(self, fact: facts.Pod) -> None:
         self._nodes.ids.drop(fact.node)

@@ -56,13 +56,12 @@ class Follower:
     async def run(self) -> None:
         try:
             await race(
-                self._follow(self._nodes, self._cluster.nodes.apply),
+                self._follow(self._nodes, self._cluster.apply_nodes),
                 *(self._follow(watch, self._cluster.apply_rules) for watch in self._rules),
                 self._follow_pods(),
                 self._poll_use(),
             )
         finally:
-            self._cluster.pods.close()
             gc.unfreeze()
 
     async def _follow(self, watch: Watch, apply: Callable[[Changes], bool]) -> None:

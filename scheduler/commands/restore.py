@@ -4,18 +4,21 @@ import asyncio
 import os
 import time
 from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from allocator.errors import UserError
 from scheduler.cluster.watches import NOT_ENDED
-from scheduler.control.pod_writes import Patcher, outcome_of
-from scheduler.kube import ApiError, Client, installation, leadership, list_all
+from scheduler.control.pod_writes import Patcher, outcome_of, recount_may_help
+from scheduler.kube import ApiError, Client, installation, list_all
 from scheduler.kube.leadership import Election, is_live, read_lease
 from scheduler.kube.quantities import cpu_text, millicores
-from scheduler.kube.records import Limit, LimitRange, Node, Pod
+from scheduler.kube.records import LimitRange, Node, Pod, ResourceQuota
 from scheduler.pods import fixed_load, footprint, original, sizing
+from scheduler.pods.filling import NO_HOST, Host
 from scheduler.pods.opt_in import Membership, OptIn, opt_in
+from scheduler.pods.tenancy import Rule, Tenancy
 from scheduler.policy.facts import Kubelet, Outcome
 from scheduler.support import names
 from scheduler.support.tasks import race
@@ -30,7 +33,7 @@ CONCURRENT_PODS = 16
 class Report:
     restored: set[str] = field(default_factory=set)
     ungated: set[str] = field(default_factory=set)
-    unplaced: int = 0
+    unplaced: list[str] = field(default_factory=list)
     still_running: bool = False
     left: dict[str, tuple[str, str, str]] = field(default_factory=dict)  # by pod: now, original, why
 
@@ -38,9 +41,10 @@ class Report:
         lines = [f"Requests restored: {len(self.restored)}. Gates removed: {len(self.ungated)}."]
         if self.unplaced:
             lines.append(
-                f"Pods that wait for a node: {self.unplaced}. A pod's schedulerName cannot be changed, so"
-                " without cpushare they wait until they are recreated with another."
+                f"Pods that wait for a node: {len(self.unplaced)}. A pod's schedulerName cannot be changed,"
+                " so without cpushare they wait until they are recreated with another."
             )
+            lines += [f"  {name}" for name in sorted(self.unplaced)]
         if self.left:
             rows = [(pod, *figures) for pod, figures in sorted(self.left.items())]
             lines += [
@@ -73,7 +77,7 @@ async def restore(
             return report
         # Two writers could each hand out the same free CPU, so the leader is made to stand by meanwhile.
         election = Election(client, home, "restore", os.getpid(), standalone=True, contact={})
-        restorer = _Restorer(client, Patcher(client, election.guard), seal, home, report)
+        restorer = _Restorer(client, Patcher(election.client), seal, home, report)
 
         async def hold_lease() -> None:
             await election.keep()
@@ -81,7 +85,7 @@ async def restore(
 
         try:
             await election.seize()
-            await race(restorer.run(wait, delay=leadership.DURATION - leadership.MARGIN), hold_lease())
+            await race(restorer.run(wait), hold_lease())
         finally:
             await election.resign()
         return report
@@ -96,11 +100,18 @@ class _Restorer:
         self._report = report
         self._progress_at = time.monotonic()
         self._unsettled = False
-        self._resized: set[str] = set()
-        self._limit_ranges: defaultdict[str, dict[str, tuple[Limit, ...]]] = defaultdict(dict)
+        # By UID. A write that got no answer counts once the pod shows it.
+        self._resized: dict[str, str] = {}
+        self._perhaps_resized: set[str] = set()
+        self._perhaps_ungated: set[str] = set()
+        self._recounted: set[str] = set()
+        # As of this round.
+        self._tenancies: defaultdict[str, Tenancy] = defaultdict(Tenancy)
+        self._hosts: dict[str, Host] = {}
+        self._free: Counter[str] = Counter()
+        self._emptying: set[str] = set()  # nodes with a pod that is being deleted
 
-    async def run(self, wait: float, delay: float = 0.0) -> None:
-        await asyncio.sleep(delay)
+    async def run(self, wait: float) -> None:
         self._progress_at = time.monotonic()
         deadline = self._progress_at + wait
         while True:
@@ -113,89 +124,121 @@ class _Restorer:
 
     async def _round(self) -> None:
         """Shrinks free nothing until a later round sees them acknowledged."""
+        report, pods = self._report, await self._survey()
+        report.left, self._unsettled = {}, False
+        report.unplaced = [_name(pod) for pod in pods if not pod.spec.node_name]
+        found = [(pod, original.find(pod, self._seal)) for pod in pods]
+
+        def step(pair: tuple[Pod, original.Finding]) -> int:
+            pod, finding = pair
+            return footprint.cpu_demand(
+                pod.spec, original.requests_of(pod, finding.record)
+            ).total - footprint.spec_cpu(pod)
+
+        # The smallest steps first, so that the most pods fit. Running pods have first call on a quota.
+        found.sort(key=step)
+        await asyncio.gather(*(self._restore(*pair) for pair in found if pair[0].spec.node_name))
+        short = {name.partition("/")[0] for name in report.left}
+        await asyncio.gather(*(self._restore(*pair, short) for pair in found if not pair[0].spec.node_name))
+        await asyncio.gather(*(self._ungate(pod) for pod in pods if not pod.spec.node_name))
+        report.restored = set(self._resized.values()) - report.left.keys()
+
+    async def _survey(self) -> list[Pod]:
+        """Read the cluster. Returns our pods."""
         nodes = await list_all(self._client, "/api/v1/nodes", Node)
         pods = await list_all(self._client, "/api/v1/pods", Pod, NOT_ENDED)
-        self._limit_ranges.clear()
-        for found in await list_all(self._client, "/api/v1/limitranges", LimitRange):
-            self._limit_ranges[found.metadata.namespace][found.metadata.name] = found.spec.limits or ()
-        free = Counter(
-            {node.metadata.name: millicores(node.status.allocatable.get("cpu", "0")) for node in nodes}
-        )
+        rules: defaultdict[str, list[Rule]] = defaultdict(list)
+        for limit_range in await list_all(self._client, "/api/v1/limitranges", LimitRange):
+            rules[limit_range.metadata.namespace].append(limit_range)
+        for quota in await list_all(self._client, "/api/v1/resourcequotas", ResourceQuota):
+            rules[quota.metadata.namespace].append(quota)
+        self._tenancies = defaultdict(Tenancy, {name: Tenancy.of(found) for name, found in rules.items()})
+        self._hosts = {node.metadata.name: Host.of(node) for node in nodes}
+        self._free = Counter({name: millicores(host.cpu) for name, host in self._hosts.items()})
         for pod in pods:
-            free[pod.spec.node_name] -= footprint.standing(pod).held
-        ours = [
+            self._free[pod.spec.node_name] -= footprint.standing(pod).held
+        self._emptying = {pod.spec.node_name for pod in pods if pod.metadata.deletion_timestamp}
+        return [
             pod
             for pod in pods
             if opt_in(Membership(), pod.spec.scheduler_name, pod.metadata.namespace) is not OptIn.OUT
             and not pod.metadata.deletion_timestamp
         ]
-        self._report.left, self._unsettled = {}, False
-        self._report.unplaced = sum(not pod.spec.node_name for pod in ours)
-        wanted = [(pod, self._originals(pod)) for pod in ours]
-        # The smallest steps first, so that the most pods fit.
-        wanted.sort(
-            key=lambda pair: footprint.cpu_demand(pair[0].spec, pair[1]).total - footprint.spec_cpu(pair[0])
-        )
-        await asyncio.gather(*(self._restore(pod, requests, free) for pod, requests in wanted))
 
-    def _originals(self, pod: Pod) -> dict[str, int] | None:
-        """None leaves the pod's share and record as they are, as when the key may be the wrong one."""
-        try:
-            record = self._seal.read(pod)
-        except UserError as error:
-            self._leave(pod, None, str(error))
-            return None
-        if record:
-            requests = original.current(pod, record).requests
-            harm = fixed_load.would_gain_defaults(pod, self._limit_ranges[pod.metadata.namespace])
-            if harm and sizing.changes(pod, requests):
-                self._leave(pod, footprint.cpu_demand(pod.spec, requests).total, harm)
-                return None
-            return requests
-        if pod.metadata.uid in pod.metadata.annotations.get(names.ORIGINAL, ""):
-            why = f"its record was not sealed with the key in {self._home}; see --namespace and --unsealed"
-            self._leave(pod, None, why)
-            return None
-        return {}
-
-    async def _restore(self, pod: Pod, originals: dict[str, int] | None, free: Counter[str]) -> None:
-        name, node = _name(pod), pod.spec.node_name
-        standing, requests = footprint.standing(pod), sizing.changes(pod, originals or {})
-        request = footprint.cpu_demand(pod.spec, originals).total
-        extra = max(0, request - standing.held)
+    async def _restore(self, pod: Pod, finding: original.Finding, short: Container[str] = ()) -> None:
+        """`short`: the namespaces whose running pods may need all that is left of their quotas."""
+        if finding.doubt:
+            unsealed = (
+                f"its record was not sealed with the key in {self._home}; see --namespace and --unsealed"
+            )
+            return self._leave(pod, None, unsealed if finding.doubt == original.UNSEALED else finding.doubt)
+        uid, node, namespace = pod.metadata.uid, pod.spec.node_name, pod.metadata.namespace
+        originals, standing = original.requests_of(pod, finding.record), footprint.standing(pod)
+        requests, request = sizing.changes(pod, originals), footprint.cpu_demand(pod.spec, originals).total
+        host, tenancy = self._hosts.get(node, NO_HOST), self._tenancies[namespace]
         busy = standing.kubelet != Kubelet.ACKNOWLEDGED and standing.actual != standing.spec
-        if requests and node and extra > max(0, free[node]):
-            self._leave(pod, request, f"node {node} has {cpu_text(max(0, free[node]))} free")
-            return
         if requests:
-            free[node] -= extra
+            extra, free = max(0, request - standing.held), max(0, self._free[node])
+            if harm := fixed_load.cannot_be_resized(pod, host.os):
+                return self._leave(pod, request, harm)
+            if tenancy.quotas and namespace in short:
+                return self._leave(pod, request, "its namespace's running pods need the quota first")
+            if node and extra > free:
+                self._unsettled |= node in self._emptying
+                return self._leave(pod, request, f"node {node} has {cpu_text(free)} free")
+            self._free[node] -= extra
+        elif uid in self._perhaps_resized:
+            self._resized[uid] = _name(pod)
         try:
             async with self._turns:
                 if requests:
-                    pod = await self._patcher.resize(pod, requests)
-                    self._progress_at, busy = time.monotonic(), bool(node)
-                if busy and originals:
+                    pod = await self._resize(pod, requests, finding.record, tenancy, host)
+                    busy = bool(node)
+                if busy and (originals or uid in self._resized):
                     self._leave(pod, request, "the kubelet has not applied it")
-                    self._unsettled |= standing.kubelet != Kubelet.INFEASIBLE
+                    self._unsettled |= bool(requests) or standing.kubelet != Kubelet.INFEASIBLE
                 elif (
-                    originals is not None and {names.ORIGINAL, names.WOKEN} & pod.metadata.annotations.keys()
+                    pod.condition(names.ORIGINAL)
+                    or {names.ORIGINAL, names.WOKEN} & pod.metadata.annotations.keys()
                 ):
-                    pod = await self._patcher.record(pod, None)
-                if requests:
-                    self._resized.add(name)
-                if name in self._resized and not busy:
-                    self._report.restored.add(name)
+                    await self._patcher.record(pod, None)
         except ApiError as error:
             self._failed(pod, request, error)
+
+    async def _resize(
+        self,
+        pod: Pod,
+        requests: dict[str, int],
+        record: original.Original | None,
+        tenancy: Tenancy,
+        host: Host,
+    ) -> Pod:
+        uid = pod.metadata.uid
+        try:
+            pod = await self._patcher.resize(pod, requests, record, tenancy, host)
+        except ApiError as error:
+            if outcome_of(error) == Outcome.UNKNOWN:
+                self._perhaps_resized.add(uid)
+            elif recount_may_help(pod, error) and uid not in self._recounted:
+                await self._patcher.have_quota_recounted(pod)
+                self._recounted.add(uid)
+                self._unsettled = True
+            raise
+        self._resized[uid], self._progress_at = _name(pod), time.monotonic()
+        return pod
+
+    async def _ungate(self, pod: Pod) -> None:
         if any(gate.name == names.GATE for gate in pod.spec.scheduling_gates):
+            self._perhaps_ungated.add(pod.metadata.uid)
             try:
                 async with self._turns:
                     await self._patcher.ungate(pod)
-                self._report.ungated.add(name)
             except ApiError as error:
-                self._failed(pod, request, error)
+                return self._failed(pod, None, error)
+        if pod.metadata.uid in self._perhaps_ungated:
+            self._report.ungated.add(_name(pod))
 
-    def _failed(self, pod: Pod, request: int, error: ApiError) -> None:
+    def _failed(self, pod: Pod, request: int | None, error: ApiError) -> None:
         if error.status != 404:
             self._leave(pod, request, error.message)
             self._unsettled |= outcome_of(error) != Outcome.REFUSED

@@ -16,8 +16,10 @@ from pathlib import Path
 import uvloop
 
 from allocator import solvers
+from allocator.curves import CurveTable
 from allocator.errors import UserError
 from scheduler.cluster.cluster import Cluster
+from scheduler.cluster.quota_guard import QuotaGuard
 from scheduler.commands.dry_run import DryRun
 from scheduler.config import Config
 from scheduler.control import planning
@@ -27,8 +29,8 @@ from scheduler.endpoints import explain as answering
 from scheduler.endpoints.extender import Extender
 from scheduler.endpoints.http import Address, json_app, listening
 from scheduler.endpoints.monitoring import Monitor
-from scheduler.endpoints.webhook import Gate, Review
-from scheduler.kube import Client, installation
+from scheduler.endpoints.webhook import Review, Webhook
+from scheduler.kube import ApiError, Client, installation
 from scheduler.kube.leadership import Election
 from scheduler.metrics import Metrics, model_of
 from scheduler.pods.original import Seal
@@ -115,14 +117,15 @@ class Server:
             await stack.enter_async_context(
                 listening("extender", app, options.extender_address, options.extender_tls)
             )
+            guard = QuotaGuard(client, seal)
             if options.webhook_tls:
-                gate = Gate(options.scheduler_name, options.config.node_pool)
-                app = json_app({"gate": (Review, gate.review)}, self._metrics)
+                webhook = Webhook(options.scheduler_name, options.config.node_pool, seal, guard)
+                app = json_app({"gate": (Review, webhook.review)}, self._metrics)
                 await stack.enter_async_context(
                     listening("webhook", app, options.webhook_address, options.webhook_tls)
                 )
             await self._get_ready()
-            await self._take_turns(client, namespace, seal)
+            await race(self._take_turns(client, namespace, seal), guard.run())
 
     def _warm_up(self) -> None:
         solver = self._options.solver
@@ -139,7 +142,7 @@ class Server:
 
     def _cluster(self, seal: Seal, scheduler: str | None) -> Cluster:
         options = self._options
-        policy = Policy(options.config.policy, options.strategy)
+        policy = Policy(options.config.policy, options.strategy, CurveTable())
         return Cluster(policy, options.config, seal, Clock(options.time_scale), scheduler)
 
     async def _rehearse(self, client: Client) -> None:
@@ -165,10 +168,19 @@ class Server:
             try:
                 await race(election.win(self._stand_by), self._stop.wait())
                 if not self._stop.is_set():
+                    await self._take_up_key(client, namespace, seal)
                     await self._lead(client, election, seal)
             finally:
                 await election.resign()
         log.info("stopped")
+
+    async def _take_up_key(self, client: Client, namespace: str, seal: Seal) -> None:
+        """The Secret may have been emptied or changed since we started, and all replicas must use one key."""
+        try:
+            seal.change_key(await installation.read_or_make_key(client, namespace, seal.key))
+            self._monitor.key = seal.key
+        except (ApiError, UserError) as error:
+            log.warning("kept the key that we had", extra={"error": str(error)})
 
     def _stand_by(self) -> None:
         if not self._monitor.ready:

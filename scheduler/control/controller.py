@@ -12,9 +12,9 @@ from scheduler.cluster.pods import Entry
 from scheduler.cluster.watches import Follower
 from scheduler.config import Config
 from scheduler.control import planning
-from scheduler.control.announcing import Announcer
 from scheduler.control.events import Events
 from scheduler.control.pod_writes import Patcher
+from scheduler.control.quotas import keep_quotas
 from scheduler.control.writer import Writer
 from scheduler.kube import Client
 from scheduler.metrics import Metrics
@@ -52,8 +52,9 @@ class Controller:
         self._due = asyncio.Event()
         self._stopping = False
         self._events = Events(client, config.events_per_second, hostname, metrics)
-        self._announcer = Announcer(self._events, metrics)
-        self._writer = Writer(patcher, cluster, seal, self.background, self._announcer, metrics, self.wake)
+        self._writer = Writer(
+            patcher, cluster, config.pods, seal, self.background, self._events, metrics, self.wake
+        )
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
         cluster.pods.on_change = self._observed
 
@@ -76,6 +77,7 @@ class Controller:
                 self._events.run(),
                 self._writer.begin_writes(),
                 self._writer.repair_records(),
+                self._keep_quotas(),
                 *([self._keep_planning()] if self._planner != "none" else []),
             )
         finally:
@@ -143,6 +145,10 @@ class Controller:
         self.cluster.policy.accept(batch, solutions, self.cluster.clock.now())
         self.wake()
 
+    async def _keep_quotas(self) -> None:
+        await self.follower.warm.wait()
+        await keep_quotas(self.cluster, self._writer.park, self.wake)
+
     async def _keep_planning(self) -> None:
         """Joint placement is advice, worked out in a thread of its own. No tick waits for it."""
         while True:
@@ -158,6 +164,5 @@ class Controller:
                 await asyncio.sleep(PLAN_SECONDS / self.cluster.clock.scale)
 
     def _observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
-        self._announcer.observed(entry, last, before)
-        if entry.reading and entry.reading.record_is_stale:
-            self._writer.note_stale_record(entry)
+        self._events.observed(entry, last, before)
+        self._writer.check_record(entry)

@@ -1,19 +1,32 @@
-"""Kubernetes Events on pods, within a budget so that they never crowd out resizes."""
+"""Tells a pod's owner what we changed and why, within a budget so that Events never crowd out resizes."""
 
 import asyncio
 import logging
 from collections import deque
 from datetime import UTC, datetime
-from time import time_ns
+from time import monotonic, time_ns
 
+from scheduler.cluster.pods import Entry
 from scheduler.kube import ApiError, Client
+from scheduler.kube.quantities import cpu_text
 from scheduler.kube.records import Metadata
 from scheduler.metrics import Metrics
+from scheduler.pods.reading import Reading
+from scheduler.policy import facts
+from scheduler.policy.facts import Cause, Kubelet
 from scheduler.support import names
 
 log = logging.getLogger(__name__)
 
 BACKLOG_SECONDS = 60
+_CAUSES = {
+    None: "no node has room for its whole request",
+    Cause.CONTENTION: "other pods on its node need the CPU more",
+    Cause.ROOM: "its node has CPU to spare for it",
+    Cause.EXCESS: "its node is over its allocatable CPU",
+    Cause.RECLAIM: "a pod of another scheduler needs the CPU that it had borrowed",
+    Cause.REVERT: "the kubelet did not apply the last resize",
+}
 
 
 class Events:
@@ -27,7 +40,52 @@ class Events:
         }
         self._waiting = asyncio.Event()
 
-    def add(self, kind: str, pod: Metadata, reason: str, message: str) -> None:
+    def resized(self, entry: Entry, before: int, share: int, cause: Cause | None) -> None:
+        fact = entry.fact
+        message = (
+            f"CPU request changed from {cpu_text(before)} to {cpu_text(share)}, because {_CAUSES[cause]}"
+            f" (original {cpu_text(fact.request)}, floor {cpu_text(fact.floor)},"
+            f" ceiling {cpu_text(fact.ceiling)})"
+        )
+        self._add("Normal", entry.pod.metadata, "Shrunk" if share < before else "Grown", message)
+
+    def refused(self, entry: Entry, share: int, reason: str) -> None:
+        message = f"A CPU request of {cpu_text(share)} was refused: {reason}"
+        self._add("Warning", entry.pod.metadata, "ResizeRefused", message)
+
+    def parked(self, entry: Entry) -> None:
+        message = (
+            "It fitted its ResourceQuota only because other pods are shrunken. Its CPU request is lowered"
+            f" while it waits, and is {cpu_text(entry.fact.request)} again when the quota has room"
+        )
+        self._add("Warning", entry.pod.metadata, "OverQuota", message)
+
+    def record_restored(self, entry: Entry) -> None:
+        message = "cpushare.io/original-cpu was edited, and is put back: to change a request, resize the pod"
+        self._add("Warning", entry.pod.metadata, "OriginalEdited", message)
+
+    def observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
+        assert entry.reading
+        reading, pod, fact = entry.reading, entry.pod.metadata, entry.fact
+        asked = reading.annotations
+        if asked.error and asked.error != (before and before.annotations.error):
+            self._metrics.bad_annotations.inc()
+            self._add("Warning", pod, "BadAnnotation", f"{asked.error}. Until then the pod is fixed load.")
+        if asked.capped and asked.capped != (before and before.annotations.capped):
+            self._add("Warning", pod, "Capped", f"{asked.capped}, so the nearest allowed value is used")
+        # A running pod that we see for the first time was told by the last leader.
+        news = reading.fixed_because != before.fixed_because if before else fact.node == facts.NO_NODE
+        if news and reading.fixed_because and not asked.error:
+            self._add("Normal", pod, "FixedLoad", f"It keeps its CPU request: {reading.fixed_because}")
+        if last and last.kubelet != fact.kubelet and fact.kubelet in (Kubelet.DEFERRED, Kubelet.INFEASIBLE):
+            self._metrics.stalled.labels(Kubelet(fact.kubelet).name.lower()).inc()
+        if entry.resize_sent and fact.kubelet == Kubelet.ACKNOWLEDGED:
+            direction, sent_at, spec = entry.resize_sent
+            if fact.spec == spec:
+                self._metrics.resize_time.labels(direction).observe(monotonic() - sent_at)
+                entry.resize_sent = None
+
+    def _add(self, kind: str, pod: Metadata, reason: str, message: str) -> None:
         if not self._per_second:
             return
         queue = self._queues[kind]

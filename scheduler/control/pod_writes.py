@@ -1,17 +1,22 @@
 """The writes that we make to a pod. Each names the pod's UID, and all that move CPU its version too."""
 
-from collections.abc import Callable
+import asyncio
+from typing import Any
 
 import msgspec
 
-from scheduler.kube import ApiError, Client
+from allocator.errors import UserError
+from scheduler.kube import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
 from scheduler.kube.records import Pod
-from scheduler.pods.original import Original
-from scheduler.pods.sizing import resize_patch
+from scheduler.pods.filling import Figures, Host, harmless_figures
+from scheduler.pods.original import Original, requests_of
+from scheduler.pods.sizing import cpu_figures
+from scheduler.pods.tenancy import Tenancy
 from scheduler.policy.facts import Outcome
 from scheduler.support import names
 
 TIMEOUT = 10
+RECOUNT_SECONDS = 0.3  # that the quota controller is given
 _decode = msgspec.json.Decoder(Pod).decode
 
 
@@ -27,21 +32,67 @@ def outcome_of(error: ApiError) -> Outcome:
     return Outcome.REFUSED if 400 <= error.status < 500 and error.status != 408 else Outcome.UNKNOWN
 
 
+def recount_may_help(pod: Pod, error: ApiError) -> bool:
+    statuses = pod.status.container_statuses
+    return "exceeded quota" in error.message and bool(statuses) and statuses[0].resources is not None
+
+
 class Patcher:
-    def __init__(self, client: Client, guard: Callable[[], None] = lambda: None) -> None:
-        """`guard` raises when we may no longer write."""
-        self._client, self._guard = client, guard
+    def __init__(self, client: Client) -> None:
+        self._client = client
 
     async def reread(self, pod: Pod) -> Pod:
         return await self._client.get(path_of(pod), Pod, timeout=TIMEOUT)
 
     async def record(self, pod: Pod, original: Original | None) -> Pod:
-        """Write `original-cpu`, or with None remove all our annotations."""
-        text = {names.ORIGINAL: original.text} if original else {names.ORIGINAL: None, names.WOKEN: None}
-        return await self._patch(pod, "", {"metadata": _unchanged(pod) | {"annotations": text}})
+        """Write both copies of the record, or with None remove all that we have written."""
+        annotations: dict[str, str | None] = {names.ORIGINAL: None, names.WOKEN: None}
+        condition = {"type": names.ORIGINAL, "$patch": "delete"}
+        if original:
+            annotations = {names.ORIGINAL: original.text}
+            condition = {"type": names.ORIGINAL, "status": "True", "message": original.text}
+        # The status subresource takes annotations too, so one write does both.
+        patch = {
+            "metadata": _unchanged(pod) | {"annotations": annotations},
+            "status": {"conditions": [condition]},
+        }
+        return await self._patch(pod, "/status", patch)
 
-    async def resize(self, pod: Pod, requests: dict[str, int]) -> Pod:
-        return await self._patch(pod, "/resize", {"metadata": _unchanged(pod)} | resize_patch(pod, requests))
+    async def resize(
+        self, pod: Pod, requests: dict[str, int], record: Original | None, tenancy: Tenancy, host: Host
+    ) -> Pod:
+        """Change the containers' CPU requests, and nothing that the pod could feel.
+
+        The API server adds a LimitRange's defaults at every resize, and our webhook takes them out again.
+        Where it is away, or a rule insists, we get in first with figures that do no harm.
+        """
+        figures, manager = cpu_figures(pod, requests), names.FIELD_MANAGER
+        if tenancy.lacks(pod) and not await self._gains_nothing(pod, figures, tenancy):
+            try:
+                filled = harmless_figures(pod, requests, requests_of(pod, record), tenancy, host)
+            except UserError as harm:
+                raise ApiError(422, str(harm)) from None
+            for name, cpu in figures.items():
+                filled.setdefault(name, {"requests": {}})["requests"] |= cpu["requests"]
+            figures, manager = filled, names.FIELD_MANAGER + "-filling"
+        return await self._resize(pod, figures, fieldManager=manager)
+
+    async def have_quota_recounted(self, pod: Pod) -> Pod:
+        """A quota may still count a pod at what it asked for before it was lowered and bound.
+
+        Kubernetes counts again every five minutes, or when a container's status changes its resources.
+        So we add a resource of size zero to one, and take it away.
+        """
+        path = "/status/containerStatuses/0/resources/requests/cpushare.io~1recount"
+        for step in ({"op": "add", "path": path, "value": "0"}, {"op": "remove", "path": path}):
+            unchanged = {
+                "op": "replace",
+                "path": "/metadata/resourceVersion",
+                "value": pod.metadata.resource_version,
+            }
+            pod = await self._patch(pod, "/status", [unchanged, step], JSON_PATCH)
+        await asyncio.sleep(RECOUNT_SECONDS)
+        return pod
 
     async def ungate(self, pod: Pod) -> Pod:
         gates = [{"$patch": "delete", "name": names.GATE}]
@@ -58,12 +109,38 @@ class Patcher:
             "metadata": _unchanged(pod) | {"name": pod.metadata.name},
             "target": {"kind": "Node", "name": node},
         }
-        self._guard()
         await self._client.post(path_of(pod) + "/binding", binding, timeout=TIMEOUT)
 
-    async def _patch(self, pod: Pod, subresource: str, patch: dict) -> Pod:
-        self._guard()
-        return _decode(await self._client.patch(path_of(pod) + subresource, patch, timeout=TIMEOUT))
+    async def _gains_nothing(self, pod: Pod, figures: Figures, tenancy: Tenancy) -> bool:
+        try:
+            trial = await self._resize(pod, figures, fieldManager=names.FIELD_MANAGER, dryRun="All")
+        except ApiError as error:
+            if error.status in (403, 422, 500):  # 500: our webhook does not answer
+                return False
+            raise
+        return len(tenancy.lacks(trial)) == len(tenancy.lacks(pod))
+
+    async def _resize(self, pod: Pod, figures: Figures, **query: str) -> Pod:
+        groups = {"containers": pod.spec.containers, "initContainers": pod.spec.init_containers}
+        spec = {
+            field: named
+            for field, group in groups.items()
+            if (
+                named := [
+                    {"name": found.name, "resources": figures[found.name]}
+                    for found in group
+                    if found.name in figures
+                ]
+            )
+        }
+        return await self._patch(pod, "/resize", {"metadata": _unchanged(pod), "spec": spec}, query=query)
+
+    async def _patch(
+        self, pod: Pod, subresource: str, patch: object, style: str = STRATEGIC_PATCH, **options: Any
+    ) -> Pod:
+        return _decode(
+            await self._client.patch(path_of(pod) + subresource, patch, style, timeout=TIMEOUT, **options)
+        )
 
 
 def _unchanged(pod: Pod) -> dict:

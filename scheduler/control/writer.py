@@ -8,25 +8,29 @@ from contextlib import asynccontextmanager
 from functools import partial
 from weakref import WeakValueDictionary
 
-from allocator.errors import UserError
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
-from scheduler.control.announcing import Announcer
-from scheduler.control.pod_writes import Patcher, outcome_of
+from scheduler.config import PodRules
+from scheduler.control.events import Events
+from scheduler.control.pod_writes import Patcher, outcome_of, recount_may_help
 from scheduler.kube import ApiError
 from scheduler.kube.records import Pod
 from scheduler.metrics import Metrics
 from scheduler.pods import footprint, original, sizing
+from scheduler.pods.filling import NO_HOST, Host
 from scheduler.pods.reading import Reading
 from scheduler.policy import Plan
 from scheduler.policy.facts import NO_NODE, Cause, Outcome
+from scheduler.support import names
 from scheduler.support.tasks import Background, give_way
 
 log = logging.getLogger(__name__)
 
 CONCURRENT_WRITES = 64
 CONCURRENT_WRITES_A_NODE = 8  # so that a node whose writes hang cannot take every turn
-REPAIRS_PER_SECOND = 10
+PARK_AGAIN_SECONDS = 10
+REPAIRS_PER_SECOND = 50
+REPAIR_AFTER_SECONDS = 1.0  # by when a resize that met a conflict has been tried again, with a new record
 
 
 class _Write:
@@ -36,6 +40,7 @@ class _Write:
         assert entry.reading
         self.kind, self.entry, self.share = kind, entry, share
         self.pod, self.fact, self.reading = entry.pod, entry.fact, entry.reading
+        self.spec = footprint.spec_cpu(self.pod)  # not the fact's, if the pod is parked
         self.resize_sent = False
         self.outcome, self.retry_after = Outcome.DONE, 0.0
         entry.writing += 1
@@ -46,19 +51,20 @@ class Writer:
         self,
         patcher: Patcher,
         cluster: Cluster,
+        rules: PodRules,
         seal: original.Seal,
         background: Background,
-        announcer: Announcer,
+        events: Events,
         metrics: Metrics,
         on_news: Callable[[], None],
     ) -> None:
         self._patcher, self._cluster, self._background = patcher, cluster, background
-        self._announcer, self._metrics, self._on_news = announcer, metrics, on_news
-        self._seal = seal
+        self._events, self._metrics, self._on_news = events, metrics, on_news
+        self._rules, self._seal = rules, seal
         self._turns = {kind: asyncio.Semaphore(CONCURRENT_WRITES) for kind in ("release", "resize", "repair")}
         self._node_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._planned: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
-        self._stale: dict[str, None] = {}  # UIDs, oldest first
+        self._stale: dict[str, float] = {}  # when to repair each UID's record, soonest first
         self._any_stale = asyncio.Event()
 
     def carry_out(self, plan: Plan) -> None:
@@ -77,35 +83,52 @@ class Writer:
             self._background.start((await self._planned.get())())
             await give_way()
 
-    def note_stale_record(self, entry: Entry) -> None:
-        self._stale[entry.pod.metadata.uid] = None
-        self._any_stale.set()
+    def park(self, entry: Entry) -> None:
+        assert entry.reading
+        pod, limits = entry.pod, self._cluster.namespaces.tenancy(entry.pod.metadata.namespace).limits
+        lowest = sizing.lowest(pod, original.requests_of(pod, entry.reading.original), limits, self._rules)
+        if not entry.writing and (requests := sizing.changes(pod, lowest)):
+            share = footprint.cpu_demand(pod.spec, requests).total
+            self._planned.put_nowait(partial(self._park, _Write("repair", entry, share), requests))
+
+    def check_record(self, entry: Entry) -> None:
+        if entry.reading and entry.reading.record_is_stale and not entry.writing:
+            self._stale.setdefault(entry.pod.metadata.uid, time.monotonic() + REPAIR_AFTER_SECONDS)
+            self._any_stale.set()
 
     async def repair_records(self) -> None:
-        """Rewrite `original-cpu` after someone edited it or resized the pod, for the next leader's sake."""
+        """Rewrite `original-cpu` after an edit, a failed resize or someone else's, for the next leader."""
         while True:
             await self._any_stale.wait()
-            uid = next(iter(self._stale))
+            uid, due = next(iter(self._stale.items()))
+            await asyncio.sleep(due - time.monotonic())
             del self._stale[uid]
             entry = self._cluster.pods.by_uid.get(uid)
-            if entry and entry.reading and entry.reading.record_is_stale:
-                if not entry.writing:
-                    await self._repair(_Write("repair", entry, entry.fact.spec))
-                self._stale[uid] = None  # until it is seen to be right
-                await asyncio.sleep(1 / REPAIRS_PER_SECOND)
+            if entry and entry.reading and entry.reading.record_is_stale and not entry.writing:
+                write = _Write("repair", entry, footprint.spec_cpu(entry.pod))
+                await asyncio.gather(self._repair(write), asyncio.sleep(1 / REPAIRS_PER_SECOND))
+                await asyncio.sleep(write.retry_after)
             if not self._stale:
                 self._any_stale.clear()
 
     async def _repair(self, write: _Write) -> None:
-        record = write.reading.original
+        record, condition = write.reading.original, write.pod.condition(names.ORIGINAL)
         assert record
+        edited = condition and condition.message != write.pod.metadata.annotations.get(names.ORIGINAL)
         async with self._attempt(write, NO_NODE):
-            edited = not _is_sealed(self._seal, write.pod)
             self._took(write, await self._patcher.record(write.pod, self._seal.close(record)))
             if edited:
-                self._announcer.record_restored(write.entry)
-        if write.outcome not in (Outcome.DONE, Outcome.CONFLICT):
-            await asyncio.sleep(max(1.0, write.retry_after))
+                self._events.record_restored(write.entry)
+
+    async def _park(self, write: _Write, requests: dict[str, int]) -> None:
+        async with self._attempt(write, NO_NODE):
+            await self._set_requests(write, requests, NO_HOST)
+            self._events.parked(write.entry)
+        if write.outcome != Outcome.DONE:
+            await asyncio.sleep(
+                max(write.retry_after, PARK_AGAIN_SECONDS * (write.outcome != Outcome.CONFLICT))
+            )
+            self._cluster.pods.changed_namespaces.add(write.pod.metadata.namespace)
 
     async def _resize(self, write: _Write, cause: Cause) -> None:
         fact = write.fact
@@ -116,7 +139,7 @@ class Writer:
                 self._took(write, await self._patcher.wake(write.pod))
             else:
                 write.entry.resize_sent = (direction, time.monotonic(), write.share)
-                await self._set_share(write, cause)
+                await self._set_share(write, fact.node, cause)
         outcome, version = write.outcome, int(write.pod.metadata.resource_version)
         self._metrics.resizes.labels(direction, outcome.name.lower()).inc()
         if outcome == Outcome.UNKNOWN and not write.resize_sent:
@@ -133,8 +156,8 @@ class Writer:
     async def _release(self, write: _Write, node: int) -> None:
         fact, entry = write.fact, write.entry
         async with self._attempt(write, node):
-            if write.share != fact.spec:
-                await self._set_share(write, None)  # which also wakes the pod
+            if write.share != write.spec:
+                await self._set_share(write, node, None)  # which also wakes the pod
             elif not fact.gated and (fact.unschedulable or entry.turned_away):
                 self._took(write, await self._patcher.wake(write.pod))
             if fact.gated:
@@ -145,13 +168,27 @@ class Writer:
         self._cluster.policy.released([fact.id], write.outcome, self._cluster.clock.now())
         self._on_news()
 
-    async def _set_share(self, write: _Write, cause: Cause | None) -> None:
-        requests = _requests(write.pod, write.reading, write.share)
-        record = original.before_resize(write.pod, write.reading.original, requests)
-        self._took(write, await self._patcher.record(write.pod, self._seal.close(record)))
+    async def _set_share(self, write: _Write, node: int, cause: Cause | None) -> None:
+        host = self._cluster.pods.hosts.get(self._cluster.nodes.ids.keys.get(node, ""), NO_HOST)
+        if host.os not in ("", "linux") and write.share < write.fact.request:
+            raise ApiError(422, f"its node runs {host.os}, where it could not grow back")
+        await self._set_requests(write, _requests(write.pod, write.reading, write.share), host)
+        self._events.resized(
+            write.entry, write.spec, write.share, Cause.ROOM if write.reading.parked else cause
+        )
+
+    async def _set_requests(self, write: _Write, requests: dict[str, int], host: Host) -> None:
+        record = self._seal.close(original.before_resize(write.pod, write.reading.original, requests))
+        self._took(write, await self._patcher.record(write.pod, record))
+        tenancy = self._cluster.namespaces.tenancy(write.pod.metadata.namespace)
         write.resize_sent = True
-        self._took(write, await self._patcher.resize(write.pod, requests))
-        self._announcer.resized(write.entry, write.fact.spec, write.share, cause)
+        try:
+            self._took(write, await self._patcher.resize(write.pod, requests, record, tenancy, host))
+        except ApiError as error:
+            if not recount_may_help(write.pod, error):
+                raise
+            self._took(write, await self._patcher.have_quota_recounted(write.pod))
+            self._took(write, await self._patcher.resize(write.pod, requests, record, tenancy, host))
 
     def _took(self, write: _Write, reply: Pod) -> None:
         write.pod = reply
@@ -173,10 +210,11 @@ class Writer:
                 "write failed",
                 extra=about | {"outcome": write.outcome.name.lower(), "error": str(error)},
             )
-            if write.outcome == Outcome.REFUSED and write.share != write.fact.spec:
-                self._announcer.refused(write.entry, write.share, error.message)
+            if write.outcome == Outcome.REFUSED and write.share != write.spec:
+                self._events.refused(write.entry, write.share, error.message)
         finally:
             write.entry.writing -= 1
+            self.check_record(write.entry)
             self._on_news()
 
 
@@ -192,10 +230,3 @@ def _requests(pod: Pod, reading: Reading, share: int) -> dict[str, int]:
     if footprint.cpu_demand(pod.spec, requests).total != share:
         raise ApiError(422, f"its containers cannot be given {share}m in all")
     return sizing.changes(pod, requests)
-
-
-def _is_sealed(seal: original.Seal, pod: Pod) -> bool:
-    try:
-        return seal.read(pod) is not None
-    except UserError:
-        return False

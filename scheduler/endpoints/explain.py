@@ -103,7 +103,7 @@ def _pod(cluster: Cluster, entry: Entry) -> PodAnswer:
         shape=None if fact.curve == curves.MEASURED else fact.shape,
         weight=_finite(view.weight),
         fixed_because=fixed_because or None,
-        capped=(reading and reading.terms.capped) or None,
+        capped=(reading and reading.annotations.capped) or None,
         waits_because=view.waits_because,
         scheduler_says=verdict.message if verdict and verdict.reason != "SchedulingGated" else None,
         containers=[

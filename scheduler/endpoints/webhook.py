@@ -1,71 +1,130 @@
-"""The admission webhook: gates each new pod that we will queue, and no other. It never denies a pod."""
+"""The admission webhook. It gates each new pod that we will queue, and guards the CPU that pods have lent."""
 
 import base64
 from typing import Any
 
 import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
 
+from scheduler.cluster.quota_guard import QuotaGuard
 from scheduler.config import NodePool
-from scheduler.kube.records import Named, Record, Toleration
+from scheduler.kube.records import Named, Pod, PodStatus, Record, Toleration
+from scheduler.pods import original, sizing
 from scheduler.pods.opt_in import Membership, OptIn, opt_in
 from scheduler.support import names
 
 _GATE = Named(names.GATE)
+_decode_pod = msgspec.json.Decoder(Pod).decode
+Patch = list[dict[str, Any]]
 
 
-class _Spec(Record, frozen=True):
-    scheduler_name: str = ""
-    node_name: str = ""
-    scheduling_gates: tuple[Named, ...] | None = None
-    tolerations: tuple[Toleration, ...] | None = None
-
-
-class _Pod(Record, frozen=True):
-    spec: _Spec = _Spec()
+class _Options(Record, frozen=True):
+    field_manager: str = ""
 
 
 class _Request(Record, frozen=True):
     uid: str
     namespace: str = ""
     operation: str = "CREATE"
-    object: _Pod | None = None
+    sub_resource: str = ""
+    dry_run: bool = False
+    options: _Options | None = None
+    object: Raw = Raw(b"{}")
+    old_object: Raw = Raw(b"{}")
 
 
 class Review(Record, frozen=True):
     request: _Request
 
 
-class Gate:
-    def __init__(self, scheduler: str, pool: NodePool) -> None:
-        self._membership = Membership(scheduler)
+class Webhook:
+    def __init__(self, scheduler: str, pool: NodePool, seal: original.Seal, guard: QuotaGuard) -> None:
+        self._membership, self._seal, self._guard = Membership(scheduler), seal, guard
         self._tolerations = [Toleration(**msgspec.structs.asdict(found)) for found in pool.tolerations]
 
     async def review(self, review: Review) -> dict[str, Any]:
         request = review.request
-        response: dict[str, Any] = {"uid": request.uid, "allowed": True}
-        spec = request.object.spec if request.object else _Spec()
-        if request.operation == "CREATE" and (patch := self._patch(spec, request.namespace)):
+        patch: Patch = []
+        objection = ""
+        if request.operation == "CREATE":
+            patch, objection = await self._review_new(request)
+        elif request.sub_resource == "resize" and request.options == _Options(names.FIELD_MANAGER):
+            patch = _without_defaults(request)
+        elif request.sub_resource == "resize":
+            pod, before = _decode_pod(request.object), _decode_pod(request.old_object)
+            objection = await self._guard.objection(
+                request.namespace, pod, self._originals(pod), before, request.dry_run
+            )
+        response: dict[str, Any] = {"uid": request.uid, "allowed": not objection}
+        if objection:
+            response["status"] = {"code": 403, "reason": "Forbidden", "message": objection}
+        elif patch:
             response |= {
                 "patchType": "JSONPatch",
                 "patch": base64.b64encode(msgspec.json.encode(patch)).decode(),
             }
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
-    def _patch(self, spec: _Spec, namespace: str) -> list[dict]:
-        if opt_in(self._membership, spec.scheduler_name, namespace) is not OptIn.OUT and not spec.node_name:
-            return [
-                *_append("schedulingGates", spec.scheduling_gates, [_GATE]),
-                *_append("tolerations", spec.tolerations, self._tolerations),
-            ]
-        # A copy of a waiting pod, or one that a later webhook gave a node or another scheduler. With our gate
-        # it would be refused, or wait for ever.
-        if spec.scheduling_gates and _GATE in spec.scheduling_gates:
-            return [{"op": "remove", "path": f"/spec/schedulingGates/{spec.scheduling_gates.index(_GATE)}"}]
-        return []
+    async def _review_new(self, request: _Request) -> tuple[Patch, str]:
+        pod = _decode_pod(request.object)
+        spec = pod.spec
+        guaranteed = sizing.would_be_guaranteed(spec.containers + spec.init_containers, {})
+        pod = replace(
+            pod, status=PodStatus(qos_class="Guaranteed" if guaranteed else "")
+        )  # not a saved copy's
+        ours = opt_in(self._membership, spec.scheduler_name, request.namespace) is not OptIn.OUT
+        patch: Patch = []
+        if ours and not spec.node_name:
+            patch += _append("schedulingGates", spec.scheduling_gates, [_GATE])
+            patch += _append("tolerations", spec.tolerations, self._tolerations)
+        elif _GATE in spec.scheduling_gates:
+            # A copy of a waiting pod, or one that a later webhook gave a node or another scheduler. With our
+            # gate it would be refused, or wait for ever.
+            patch.append(
+                {"op": "remove", "path": f"/spec/schedulingGates/{spec.scheduling_gates.index(_GATE)}"}
+            )
+        # A saved copy of a pod that we resized. With a node named, a larger request might not fit, and the
+        # kubelet would fail the pod; so that one keeps its record, and the leader grows it later.
+        originals = self._originals(pod) if ours or not spec.node_name else {}
+        if originals and not spec.node_name:
+            patch += _as_first_asked(pod, originals)
+        return patch, await self._guard.objection(request.namespace, pod, originals, None, request.dry_run)
+
+    def _originals(self, pod: Pod) -> dict[str, int]:
+        return original.requests_of(pod, original.find(pod, self._seal).record)
 
 
-def _append(field: str, present: tuple | None, wanted: list) -> list[dict]:
-    missing = [item for item in wanted if item not in (present or ())]
+def _append(field: str, present: tuple, wanted: list) -> Patch:
+    missing = [item for item in wanted if item not in present]
     if missing and not present:
         return [{"op": "add", "path": f"/spec/{field}", "value": missing}]
     return [{"op": "add", "path": f"/spec/{field}/-", "value": item} for item in missing]
+
+
+def _as_first_asked(pod: Pod, originals: dict[str, int]) -> Patch:
+    figures = sizing.cpu_figures(pod, sizing.changes(pod, originals))
+    return [
+        {"op": "remove", "path": f"/metadata/annotations/{_escaped(names.ORIGINAL)}"},
+        *(
+            {"op": "add", "path": f"/spec/containers/{index}/resources/{side}/cpu", "value": amounts["cpu"]}
+            for index, container in enumerate(pod.spec.containers)
+            for side, amounts in figures.get(container.name, {}).items()
+        ),
+    ]
+
+
+def _without_defaults(request: _Request) -> Patch:
+    """Take out of our own resize whatever a LimitRange that is newer than the pod has added to it."""
+    new, old = (msgspec.json.decode(pod)["spec"] for pod in (request.object, request.old_object))
+    return [
+        {"op": "remove", "path": f"/spec/{group}/{index}/resources/{side}/{_escaped(resource)}"}
+        for group in ("containers", "initContainers")
+        for index, (now, before) in enumerate(zip(new.get(group, ()), old.get(group, ()), strict=True))
+        for side in ("requests", "limits")
+        for resource in now["resources"].get(side, {}).keys() - before["resources"].get(side, {}).keys()
+    ]
+
+
+def _escaped(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")

@@ -66,9 +66,10 @@ async def read_key(client: Client, namespace: str) -> bytes | None:
     return _key_of(await _read_secret(client, namespace))
 
 
-async def read_or_make_key(client: Client, namespace: str) -> bytes:
+async def read_or_make_key(client: Client, namespace: str, own: bytes | None = None) -> bytes:
+    """An empty Secret gets `own` back, or else a new key."""
     while not (key := _key_of(secret := await _read_secret(client, namespace))):
-        data = {"key": base64.b64encode(secrets.token_hex(32).encode()).decode()}
+        data = {"key": base64.b64encode(own or secrets.token_hex(32).encode()).decode()}
         path = f"/api/v1/namespaces/{namespace}/secrets"
         try:
             if secret:

@@ -32,6 +32,7 @@ class Metadata(Record, frozen=True):
     generation: int = 0
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
@@ -41,6 +42,10 @@ class Object(Record, frozen=True):
     """Any object. Subclass it to watch a kind with fields of your own."""
 
     metadata: Metadata = field(default_factory=Metadata)
+
+
+class Named(Record, frozen=True):
+    name: str = ""
 
 
 class Amounts(Record, frozen=True):
@@ -59,6 +64,7 @@ class Resources(Record, frozen=True):
     limits: Amounts = field(default=Amounts(), name="/limits")
     devices: tuple[tuple[str, str], ...] = field(default=(), name="/devices")
     unsorted: dict[str, str] | None = field(default=None, name="limits")
+    claims: tuple[Named, ...] = ()
 
     def __post_init__(self) -> None:
         if (given := self.unsorted) is not None:
@@ -72,15 +78,63 @@ class ResizeRule(Record, frozen=True):
     restart_policy: str = ""
 
 
+class ResourceField(Record, frozen=True):
+    """A request or a limit that the downward API shows to a container."""
+
+    container_name: str = ""
+    resource: str = ""
+
+
+class Shown(Record, frozen=True):
+    resource_field_ref: ResourceField | None = None
+
+
+class Variable(Record, frozen=True):
+    value_from: Shown = Shown()
+
+
+class DownwardFiles(Record, frozen=True):
+    items: tuple[Shown, ...] = ()
+
+
+class Source(Record, frozen=True):
+    downward: DownwardFiles = field(default=DownwardFiles(), name="downwardAPI")
+
+
+class Projection(Record, frozen=True):
+    sources: tuple[Source, ...] | None = None
+
+
+class Volume(Source, frozen=True):
+    projected: Projection = Projection()
+
+    @property
+    def resource_fields(self) -> list[ResourceField]:
+        sources = (self, *(self.projected.sources or ()))
+        return [
+            item.resource_field_ref
+            for source in sources
+            for item in source.downward.items
+            if item.resource_field_ref
+        ]
+
+
 class Container(Record, frozen=True, cache_hash=True):
     name: str = ""
     resources: Resources = Resources()
     resize_policy: tuple[ResizeRule, ...] = ()
     restart_policy: str = ""  # "Always" makes an init container a sidecar
+    env: tuple[Variable, ...] = ()  # only those that show a request or a limit are kept
 
+    def __post_init__(self) -> None:
+        if self.env:
+            force_setattr(
+                self, "env", tuple([found for found in self.env if found.value_from.resource_field_ref])
+            )
 
-class Named(Record, frozen=True):
-    name: str = ""
+    @property
+    def resource_fields(self) -> list[ResourceField]:
+        return [shown for found in self.env if (shown := found.value_from.resource_field_ref)]
 
 
 class Requirement(Record, frozen=True):
@@ -129,6 +183,7 @@ class PodSpec(Record, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     os: Named = Named()
     restart_policy: str = "Always"
+    volumes: tuple[Volume, ...] = ()
 
 
 class Condition(Record, frozen=True):
@@ -163,6 +218,13 @@ class Pod(Object, frozen=True):
     @property
     def ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def controller(self) -> Owner | None:
+        for owner in self.metadata.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
     def condition(self, kind: str) -> Condition | None:
         for condition in self.status.conditions:
@@ -224,13 +286,56 @@ class QuotaSpec(Record, frozen=True):
     scope_selector: ScopeSelector = ScopeSelector()
 
 
+class Edit(Record, frozen=True):
+    time: datetime | None = None
+    subresource: str = ""
+
+
+class EditedMetadata(Metadata, frozen=True):
+    managed_fields: tuple[Edit, ...] = ()
+
+
 class ResourceQuota(Object, frozen=True):
+    metadata: EditedMetadata = field(default_factory=EditedMetadata)
     spec: QuotaSpec = field(default_factory=QuotaSpec)
 
 
+class MetricTarget(Record, frozen=True):
+    average_utilization: int | None = None
+
+
+class ResourceMetric(Record, frozen=True):
+    name: str = ""
+    target: MetricTarget = MetricTarget()
+
+
+class Metric(Record, frozen=True):
+    resource: ResourceMetric | None = None
+    container_resource: ResourceMetric | None = None
+
+
+class UpdatePolicy(Record, frozen=True):
+    update_mode: str = ""
+
+
+class ContainerPolicy(Record, frozen=True):
+    container_name: str = ""
+    mode: str = ""
+    controlled_resources: tuple[str, ...] | None = None
+
+
+class ResourcePolicy(Record, frozen=True):
+    container_policies: tuple[ContainerPolicy, ...] = ()
+
+
 class AutoscalerSpec(Record, frozen=True):
-    scale_target_ref: Owner | None = None  # a HorizontalPodAutoscaler's
-    target_ref: Owner | None = None  # a VerticalPodAutoscaler's
+    # A HorizontalPodAutoscaler's.
+    scale_target_ref: Owner | None = None
+    metrics: tuple[Metric, ...] | None = None
+    # A VerticalPodAutoscaler's.
+    target_ref: Owner | None = None
+    update_policy: UpdatePolicy = UpdatePolicy()
+    resource_policy: ResourcePolicy = ResourcePolicy()
 
 
 class Autoscaler(Object, frozen=True):

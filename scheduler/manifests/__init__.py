@@ -35,7 +35,7 @@ def webhook_configuration(url: str, authority: bytes) -> dict[str, Any]:
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
         "metadata": {"name": names.SCHEDULER},
-        "webhooks": [load("webhook") | {"clientConfig": target}],
+        "webhooks": [entry | {"clientConfig": target} for entry in load("webhook")["webhooks"]],
     }
 
 

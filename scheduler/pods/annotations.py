@@ -11,16 +11,16 @@ from scheduler.config import PodRules, Range
 from scheduler.kube.quantities import parse
 from scheduler.support import names
 
-TERMS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE, names.POINTS, names.WEIGHT)
+SETTINGS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE, names.POINTS, names.WEIGHT)
 MOST_POINTS = 64
-_KNOWN = [key.removeprefix(names.PREFIX) for key in (*TERMS, names.JOB)]
-_NOT_TERMS = (names.JOB, names.ORIGINAL, names.WOKEN)
+_KNOWN = [key.removeprefix(names.PREFIX) for key in (*SETTINGS, names.JOB)]
+_NOT_SETTINGS = (names.JOB, names.ORIGINAL, names.WOKEN)
 
 
-class Terms(NamedTuple):
+class Annotations(NamedTuple):
     alpha: float = 1.0
     beta: float = 1.0
-    weight: float = 1.0
+    weight: float = 0.0  # 0 if the pod states none
     curve: int = curves.LOG
     shape: float = curves.DEFAULT_SHAPES[curves.LOG]
     points: tuple[tuple[float, float], ...] = ()  # of a measured curve: millicores and throughput
@@ -29,13 +29,17 @@ class Terms(NamedTuple):
     capped: str = ""  # which of them the operator's caps changed
 
 
-def read_terms(annotations: dict[str, str], rules: PodRules) -> Terms:
-    """`annotations` holds only keys with our prefix."""
-    return _read(tuple(item for item in annotations.items() if item[0] not in _NOT_TERMS), rules)
+def read_annotations(annotations: dict[str, str], rules: PodRules) -> Annotations:
+    ours = [
+        item
+        for item in annotations.items()
+        if item[0] not in _NOT_SETTINGS and item[0].startswith(names.PREFIX)
+    ]
+    return _read(tuple(ours), rules)
 
 
 @lru_cache(maxsize=256)
-def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Terms:
+def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Annotations:
     given = dict(items)
     capped: list[str] = []
 
@@ -53,12 +57,13 @@ def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Terms:
             capped.append(f"{key} is {value:g}, and this cluster allows {cap.min:g} to {cap.max:g}")
         return allowed
 
+    default, caps, weight = rules.defaults, rules.caps, 0.0
     try:
+        # First, as the weight is the whole job's and counts beside any other mistake.
+        weight = number(names.WEIGHT, 0.0, 1e-300, math.inf, "above 0, such as 2", caps.weight)
         _refuse_misspelt(given)
-        default, caps = rules.defaults, rules.caps
         alpha = number(names.ALPHA, default.alpha, 0, 1, "from 0 to 1, such as 0.5", caps.alpha)
         beta = number(names.BETA, default.beta, 1, math.inf, "of 1 or more, such as 2", caps.beta)
-        weight = number(names.WEIGHT, 1.0, 1e-300, math.inf, "above 0, such as 2", caps.weight)
         name = given.get(names.UTILITY, "measured" if names.POINTS in given else default.utility)
         name = name.strip().lower()
         if name not in caps.utility:
@@ -72,13 +77,13 @@ def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Terms:
             remedy = f"from {least:g} to {most:g} for {name}, such as {usual:g}"
             shape = number(names.SHAPE, usual, least, most, remedy, getattr(caps.shape, name))
     except UserError as error:
-        return Terms(error=str(error))
+        return Annotations(weight=weight, error=str(error))
     explicit = names.ALPHA in given or names.BETA in given
-    return Terms(alpha, beta, weight, curve, shape, points, explicit, capped="; ".join(capped))
+    return Annotations(alpha, beta, weight, curve, shape, points, explicit, capped="; ".join(capped))
 
 
 def _refuse_misspelt(given: dict[str, str]) -> None:
-    for key in given.keys() - TERMS:
+    for key in given.keys() - SETTINGS:
         word = key.removeprefix(names.PREFIX).lower()
         if meant := difflib.get_close_matches(word, _KNOWN, n=1, cutoff=0.75):
             raise UserError(

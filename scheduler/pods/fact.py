@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from scheduler.kube.records import Pod
 from scheduler.pods import footprint
-from scheduler.pods.fixed_load import SPARK_ROLE, controller_of
+from scheduler.pods.fixed_load import SPARK_ROLE
 from scheduler.pods.footprint import Standing
+from scheduler.pods.quota import Quota
 from scheduler.pods.reading import Reading
 from scheduler.pods.sizing import fixed
 from scheduler.policy import facts
@@ -21,7 +22,7 @@ class Numbers(NamedTuple):
     pod: int
     node: int
     namespace: int
-    placement: int
+    node_set: int
 
 
 def fact_of(
@@ -33,12 +34,17 @@ def fact_of(
     curve: tuple[int, float],
     created: float,
     owns_pods: bool,
+    quota: Quota | None,
+    counts_in_quota: bool,
 ) -> facts.Pod:
     """`reading` is None for a pod of another scheduler."""
     metadata, spec = pod.metadata, pod.spec
     sizing = reading.sizing if reading else fixed(standing.spec)
     gated = bool(spec.scheduling_gates) and any(gate.name == names.GATE for gate in spec.scheduling_gates)
     verdict = None if spec.node_name else pod.condition("PodScheduled")
+    parked = reading is not None and reading.parked
+    if parked:  # it is planned at its request, and its release raises it
+        standing = Standing(sizing.request, sizing.request, sizing.request, standing.kubelet)
     return facts.Pod(
         id=ids.pod,
         version=int(metadata.resource_version),
@@ -50,26 +56,29 @@ def fact_of(
         actual=standing.actual,
         node=ids.node,
         managed=reading is not None,
-        unresizable=sizing.rigid,
+        unresizable=sizing.unresizable,
         memory=footprint.memory(pod),
         namespace=ids.namespace,
         job=_job_of(pod, owns_pods) if reading else 0,
-        job_weight=reading.terms.weight if reading else 1.0,
+        job_weight=(reading.annotations.weight if reading else 0.0) or 1.0,
         curve=curve[0],
         shape=curve[1],
         priority=spec.priority,
-        node_set=ids.placement,
+        node_set=ids.node_set,
         created=float(math.floor(created)),  # so that the queue can treat a job's pods of one second as one
         gated=gated,
         held_back=len(spec.scheduling_gates) > gated or metadata.deletion_timestamp is not None,
         unschedulable=verdict is not None and verdict.reason == "Unschedulable",
         kubelet=standing.kubelet,
         long_running=spec.restart_policy == "Always",
+        counts_in_quota=counts_in_quota,
+        # A quota does not affect the pods that were admitted before it.
+        waits_for_quota=parked or quota is None or quota.came_before(pod),
     )
 
 
 def _job_of(pod: Pod, owns_pods: bool) -> int:
-    metadata, owner = pod.metadata, controller_of(pod)
+    metadata, owner = pod.metadata, pod.controller
     if name := metadata.annotations.get(names.JOB):
         return hash((metadata.namespace, names.JOB, name))
     leads = owns_pods or metadata.labels.get(SPARK_ROLE) == "driver"  # it joins the job of its own pods

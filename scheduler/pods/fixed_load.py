@@ -1,35 +1,35 @@
-"""Which opted-in pods are fixed load, because a resize could hurt them or get round a quota."""
+"""Which opted-in pods are fixed load, and why. Each function gives its reason, or an empty string."""
 
 from scheduler.config import PodRules
-from scheduler.kube.records import Amounts, Limit, Owner, Pod, QuotaSpec, Scope
+from scheduler.kube.records import Pod
 from scheduler.pods.footprint import cpu_of, has_pod_level_resources
 from scheduler.pods.sizing import is_guaranteed, movable
+from scheduler.pods.tenancy import Tenancy
 from scheduler.support import names
 
 SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
+OS = "kubernetes.io/os"
 # A Spark driver is known by this label before it has executors, and so before it could be shrunk.
 SPARK_ROLE = "spark-role"
+KUEUE_MANAGED, KUEUE_GROUP = "kueue.x-k8s.io/managed", "kueue.x-k8s.io/pod-group-name"
+LABELS = (SPARK_ROLE, KUEUE_MANAGED, KUEUE_GROUP)  # all that we read
 _OVERRIDE = f"set {names.ALPHA} or {names.BETA} to have it resized"
 
 
-def controller_of(pod: Pod) -> Owner | None:
-    for owner in pod.metadata.owner_references:
-        if owner.controller:
-            return owner
-    return None
-
-
-def cannot_be_resized(pod: Pod) -> str:
-    """The reason, if any, that no annotation can override."""
+def cannot_be_resized(pod: Pod, node_os: str) -> str:
+    """Not even back to its original request."""
     spec = pod.spec
     if pod.status.qos_class == "BestEffort":
         return "it requests nothing (BestEffort)"
     if has_pod_level_resources(spec):
-        return "it has pod-level resources, which Kubernetes does not resize"
-    if (owner := controller_of(pod)) and owner.kind == "Node":
+        return "it has pod-level resources, which cpushare does not resize"
+    if (owner := pod.controller) and owner.kind == "Node":
         return "it is a static pod"
-    if spec.os.name == "windows":
-        return "Kubernetes does not resize Windows pods"
+    if (spec.os.name or node_os or spec.node_selector.get(OS, "linux")) != "linux":
+        return "Kubernetes resizes only pods on Linux, not on Windows"
+    for container in spec.containers + spec.init_containers:
+        if container.resources.claims:
+            return f"container {container.name} has a resource claim, so the API server refuses any resize"
     for container in spec.containers:
         for rule in container.resize_policy:
             if rule.resource_name == "cpu" and rule.restart_policy == "RestartContainer":
@@ -37,32 +37,51 @@ def cannot_be_resized(pod: Pod) -> str:
     return ""
 
 
-def would_gain_defaults(pod: Pod, limit_ranges: dict[str, tuple[Limit, ...]]) -> str:
-    """The API server fills in a LimitRange's defaults at every resize, also for a pod older than they are."""
-    for name, limits in limit_ranges.items():
-        for limit in (found for found in limits if found.type == "Container"):
-            for container in pod.spec.containers + pod.spec.init_containers:
-                has = container.resources
-                if _lacks(has.limits, limit.default) or _lacks(has.requests, limit.default_request):
-                    return f"a resize would give container {container.name} the defaults of LimitRange {name}"
+def kueue_would_delete(pod: Pod) -> str:
+    labels = pod.metadata.labels
+    alone = labels.get(KUEUE_MANAGED) == "true" and KUEUE_GROUP not in labels | pod.metadata.annotations
+    return "Kueue manages it as a plain pod, and deletes one whose requests change" if alone else ""
+
+
+def must_keep_request(pod: Pod, originals: dict[str, int], tenancy: Tenancy, rules: PodRules) -> str:
+    """Whatever its annotations say. One that was resized earlier still gets its original back."""
+    if reason := kueue_would_delete(pod):
+        return reason
+    if tenancy.autoscales(pod.controller):
+        return "a pod autoscaler reads its CPU request"
+    if name := tenancy.evaded_quota(pod):
+        return f"shrinking it would get round ResourceQuota {name}"
+    if tenancy.overdrawn:
+        return "its namespace asks for more CPU than its ResourceQuota has, so a shrink could not be undone"
+    for lack in tenancy.lacks(pod):
+        figure = f"{lack.side}.{lack.resource}"
+        return f"container {lack.container.name} has no {figure}, which {lack.wanted_by} wants at a resize"
+    if read := _read_downwards(pod):
+        for container in movable(pod, originals, rules):
+            if container.name in read:
+                return f"the downward API shows it the CPU request of container {container.name}"
     return ""
 
 
-def _lacks(amounts: Amounts, defaults: Amounts) -> bool:
-    return bool((defaults.cpu and not amounts.cpu) or (defaults.memory and not amounts.memory))
+def may_get_own_cores(pod: Pod) -> str:
+    """The static CPU manager decides by the request at the pod's start, and refuses to change it later."""
+    whole = (cpu_of(found.resources.requests) % 1000 == 0 for found in pod.spec.containers)
+    if is_guaranteed(pod) and not pod.spec.node_name and any(whole):
+        return "it is Guaranteed and not yet bound, and its node may give it whole cores of its own"
+    return ""
 
 
-def better_left_alone(
-    pod: Pod, originals: dict[str, int], owns_pods: bool, autoscaled: bool, rules: PodRules
-) -> str:
-    """The reason, if any, that holds unless the pod sets alpha or beta itself."""
-    owner = controller_of(pod)
-    if autoscaled:
-        return f"a pod autoscaler reads its request; {_OVERRIDE}"
+def better_left_alone(pod: Pod, originals: dict[str, int], owns_pods: bool, rules: PodRules) -> str:
+    """Unless the pod sets alpha or beta itself."""
+    owner, spec = pod.controller, pod.spec
     if owner and owner.kind in SERVICES:
         return f"it is a service (a pod of a {owner.kind}); {_OVERRIDE}"
     if owns_pods or pod.metadata.labels.get(SPARK_ROLE) == "driver":
         return f"other pods depend on it; {_OVERRIDE}"
+    for container in spec.containers + spec.init_containers:
+        for device, amount in container.resources.devices:
+            if amount != "0":
+                return f"it holds {device}, which would idle without its CPU; {_OVERRIDE}"
     apps = movable(pod, originals, rules)
     if apps and (
         is_guaranteed(pod)
@@ -75,31 +94,15 @@ def better_left_alone(
     return ""
 
 
-def cpu_quota(quota: QuotaSpec) -> list[str]:
-    return [quota.hard[key] for key in ("cpu", "requests.cpu") if key in quota.hard]
-
-
-def scopes_of(quota: QuotaSpec) -> list[Scope]:
-    """The scopes that narrow a quota. Every pod with a CPU request is NotBestEffort."""
-    scopes = (*map(Scope, quota.scopes), *quota.scope_selector.match_expressions)
-    return [scope for scope in scopes if scope.scope_name != "NotBestEffort"]
-
-
-def would_evade_quota(pod: Pod, quotas: dict[str, QuotaSpec]) -> str:
-    """The policy counts one total of requests for a namespace, so it cannot stand in for other quotas."""
-    for name, quota in quotas.items():
-        scopes = scopes_of(quota)
-        counted = (scopes and cpu_quota(quota)) or ("limits.cpu" in quota.hard and is_guaranteed(pod))
-        if counted and all(_in_scope(pod, scope) for scope in scopes):
-            return f"shrinking it would get round ResourceQuota {name}"
-    return ""
-
-
-def _in_scope(pod: Pod, scope: Scope) -> bool:
-    if scope.scope_name in ("Terminating", "NotTerminating"):
-        return (pod.spec.active_deadline_seconds is None) == (scope.scope_name == "NotTerminating")
-    if scope.scope_name == "PriorityClass":
-        name = pod.spec.priority_class_name
-        matches = name in scope.values if scope.operator in ("In", "NotIn") else bool(name)
-        return matches == (scope.operator in ("In", "Exists"))
-    return scope.scope_name != "BestEffort"
+def _read_downwards(pod: Pod) -> set[str]:
+    """The containers whose CPU request shows in a variable or a file."""
+    spec = pod.spec
+    fields = [(field, "") for volume in spec.volumes for field in volume.resource_fields]
+    for container in spec.containers + spec.init_containers:
+        if container.env:
+            fields += [(field, container.name) for field in container.resource_fields]
+    if not fields:
+        return set()
+    # A Guaranteed pod's limit moves with its request.
+    moving = ("requests.cpu", "limits.cpu") if is_guaranteed(pod) else ("requests.cpu",)
+    return {field.container_name or own for field, own in fields if field.resource in moving}

@@ -1,126 +1,85 @@
 """One pod, read in the light of its namespace's rules."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
-from allocator.errors import UserError
 from scheduler.config import PodRules
-from scheduler.kube.quantities import millicores
-from scheduler.kube.records import Condition, Limit, Metadata, Owner, Pod, PodSpec, PodStatus, QuotaSpec
+from scheduler.kube.records import Condition, Metadata, Pod, PodSpec, PodStatus, Volume
 from scheduler.pods import fixed_load, original
-from scheduler.pods.annotations import Terms, read_terms
+from scheduler.pods.annotations import Annotations, read_annotations
 from scheduler.pods.opt_in import OptIn
-from scheduler.pods.original import Original, Seal
-from scheduler.pods.sizing import Sizing, fixed, size
+from scheduler.pods.original import Finding, Original
+from scheduler.pods.sizing import Sizing, changes, fixed, lowest, size
+from scheduler.pods.tenancy import Tenancy
 from scheduler.support import names
 
 T = TypeVar("T")
-_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
+_CONDITIONS = ("PodResizePending", "PodResizeInProgress", names.ORIGINAL)
+_ANNOTATIONS = (names.PREFIX, fixed_load.KUEUE_GROUP)
 _NO_LABELS: dict[str, str] = {}
-
-
-@dataclass
-class Tenancy:
-    """What a namespace holds that bears on its pods. The dictionaries are keyed by the object's name."""
-
-    limit_ranges: dict[str, tuple[Limit, ...]] = field(default_factory=dict)
-    quotas: dict[str, QuotaSpec] = field(default_factory=dict)
-    autoscaled: dict[str, tuple[str, str]] = field(default_factory=dict)  # the target's kind and name
-
-    @property
-    def limits(self) -> tuple[Limit, ...]:
-        return sum(self.limit_ranges.values(), ())
-
-    @property
-    def quota(self) -> int | None:
-        """The millicores that all its pods together may request."""
-        whole = [quota for quota in self.quotas.values() if not fixed_load.scopes_of(quota)]
-        return min((millicores(cpu) for quota in whole for cpu in fixed_load.cpu_quota(quota)), default=None)
-
-    def bears_on(self, pod: Pod) -> bool:
-        """Whether the pod might be read otherwise without these rules."""
-        return bool(
-            self.limit_ranges
-            or self.autoscales(fixed_load.controller_of(pod))
-            or fixed_load.would_evade_quota(pod, self.quotas)
-        )
-
-    def autoscales(self, owner: Owner | None) -> bool:
-        if owner is None or not self.autoscaled:
-            return False
-        # A Deployment's ReplicaSets and a CronJob's Jobs are named after it, with one suffix.
-        parent = (
-            {"ReplicaSet": "Deployment", "Job": "CronJob"}.get(owner.kind),
-            owner.name.rpartition("-")[0],
-        )
-        targets = self.autoscaled.values()
-        return (owner.kind, owner.name) in targets or parent in targets
 
 
 class Reading(NamedTuple):
     sizing: Sizing
-    terms: Terms = Terms()
+    annotations: Annotations = Annotations()
     original: Original | None = None
-    record_is_stale: bool = False  # the annotation no longer says what `original` does
+    record_is_stale: bool = False  # a copy on the pod no longer says what `original` does
     fixed_because: str = ""
+    parked: bool = False  # it waits with next to no request, so that its quota can hold the running pods
 
 
 def read_pod(
     pod: Pod,
     spec: int,
+    finding: Finding,
     tenancy: Tenancy,
     opted: OptIn,
+    node_os: str,
     owns_pods: bool,
-    known: Original | None,
-    seal: Seal,
     rules: PodRules,
     error: str = "",
 ) -> Reading:
-    """Read an opted-in pod.
+    """Read an opted-in pod. `error` is a fault that the caller has found in its annotations."""
+    record, stale, doubt = finding
+    asked = read_annotations(pod.metadata.annotations, rules)
+    if doubt or error:
+        asked = Annotations(weight=asked.weight, error=doubt or error)
+    if reason := doubt or fixed_load.cannot_be_resized(pod, node_os):
+        return Reading(fixed(spec), asked, record, stale, reason)
 
-    `known` is the last record of its original requests that we could trust, and `error` a fault that the
-    caller has found in its annotations.
-    """
-    try:
-        written = seal.read(pod)
-    except UserError as unknown:
-        if known is None:
-            return Reading(fixed(spec), Terms(error=str(unknown)), fixed_because=str(unknown))
-        written = None
-    record = written or known
-    if record:
-        record = original.current(pod, record)
-    originals = record.requests if record else {}
-    terms = Terms(error=error) if error else read_terms(pod.metadata.annotations, rules)
-    if reason := fixed_load.cannot_be_resized(pod) or fixed_load.would_gain_defaults(
-        pod, tenancy.limit_ranges
-    ):
-        return Reading(fixed(spec), terms, record, record is not written, reason)
-
-    reason = terms.error or fixed_load.would_evade_quota(pod, tenancy.quotas)
+    originals = original.requests_of(pod, record)
     if opted is OptIn.QUEUED:
         reason = "its namespace is not in the operator's namespaces.allow"
-    if not reason and not terms.explicit:
-        autoscaled = tenancy.autoscales(fixed_load.controller_of(pod))
-        reason = fixed_load.better_left_alone(pod, originals, owns_pods, autoscaled, rules)
-    alpha, beta = (1.0, 1.0) if reason else (terms.alpha, terms.beta)
-    sizing = size(pod, originals, alpha, beta, tenancy.limits, rules)
+    reason = reason or asked.error or fixed_load.must_keep_request(pod, originals, tenancy, rules)
+    if not reason and asked.explicit:
+        reason = fixed_load.may_get_own_cores(pod)
+    elif not reason:
+        reason = fixed_load.better_left_alone(pod, originals, owns_pods, rules)
+    alpha, beta = (1.0, 1.0) if reason else (asked.alpha, asked.beta)
+    sizing, parked = size(pod, originals, alpha, beta, tenancy.limits, rules), False
     if not sizing.parts:
         sizing = fixed(spec)
         reason = reason or f"it has no app container that requests {rules.tiny_millicores}m or more"
-    elif pod.spec.node_name and spec < sizing.floor:
+    elif spec < sizing.floor and pod.spec.node_name:
         sizing = sizing.down_to(pod, spec)
-    return Reading(sizing, terms, record, record is not written, reason)
+    elif spec < sizing.floor:
+        parked = spec - sizing.unresizable <= len(sizing.parts) or not changes(
+            pod, lowest(pod, originals, tenancy.limits, rules)
+        )
+    return Reading(sizing, asked, record, stale, reason, parked)
 
 
 def slim(pod: Pod) -> Pod:
     """The pod less all that is never read again, sharing what it has in common with others."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    role = metadata.labels.get(fixed_load.SPARK_ROLE)
+    labels = {key: metadata.labels[key] for key in fixed_load.LABELS if key in metadata.labels}
+    annotations = {key: text for key, text in metadata.annotations.items() if key.startswith(_ANNOTATIONS)}
     bound = bool(spec.node_name)
     conditions = tuple(found for found in status.conditions if _matters(found))
+    for condition in conditions:
+        if condition.message == annotations.get(condition.type):
+            annotations[condition.type] = condition.message  # the record's two copies
     return Pod(
         Metadata(
             metadata.name,
@@ -130,8 +89,9 @@ def slim(pod: Pod) -> Pod:
             metadata.generation,
             metadata.creation_timestamp,
             metadata.deletion_timestamp,
-            {fixed_load.SPARK_ROLE: role} if role else _NO_LABELS,
-            {key: text for key, text in metadata.annotations.items() if key.startswith(names.PREFIX)},
+            metadata.deletion_grace_period_seconds,
+            labels or _NO_LABELS,
+            annotations,
             _shared(metadata.owner_references),
         ),
         PodSpec(
@@ -150,6 +110,7 @@ def slim(pod: Pod) -> Pod:
             () if bound else _shared(spec.tolerations),
             spec.os,
             intern(spec.restart_policy),
+            _downward(spec.volumes),
         ),
         PodStatus(
             intern(status.phase),
@@ -168,6 +129,11 @@ _NOWHERE = PodSpec()
 
 def _matters(condition: Condition) -> bool:
     return condition.type in _CONDITIONS or (condition.type == "PodScheduled" and condition.status != "True")
+
+
+@lru_cache(maxsize=512)
+def _downward(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
+    return tuple(volume for volume in volumes if volume.resource_fields)
 
 
 @lru_cache(maxsize=512)

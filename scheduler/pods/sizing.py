@@ -26,7 +26,7 @@ class Sizing(NamedTuple):
     request: int
     floor: int
     ceiling: int
-    rigid: int
+    unresizable: int  # the part of each figure that no resize moves
     parts: tuple[Part, ...]
 
     def split(self, share: int) -> dict[str, int]:
@@ -34,7 +34,7 @@ class Sizing(NamedTuple):
         requests = {part.name: part.request for part in self.parts}
         if share == self.request:
             return requests
-        change = share - self.rigid - sum(requests.values())
+        change = share - self.unresizable - sum(requests.values())
         ranges = {p.name: p.ceiling - p.request if change > 0 else p.request - p.floor for p in self.parts}
         whole = sum(ranges.values())
         left = min(abs(change), whole)
@@ -57,6 +57,16 @@ def fixed(cpu: int) -> Sizing:
 
 def is_guaranteed(pod: Pod) -> bool:
     return pod.status.qos_class == "Guaranteed"
+
+
+def would_be_guaranteed(containers: tuple[Container, ...], cpu: dict[str, int]) -> bool:
+    """`cpu` stands in for the requests of the containers that it names."""
+    for container in containers:
+        requests, limits = container.resources.requests, container.resources.limits
+        request = cpu.get(container.name, cpu_of(requests))
+        if not (0 < request == cpu_of(limits) and 0 < memory_of(requests) == memory_of(limits)):
+            return False
+    return True
 
 
 def movable(pod: Pod, originals: dict[str, int], rules: PodRules) -> list[Container]:
@@ -121,6 +131,16 @@ def _size(
     return Sizing(request + extra, floor + extra, ceiling + extra, staying + extra, tuple(parts))
 
 
+def lowest(pod: Pod, originals: dict[str, int], limits: tuple[Limit, ...], rules: PodRules) -> dict[str, int]:
+    """The least requests that the API server accepts, for a pod that is not going to run with them."""
+    sizing = size(pod, originals, 0, 1, limits, rules)
+    requests = sizing.split(sizing.floor)
+    has_memory = any(memory_of(found.resources.requests) for found in pod.spec.containers)
+    free = not any(rule.min.cpu or rule.max_limit_request_ratio.cpu for rule in limits)
+    # Without any request it would be BestEffort, and no resize may change a QoS class.
+    return dict.fromkeys(requests, 0) if has_memory and free and not is_guaranteed(pod) else requests
+
+
 def _allowed(limits: tuple[Limit, ...], kind: str, limit: int) -> tuple[int, int]:
     """The least and the most request that the LimitRanges admit beside a limit that stays as it is."""
     least, most = 0, LARGEST
@@ -135,12 +155,8 @@ def _allowed(limits: tuple[Limit, ...], kind: str, limit: int) -> tuple[int, int
 
 def _stay_burstable(parts: list[Part], everything: tuple[Container, ...]) -> None:
     """Keep one container a millicore under its limit, if at their ceilings the pod would be Guaranteed."""
-    ceilings = {part.name: part.ceiling for part in parts}
-    for container in everything:
-        requests, limits = container.resources.requests, container.resources.limits
-        cpu = ceilings.get(container.name, cpu_of(requests))
-        if not (0 < cpu == cpu_of(limits) and 0 < memory_of(requests) == memory_of(limits)):
-            return
+    if not would_be_guaranteed(everything, {part.name: part.ceiling for part in parts}):
+        return
     for index, part in enumerate(parts):
         if part.ceiling > part.request:
             parts[index] = part._replace(ceiling=part.ceiling - 1)
@@ -157,11 +173,7 @@ def changes(pod: Pod, requests: dict[str, int]) -> dict[str, int]:
     return {name: cpu for name, cpu in requests.items() if cpu != spec[name]}
 
 
-def resize_patch(pod: Pod, requests: dict[str, int]) -> dict:
-    """A Guaranteed pod's limits move with its requests, as no resize may change a QoS class."""
-    fields = ("requests", "limits") if is_guaranteed(pod) else ("requests",)
-    containers = [
-        {"name": name, "resources": {field: {"cpu": cpu_text(cpu)} for field in fields}}
-        for name, cpu in requests.items()
-    ]
-    return {"spec": {"containers": containers}}
+def cpu_figures(pod: Pod, requests: dict[str, int]) -> dict[str, dict[str, dict[str, str]]]:
+    """By container. A Guaranteed pod's limits move with its requests, as no resize may change a QoS class."""
+    sides = ("requests", "limits") if is_guaranteed(pod) else ("requests",)
+    return {name: {side: {"cpu": cpu_text(cpu)} for side in sides} for name, cpu in requests.items()}

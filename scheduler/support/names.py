@@ -2,6 +2,7 @@
 
 SCHEDULER = "cpushare"
 GATE = "cpushare.io/queue"
+FIELD_MANAGER = "cpushare"  # of our resizes; the webhook's matchConditions know it
 
 PREFIX = "cpushare.io/"
 ALPHA = "cpushare.io/alpha"

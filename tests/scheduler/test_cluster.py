@@ -35,7 +35,9 @@ def test_nothing_is_kept_of_pods_and_nodes_that_are_gone():
 def test_a_change_of_rule_has_only_the_pods_read_again_that_it_covered_or_now_covers():
     cluster, read = a_cluster(), []
     for name in "abc":
-        show(cluster, a_pod(TWO, name=name, owners=[owner("Job", name)], priorityClassName=name))
+        show(
+            cluster, a_pod(TWO, name=name, owners=[owner("Job", name)], priorityClassName=name, nodeName="n")
+        )
     cluster.pods.on_change = lambda entry, *_: read.append((entry.pod.metadata.name, entry.fact.floor))
     for target in "ab":
         show_rule(cluster, records.Autoscaler, "vertical", targetRef={"kind": "Job", "name": target})

@@ -12,11 +12,12 @@ import pytest
 import urllib3
 
 from scheduler import manifests
+from scheduler.cluster.quota_guard import QuotaGuard
 from scheduler.config import NodePool, PoolToleration
 from scheduler.endpoints.http import LARGEST_BODY, Address, json_app, listening, server_tls
-from scheduler.endpoints.webhook import Gate, Review
+from scheduler.endpoints.webhook import Review, Webhook
 from scheduler.metrics import Metrics
-from tests.support.builders import terms
+from tests.support.builders import SEAL, terms
 from tests.support.cluster import a_pod, wait_for
 from tests.support.scheduler_rig import fill, is_gated
 from trace_replay.clusters.control_plane.certificates import loopback_key_pair
@@ -106,35 +107,43 @@ def test_the_webhook_gates_only_our_unbound_pods_and_keeps_other_gates(rig, pods
     assert len(gates("replayed", scheduler="cpushare-replay-0", schedulingGates=copied)) == 2
 
 
-@pytest.mark.parametrize("field", ["schedulerName", "nodeName"])
-async def test_a_pod_that_a_later_webhook_takes_from_us_loses_our_gate(rig, pods, field):
+@pytest.mark.parametrize(
+    ("scheduler", "field", "value"),
+    [
+        ("cpushare", "schedulerName", "other"),
+        ("cpushare", "nodeName", "other"),
+        ("other", "schedulerName", "cpushare"),
+    ],
+)
+async def test_our_gate_follows_what_a_later_webhook_makes_of_a_pod(rig, pods, scheduler, field, value):
     async def take(review):
-        patch = json.dumps([{"op": "add", "path": f"/spec/{field}", "value": "other"}])
+        patch = json.dumps([{"op": "add", "path": f"/spec/{field}", "value": value}])
         changed = {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
         return review | {"response": {"uid": review["request"]["uid"], "allowed": True, **changed}}
 
     def taken():
-        pod = rig.plane.request("POST", f"{pods.path}?dryRun=All", a_pod("probe", "1"))
-        return pod["spec"].get(field) == "other" and pod
+        pod = rig.plane.request("POST", f"{pods.path}?dryRun=All", a_pod("probe", "1", scheduler=scheduler))
+        return pod["spec"].get(field) == value and pod
 
     address, tls = Address("127.0.0.1", rig.plane.processes.free_port()), rig.plane.tls
     later = manifests.webhook_configuration(f"https://{address}", tls.certificate.read_bytes())
     later["metadata"]["name"] = "later"  # webhooks are called in the order of their names
-    later["webhooks"][0]["namespaceSelector"] = {
-        "matchLabels": {"kubernetes.io/metadata.name": pods.namespace}
-    }
+    here = {"matchLabels": {"kubernetes.io/metadata.name": pods.namespace}}
+    later["webhooks"] = [later["webhooks"][0] | {"namespaceSelector": here}]
     app = json_app({"gate": (dict, take)}, Metrics())
     async with listening("test", app, address, server_tls(tls.certificate, tls.key)):
         rig.plane.apply(later)
-        assert not is_gated(await asyncio.to_thread(wait_for, taken))
+        assert is_gated(await asyncio.to_thread(wait_for, taken)) == (value == "cpushare")
 
 
 async def test_the_webhook_adds_the_node_pools_tolerations_once():
-    gate = Gate("cpushare", NodePool({}, (PoolToleration("pool", "Exists"),)))
+    gate = Webhook(
+        "cpushare", NodePool({}, (PoolToleration("pool", "Exists"),)), SEAL, QuotaGuard(None, SEAL)
+    )
 
     async def patch(**spec):
         request = {"request": {"uid": "u", "object": {"spec": {"schedulerName": "cpushare", **spec}}}}
-        response = (await gate.review(msgspec.convert(request, Review)))["response"]
+        response = (await gate.review(msgspec.json.decode(json.dumps(request), type=Review)))["response"]
         return json.loads(base64.b64decode(response.get("patch", "W10=")))
 
     added = await patch(tolerations=[{"key": "other"}])

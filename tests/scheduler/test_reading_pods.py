@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from allocator import curves
-from allocator.curves import measured
 from scheduler.kube import Changes, records
 from scheduler.kube.quantities import cpu_text
 from scheduler.pods import footprint, sizing
@@ -96,7 +95,15 @@ def test_what_a_resize_could_hurt_is_fixed_load(pod, qos, reason):
 def test_a_bad_annotation_is_named_and_makes_the_pod_fixed_load(given_terms, named):
     entry = show(a_cluster(), a_pod(TWO, annotations=terms(**given_terms)))
     assert bounds(entry) == (2000, 2000, 2000)
-    assert f"cpushare.io/{named}" in entry.reading.terms.error
+    assert f"cpushare.io/{named}" in entry.reading.annotations.error
+
+
+@pytest.mark.parametrize(
+    ("given", "weight"),
+    [({}, 0), ({"weight": "x"}, 0), ({"weight": 16, "alpha": "half"}, 16), ({"weight": 16, "aplha": 1}, 16)],
+)
+def test_a_pod_states_its_jobs_weight_only_if_that_can_be_read(given, weight):
+    assert show(a_cluster(), a_pod(TWO, annotations=terms(**given))).reading.annotations.weight == weight
 
 
 def test_the_operators_defaults_and_caps_apply():
@@ -105,7 +112,8 @@ def test_the_operators_defaults_and_caps_apply():
     fact = show(cluster, a_pod(TWO, annotations=terms(weight=50, shape=1000))).fact
     assert (fact.floor, fact.job_weight, fact.curve, fact.shape) == (1000, 2, curves.SIGMOID, 20)
     assert (
-        "log, sigmoid" in show(cluster, a_pod(TWO, annotations=terms(utility="amdahl"))).reading.terms.error
+        "log, sigmoid"
+        in show(cluster, a_pod(TWO, annotations=terms(utility="amdahl"))).reading.annotations.error
     )
 
 
@@ -115,8 +123,7 @@ def test_a_measured_curve_is_held_only_while_its_pod_lives():
     fact = show(cluster, pod).fact
     assert fact.curve == curves.MEASURED
     cluster.apply_pods(Changes([], ["uid-pod"]))
-    _, shape = measured.intern([(1, 1), (3, 2.5)], 3)
-    measured.release(shape)
+    _, shape = cluster.policy.curves.add([(1, 1), (3, 2.5)], 3)
     assert shape == fact.shape, "its row is free again"
 
 
@@ -183,8 +190,11 @@ def test_pods_that_a_scoped_or_a_limits_quota_counts_are_not_shrunk():
     scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]}
     show_rule(cluster, records.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
     show_rule(cluster, records.ResourceQuota, "limits", hard={"limits.cpu": "8"})
-    assert show(cluster, a_pod(TWO, name="a", priorityClassName="high")).fact.floor == 2000
-    assert show(cluster, a_pod(TWO, name="b")).fact.floor == 500
+    assert (
+        show(cluster, a_pod(container(cpu="2", limit="3"), name="a", priorityClassName="high")).fact.floor
+        == 2000
+    )
+    assert show(cluster, a_pod(container(cpu="2", limit="3"), name="b")).fact.floor == 500
     assert show(cluster, a_pod(guaranteed(), name="c", annotations=WILLING), "Guaranteed").fact.floor == 2000
 
 

@@ -184,7 +184,7 @@ def test_room_is_made_on_the_node_that_has_a_gpu_free(rig, pods):
     def with_gpu(name, **spec):
         app = container(cpu="4")
         app["resources"]["limits"] = {"nvidia.com/gpu": "1"}
-        pods.submit(a_pod(app, name=name, **spec))
+        pods.submit(a_pod(app, name=name, annotations=terms(alpha=0.25), **spec))
         return pods.wait_for_phase(name)["spec"]["nodeName"]
 
     rig.nodes(20)

@@ -1,10 +1,7 @@
 """What one tenant can and cannot do to another."""
 
 import json
-import signal
 
-from scheduler.commands import restore as restoring
-from scheduler.kube.quantities import millicores
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import condition, wait_for
 from tests.support.scheduler_rig import fill, requests_of, run_all
@@ -53,29 +50,7 @@ def test_a_limit_range_raises_the_floor_so_that_no_resize_is_refused(rig, node, 
     assert {call.status for call in rig.proxy.seen("/resize$")} <= {200, 409}
 
 
-async def test_no_resize_gives_a_running_pod_the_defaults_of_a_newer_limit_range(rig, node, pods):
-    async def restore():
-        return await restoring.restore(rig.access, None, None, 0, True, False)
-
-    fill(pods, "old", cpu="4")
-    neighbours = rig.pods()
-    fill(neighbours, "a")
-    limits = {"limits": [{"type": "Container", "default": {"memory": "64Mi"}}]}
-    path = f"/api/v1/namespaces/{pods.namespace}/limitranges"
-    rig.plane.request("POST", path, {"metadata": {"name": "small"}, "spec": limits})
-    assert "LimitRange small" in rig.event(pods, "old", "FixedLoad")
-    neighbours.delete("a")
-    fill(pods, "new", cpu="100m")
-    with rig.stopped(signal.SIGTERM):
-        assert "LimitRange small" in (await restore()).left[f"{pods.namespace}/old"][2]
-    assert "limits" not in pods.get("old")["spec"]["containers"][0]["resources"]
-
-    pods.delete("new")
-    rig.plane.request("PATCH", f"{path}/small", {"spec": {"limits": None}})
-    pods.wait_for_share("old", 4000)
-
-
-def test_shrinking_does_not_get_round_a_quota_and_growing_does_not_fill_it(rig, node, pods):
+def test_growing_does_not_fill_a_quota(rig, node, pods):
     path = f"/api/v1/namespaces/{pods.namespace}/resourcequotas"
     rig.plane.request("POST", path, {"metadata": {"name": "cpu"}, "spec": {"hard": {"requests.cpu": "3"}}})
 
@@ -85,18 +60,10 @@ def test_shrinking_does_not_get_round_a_quota_and_growing_does_not_fill_it(rig, 
     wait_for(used, "the quota to be counted")
     fill(pods, "greedy", cpu="1", annotations=terms(beta=4))
     fill(pods, "next", cpu="2")  # refused, had greedy grown
-    fill(rig.pods(), "neighbour", cpu="3", annotations=terms(alpha=1))
-    # Any change to its spec makes the controller count again; else it would take minutes.
-    rig.plane.request("PATCH", f"{path}/cpu", {"spec": {"hard": {"pods": "10"}}})
-    wait_for(lambda: millicores(used()) < 2000, "the quota to credit the shrinks")
-
-    pods.create("extra", "100m")  # the API server now lets it in, and its floor fits
-    fill(rig.pods(), "later", cpu="0")
-    assert "quota" in rig.run("explain", "pod/extra").stdout
-    assert "nodeName" not in pods.get("extra")["spec"]
+    assert pods.share("greedy") == 1000
 
 
-def test_a_forged_or_copied_record_wins_nothing_and_an_edited_one_is_put_back(rig, node, pods):
+def test_a_forged_record_wins_nothing_and_an_edited_one_is_put_back(rig, node, pods):
     fill(pods, "a", "b", "c")
     wait_for(lambda: pods.share("a") < 2000)
     genuine = record_of(pods.get("a"))

@@ -4,6 +4,7 @@ import itertools
 
 import msgspec
 
+from allocator.curves import CurveTable
 from scheduler.cluster.cluster import Cluster
 from scheduler.config import Config
 from scheduler.kube import Changes, records
@@ -53,7 +54,7 @@ def stored(manifest, kind=records.Pod, **more):
 
 def a_cluster(config=None):
     config = msgspec.convert(config or {}, Config)
-    return Cluster(Policy(config.policy, Strategy()), config, SEAL, Clock(), "cpushare")
+    return Cluster(Policy(config.policy, Strategy(), CurveTable()), config, SEAL, Clock(), "cpushare")
 
 
 def show(cluster, manifest, qos="Burstable"):

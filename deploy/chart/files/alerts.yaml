@@ -56,6 +56,17 @@ groups:
             or exempt pods/resize from the admission policy. For throttled or unknown, give cpushare a larger
             share of the API server with a FlowSchema, or lower its write budget.
 
+      - alert: CpushareRequestsNotReturning
+        # A refused grow is tried again at least every 2 minutes.
+        expr: sum(increase(cpushare_resizes_total{direction="grow",outcome="refused"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A shrunken pod is being refused its request.
+          description: >-
+            Run `kubectl get events --all-namespaces --field-selector reason=ResizeRefused`. Each names the
+            ResourceQuota, LimitRange or admission policy that must give way.
+
       - alert: CpushareResizesSlow
         expr: histogram_quantile(0.9, sum by (le) (rate(cpushare_resize_duration_seconds_bucket[10m]))) > 10
         for: 15m

@@ -22,7 +22,7 @@ read:
 # Cluster-wide.
 write:
   - apiGroups: [""]
-    resources: [pods, pods/resize]
+    resources: [pods, pods/status, pods/resize]
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods/binding, events]

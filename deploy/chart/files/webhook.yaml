@@ -1,23 +1,54 @@
 # Written by deploy/render.py from scheduler/manifests/webhook.yaml. Do not edit.
-# One entry of a MutatingWebhookConfiguration, less its clientConfig. The path is /gate.
-name: gate.cpushare.io
-admissionReviewVersions: [v1]
-sideEffects: None
-# A pod that arrives without the gate is still scheduled, with less control of order.
-failurePolicy: Ignore
-timeoutSeconds: 3
-# A later webhook may set or change schedulerName, or set nodeName.
-reinvocationPolicy: IfNeeded
-rules:
-  - apiGroups: [""]
-    apiVersions: [v1]
-    operations: [CREATE]
-    resources: [pods]
-    scope: Namespaced
-matchConditions:
-  # Our pods, and pods that carry our gate to another scheduler. A replay's schedulers remove it themselves.
-  - name: opted-in-or-gated
-    expression: >-
-      has(object.spec.schedulerName) && (object.spec.schedulerName == 'cpushare' ||
-      has(object.spec.schedulingGates) && object.spec.schedulingGates.exists(gate, gate.name == 'cpushare.io/queue') &&
-      !object.spec.schedulerName.startsWith('cpushare-replay-'))
+# The entries of a MutatingWebhookConfiguration, less their clientConfig. The path is /gate for all.
+webhooks:
+  - name: gate.cpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    # A pod that arrives without the gate is still scheduled, with less control of order.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    # A later webhook may set or change schedulerName, or set nodeName.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      # Other schedulers' pods too: a webhook that was skipped is not called again when a later one opts the
+      # pod in, and any pod could take the quota that a shrink has freed.
+      - name: ours-or-outside-kube-system
+        expression: >-
+          request.namespace != 'kube-system' || object.spec.?schedulerName.orValue('') == 'cpushare' ||
+          object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'cpushare.io/queue')
+      # A replay's schedulers remove the gate themselves.
+      - name: not-a-replay
+        expression: "!object.spec.?schedulerName.orValue('').startsWith('cpushare-replay-')"
+
+  # Someone else's resize could take that quota too.
+  - name: quota.cpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize], scope: Namespaced}
+    matchConditions:
+      - name: not-our-resize
+        expression: "!request.options.?fieldManager.orValue('').startsWith('cpushare')"
+
+  # A LimitRange adds its defaults to a resize of an older pod, and a memory limit could get the pod killed.
+  - name: defaults.cpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail # only a resize of cpushare's own can fail by it
+    timeoutSeconds: 3
+    reinvocationPolicy: IfNeeded # as the defaults are added again
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize], scope: Namespaced}
+    matchConditions:
+      - name: our-resize
+        expression: request.options.?fieldManager.orValue('') == 'cpushare'
+      - name: gains-a-figure
+        expression: >-
+          (object.spec.containers + object.spec.?initContainers.orValue([])).map(c,
+          size(c.?resources.?requests.orValue({})) + size(c.?resources.?limits.orValue({}))) !=
+          (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).map(c,
+          size(c.?resources.?requests.orValue({})) + size(c.?resources.?limits.orValue({})))

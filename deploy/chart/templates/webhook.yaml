@@ -46,5 +46,10 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "cpushare.metadata" (dict "root" . "name" "cpushare" "clusterWide" true "annotations" $annotations) }}
 webhooks:
-  {{- list (set (.Files.Get "files/webhook.yaml" | fromYaml) "clientConfig" $target) | toYaml | nindent 2 }}
+  {{- /* A replica must never wait for its own webhook. */}}
+  {{- $notOurs := printf "request.namespace != '%s' || object.spec.?schedulerName.orValue('') == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')" .Release.Namespace }}
+  {{- range (.Files.Get "files/webhook.yaml" | fromYaml).webhooks }}
+  {{- $_ := set . "matchConditions" (append .matchConditions (dict "name" "not-cpushare-itself" "expression" $notOurs)) }}
+  {{- list (set . "clientConfig" $target) | toYaml | nindent 2 }}
+  {{- end }}
 {{- end }}

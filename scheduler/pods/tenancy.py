@@ -1,0 +1,166 @@
+"""What a namespace holds that bears on its pods: LimitRanges, ResourceQuotas and pod autoscalers."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from scheduler.kube.quantities import millicores
+from scheduler.kube.records import (
+    Autoscaler,
+    AutoscalerSpec,
+    Container,
+    Limit,
+    LimitRange,
+    Owner,
+    Pod,
+    ResourceQuota,
+)
+from scheduler.pods.quota import LIMITS, REQUESTS, PodKind, Quota, tightest
+from scheduler.pods.sizing import is_guaranteed
+
+_FIGURES = (("requests", "cpu"), ("requests", "memory"), ("limits", "cpu"), ("limits", "memory"))
+_WORKLOADS = (
+    "Deployment",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+    "DaemonSet",
+    "Job",
+    "CronJob",
+)
+_PARENTS = {"ReplicaSet": "Deployment", "Job": "CronJob"}
+
+Rule = LimitRange | ResourceQuota | Autoscaler
+
+
+class Lack(NamedTuple):
+    """A request or limit that the API server wants at each resize, and that an older pod does not have."""
+
+    container: Container
+    side: str  # requests or limits
+    resource: str
+    wanted_by: str
+
+
+@dataclass(frozen=True)
+class Tenancy:
+    """The dictionaries are keyed by the object's name."""
+
+    limit_ranges: dict[str, tuple[Limit, ...]] = field(default_factory=dict)
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    autoscaled: frozenset[tuple[str, str]] = frozenset()  # kind and name of those scaled by CPU request
+    overdrawn: bool = False  # its pods' original requests exceed its quota
+
+    @classmethod
+    def of(cls, rules: list[Rule], overdrawn: bool = False) -> "Tenancy":
+        scalers = (rule.spec for rule in rules if isinstance(rule, Autoscaler))
+        return cls(
+            {rule.metadata.name: rule.spec.limits or () for rule in rules if isinstance(rule, LimitRange)},
+            {rule.metadata.name: Quota.of(rule) for rule in rules if isinstance(rule, ResourceQuota)},
+            frozenset(_target(spec) for spec in scalers if _reads_cpu_request(spec)),
+            overdrawn,
+        )
+
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        return sum(self.limit_ranges.values(), ())
+
+    @cached_property
+    def quota(self) -> Quota | None:
+        return tightest(self.quotas.values())
+
+    @cached_property
+    def most_cpu(self) -> int | None:
+        """The millicores that all its pods together may request."""
+        return millicores(self.quota.hard[REQUESTS]) if self.quota else None
+
+    def reads_otherwise(self, other: "Tenancy", pod: Pod) -> bool:
+        """Whether the pod must be read again when `other` gives way to this."""
+        owner = pod.controller
+        return (
+            (self.limit_ranges, self.overdrawn) != (other.limit_ranges, other.overdrawn)
+            or self.autoscales(owner) != other.autoscales(owner)
+            or (
+                self.quotas != other.quotas
+                and (
+                    not pod.spec.node_name
+                    or (self.evaded_quota(pod), self.lacks(pod))
+                    != (other.evaded_quota(pod), other.lacks(pod))
+                )
+            )
+        )
+
+    def autoscales(self, owner: Owner | None) -> bool:
+        if owner is None or not self.autoscaled:
+            return False
+        # A Deployment's ReplicaSets and a CronJob's Jobs are named after it, with one suffix.
+        parent = owner.name.rpartition("-")[0] if owner.kind in _PARENTS else owner.name
+        # A custom resource with a scale, such as a Rollout, gives its name to the workload that it makes.
+        family = (
+            (owner.kind, owner.name),
+            (_PARENTS.get(owner.kind), parent),
+            ("", owner.name),
+            ("", parent),
+        )
+        return not self.autoscaled.isdisjoint(family)
+
+    def evaded_quota(self, pod: Pod) -> str:
+        """The policy counts one total of requests for a namespace, so it cannot stand in for other quotas."""
+        for name, quota in self.quotas.items():
+            counts = (quota.scopes and REQUESTS in quota.hard) or (
+                LIMITS in quota.hard and is_guaranteed(pod)
+            )
+            if counts and quota.covers(PodKind.of(pod)):
+                return name
+        return ""
+
+    def lacks(self, pod: Pod) -> list[Lack]:
+        if not (self.limit_ranges or self.quotas):
+            return []
+        wanted = dict(self._wanted_by_limit_ranges)
+        for name, quota in self.quotas.items():
+            if quota.covers(PodKind.of(pod)):
+                wanted |= {key: f"ResourceQuota {name}" for key in _FIGURES if ".".join(key) in quota.hard}
+        return [
+            Lack(container, side, resource, rule)
+            for (side, resource), rule in wanted.items()
+            for container in pod.spec.containers + pod.spec.init_containers
+            if getattr(getattr(container.resources, side), resource) is None
+        ]
+
+    @cached_property
+    def _wanted_by_limit_ranges(self) -> dict[tuple[str, str], str]:
+        """The API server has already turned a container's max and min into defaults."""
+        wanted = {}
+        for name, limits in self.limit_ranges.items():
+            for limit in limits:
+                sides = {
+                    "requests": [limit.default_request],
+                    "limits": [limit.default, limit.max_limit_request_ratio],
+                }
+                for side, resource in _FIGURES if limit.type == "Container" else ():
+                    if any(getattr(amounts, resource) for amounts in sides[side]):
+                        wanted[side, resource] = f"LimitRange {name}"
+        return wanted
+
+
+def _target(spec: AutoscalerSpec) -> tuple[str, str]:
+    target = spec.scale_target_ref or spec.target_ref or Owner()
+    return target.kind if target.kind in _WORKLOADS else "", target.name
+
+
+def _reads_cpu_request(spec: AutoscalerSpec) -> bool:
+    if spec.scale_target_ref:
+        sources = (metric.resource or metric.container_resource for metric in spec.metrics or ())
+        # An HPA without metrics scales on CPU utilisation.
+        return not spec.metrics or any(
+            source and source.name == "cpu" and source.target.average_utilization is not None
+            for source in sources
+        )
+    if spec.update_policy.update_mode in ("Off", "Initial"):
+        return False
+    policies = spec.resource_policy.container_policies
+    return not any(policy.container_name == "*" for policy in policies) or any(
+        policy.mode != "Off" and (policy.controlled_resources is None or "cpu" in policy.controlled_resources)
+        for policy in policies
+    )

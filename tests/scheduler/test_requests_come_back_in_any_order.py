@@ -1,0 +1,324 @@
+"""Whatever owners, operators and leaders do, and in whatever order, each pod ends at what it asked for.
+
+The copy of the cluster, the writer, the webhook and the keeping of quotas are the real ones. Shares are drawn
+at random, within the bounds that the edge gives. CPUSHARE_SEEDS=2000 runs more seeds.
+"""
+
+import asyncio
+import copy
+import json
+import math
+import os
+import random
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from scheduler.cluster.quota_guard import QuotaGuard
+from scheduler.config import NodePool, PodRules
+from scheduler.control import quotas
+from scheduler.control.events import Events
+from scheduler.control.pod_writes import Patcher
+from scheduler.control.writer import Writer
+from scheduler.endpoints.webhook import Webhook
+from scheduler.kube import ApiError, Changes, records
+from scheduler.kube.quantities import millicores
+from scheduler.metrics import Metrics
+from scheduler.policy import Plan
+from scheduler.policy.facts import NO_NODE, Cause, Releases, Resizes
+from scheduler.support.names import ORIGINAL
+from scheduler.support.tasks import Background, race
+from tests.support.builders import SEAL, a_cluster, a_pod, container, stored, terms
+from tests.support.model_api import ModelApi, cpu_of
+
+SEEDS, STEPS = int(os.environ.get("CPUSHARE_SEEDS", 40)), 60
+METRICS = Metrics()
+NODE = {"metadata": {"name": "n"}, "status": {"allocatable": {"cpu": "64", "memory": "64Gi", "pods": "99"}}}
+LIMITS = ({"default": {"cpu": "500m", "memory": "1Mi"}}, {"default": {"cpu": "9"}, "max": {"cpu": "9"}})
+
+
+async def pass_time(turns=40):
+    for _ in range(turns):
+        await asyncio.sleep(0)
+
+
+class Leader:
+    def __init__(self, api):
+        self.cluster, background = a_cluster(), Background()
+        self.cluster.apply_nodes(Changes([stored(NODE, records.Node)], []))
+        events = Events(None, 0, "", METRICS)
+        self.writer = Writer(
+            Patcher(api), self.cluster, PodRules(), SEAL, background, events, METRICS, lambda: None
+        )
+        self.cluster.pods.on_change = lambda entry, *_: self.writer.check_record(entry)
+
+        async def follow(kind, apply):
+            async for changes in api.watch(None, kind):
+                apply(changes)
+
+        self.term = asyncio.create_task(
+            race(
+                follow("limitranges", self.cluster.apply_rules),
+                follow("resourcequotas", self.cluster.apply_rules),
+                follow("pods", self.cluster.apply_pods),
+                background.run(),
+                self.writer.begin_writes(),
+                self.writer.repair_records(),
+                quotas.keep_quotas(self.cluster, self.writer.park, lambda: None),
+            )
+        )
+
+    def entries(self):
+        return [entry for entry in self.cluster.pods.by_id.values() if not entry.writing]
+
+    def give(self, entry, share):
+        """As the policy would: resize a running pod, or release a waiting one whose quota has room."""
+        fact, facts = entry.fact, [other.fact for other in self.cluster.pods.by_id.values()]
+        nothing, pod, shares = np.zeros((3, 0), int), np.array([fact.id]), np.array([share])
+        if fact.node != NO_NODE:
+            self.writer.carry_out(
+                Plan(Releases(*nothing), Resizes(pod, shares, np.array([Cause.ROOM])), None, 0)
+            )
+            return False
+        running = sum(other.request for other in facts if other.node != NO_NODE)
+        most = self.cluster.namespaces.tenancy("default").most_cpu or math.inf
+        if fact.waits_for_quota and running + fact.request > most:
+            return False
+        self.writer.carry_out(Plan(Releases(pod, shares, np.array([0])), Resizes(*nothing), None, 0))
+        return True
+
+
+class Run:
+    def __init__(self, seed, api, webhook):
+        self.random, self.api, self.webhook = random.Random(seed), api, webhook
+        self.leader = None
+        self.asked = {}  # by pod, then container
+        self.saved = []  # pods as they once were, each with what it had asked for
+        self.names = (f"p{number}" for number in range(999))
+        self.tampered = set()
+
+    def a_name(self):
+        return self.random.choice(sorted(self.api.pods) or [None])
+
+    def a_request(self):
+        """An owner's resize adds 2m, a figure that we never draw, or it could pass for ours."""
+        return self.random.randrange(200, 3000, 100)
+
+    async def create(self):
+        asked = {name: self.a_request() for name in self.random.choice((["a"], ["a"], ["a", "b"]))}
+        memory = self.random.choice(("1Mi", None))
+        containers = (container(name, f"{cpu}m", memory=memory) for name, cpu in asked.items())
+        annotations = self.random.choice(({}, {}, terms(alpha=1), terms(alpha=0.1)))
+        await self.submit(a_pod(*containers, annotations=dict(annotations)), asked)
+
+    async def submit(self, pod, asked):
+        name = pod["metadata"]["name"] = next(self.names)
+        await self.api.create(pod)
+        self.asked[name] = dict(asked)
+        if self.api.webhook:
+            assert self.total(self.within_limits) <= self.api.quota, "let in only because of a shrink"
+
+    async def save(self):
+        if (name := self.a_name()) and name not in self.tampered:
+            self.saved.append((self.api.edit(name), dict(self.asked[name])))
+
+    async def recreate(self):
+        if self.saved:
+            pod, asked = copy.deepcopy(self.random.choice(self.saved))
+            pod["metadata"] = {"annotations": pod["metadata"]["annotations"]}
+            if self.random.random() < 0.5:
+                pod["spec"].pop("nodeName", None)
+            await self.submit(pod, asked)
+            name = pod["metadata"]["name"]
+            if "nodeName" not in pod["spec"] and self.api.webhook:
+                self.asked[name] = self.within_limits(name)
+
+    async def delete(self):
+        self.api.remove("pods", self.a_name())
+
+    async def tamper(self):
+        name = self.a_name()
+        # Until a leader has seen a pod, its annotation is all that tells whether it is a copy.
+        if name and (self.api.pods[name]["status"].get("conditions") or self.has_settled(name)):
+            pod = self.api.edit(name)
+            others = [found["metadata"]["annotations"].get(ORIGINAL) for found, _ in self.saved]
+            text = self.random.choice([None, "{", *others])
+            if text and text != "{" and self.random.random() < 0.5 and pod["status"].get("conditions"):
+                containers = {key: {"request": "8", "wrote": f"{cpu}m"} for key, cpu in cpu_of(pod).items()}
+                forged = {"uid": pod["metadata"]["uid"], "generation": 999, "containers": containers}
+                text = json.dumps(json.loads(text) | forged)
+            pod["metadata"]["annotations"].pop(ORIGINAL, None)
+            pod["metadata"]["annotations"] |= {ORIGINAL: text} if text else {}
+            self.api.store("pods", pod)
+            self.tampered.add(name)
+            if not pod["status"].get("conditions"):
+                await pass_time()
+
+    def has_settled(self, name):
+        seen = self.leader and name in self.leader.cluster.pods.by_name.get("default", {})
+        return (
+            seen
+            and not self.api.lose_reply()
+            and ORIGINAL not in self.api.pods[name]["metadata"]["annotations"]
+        )
+
+    async def resize_cpu(self):
+        if name := self.a_name():
+            cpu, part = self.a_request() + 2, self.random.choice(sorted(self.asked[name]))
+            if cpu != cpu_of(self.api.pods[name])[part]:
+                await self.resize(name, part, {"cpu": f"{cpu}m"})
+                self.asked[name][part] = cpu
+
+    async def resize_memory(self):
+        if name := self.a_name():
+            pod = self.api.pods[name]
+            for found in pod["status"].get("conditions", ()):
+                record = json.loads(found["message"])
+                pending = any(
+                    millicores(part["wrote"]) != cpu_of(pod)[key]
+                    for key, part in record["containers"].items()
+                )
+                if pending and pod["metadata"]["generation"] > record["generation"]:
+                    return  # docs/limits.md: a second change looks like our resize and the owner's way back
+            await self.resize(name, "a", {"memory": f"{self.random.randrange(1, 999)}Ki"})
+
+    async def resize(self, name, part, requests):
+        await self.api.resize(name, [{"name": part, "resources": {"requests": requests}}])
+        self.memory_limits.pop(name, None)  # the owner's own resize takes in a LimitRange's defaults
+
+    async def change_quota(self):
+        self.api.remove("resourcequotas", "rule")
+        if self.random.random() < 0.8:
+            hard = {"cpu": f"{max(100, self.total() + self.random.choice((-1000, 0, 0, 500, 2000)))}m"}
+            self.api.store("resourcequotas", {"metadata": {"name": "rule"}, "spec": {"hard": hard}})
+        await pass_time(5)
+
+    async def change_limit_range(self):
+        self.api.remove("limitranges", "rule")
+        if self.random.random() < 0.6:
+            await pass_time()  # no resize is on its way
+            limits = [{"type": "Container", **self.random.choice(LIMITS)}]
+            self.api.store("limitranges", {"metadata": {"name": "rule"}, "spec": {"limits": limits}})
+        await pass_time(5)
+
+    async def change_leader(self):
+        await self.stop_leading()
+        self.leader = Leader(self.api) if self.random.random() < 0.7 else None
+
+    async def stop_leading(self):
+        if self.leader:
+            await pass_time(1)  # for a new one to begin
+            self.leader.term.cancel()
+            with suppress(asyncio.CancelledError):
+                await self.leader.term
+
+    async def change_webhook(self):
+        self.api.webhook = self.webhook if self.random.random() < 0.6 else None
+
+    async def share(self):
+        if entries := self.leader and self.leader.entries():
+            entry = self.random.choice(entries)
+            fact, parts = entry.fact, entry.reading.sizing
+            share = self.random.choice((fact.request, self.random.randint(fact.floor, fact.request)))
+            if not any(
+                cpu % 100 == 2 and cpu not in self.asked[entry.pod.metadata.name].values()
+                for cpu in parts.split(share).values()
+            ):
+                await self.give(entry, share)
+
+    async def give(self, entry, share):
+        if self.leader.give(entry, share):
+            await pass_time()
+            name = entry.pod.metadata.name
+            pod = name in self.api.pods and self.api.edit(name)
+            if pod and not pod["spec"].get("schedulingGates") and sum(cpu_of(pod).values()) == share:
+                pod["spec"]["nodeName"] = "n"
+                pod["metadata"]["generation"] -= 1  # a binding is no new generation
+                self.api.store("pods", pod)
+
+    def within_limits(self, name):
+        limits = {
+            found["name"]: found["resources"]["limits"].get("cpu", "1e6")
+            for found in self.api.pods[name]["spec"]["containers"]
+        }
+        return {part: min(cpu, millicores(limits[part])) for part, cpu in self.asked[name].items()}
+
+    def total(self, asked=None):
+        return sum(sum((asked or self.within_limits)(name).values()) for name in self.api.pods)
+
+    async def end_contention(self):
+        for _ in range(3):
+            await pass_time()
+            for entry in sorted(self.leader.entries(), key=lambda entry: entry.fact.node == NO_NODE):
+                if entry.fact.node == NO_NODE or entry.fact.spec != entry.fact.request:
+                    await self.give(entry, entry.fact.request)
+        await pass_time()
+
+    def short(self, names):
+        return {
+            name: (cpu_of(self.api.pods[name]), self.within_limits(name))
+            for name in names
+            if cpu_of(self.api.pods[name]) != self.within_limits(name)
+        }
+
+    async def play(self):
+        api, chance = self.api, self.random.random
+        self.memory_limits = {}
+
+        def meddle(_):
+            if chance() < 0.1:
+                raise ApiError(self.random.choice((0, 403, 429)), "meddled with")
+
+        api.meddle, api.lose_reply, api.webhook = meddle, lambda: chance() < 0.05, self.webhook
+        self.leader = Leader(api)
+        steps = [
+            *[self.share] * 8,
+            *[self.create, self.tamper, self.save, self.change_leader] * 2,
+            *(self.recreate, self.delete, self.resize_cpu, self.resize_memory),
+            *(self.change_quota, self.change_limit_range, self.change_webhook),
+        ]
+        for _ in range(STEPS):
+            with suppress(ApiError):
+                await self.random.choice(steps)()
+            await pass_time(self.random.choice((0, 1, 3, 8, 40)))
+            for name, pod in api.pods.items():
+                tight = [
+                    found["resources"]["limits"].get("memory") == "1Mi" for found in pod["spec"]["containers"]
+                ]
+                assert self.memory_limits.setdefault(name, tight) == tight, (
+                    "we added a memory limit that could kill"
+                )
+
+        api.meddle, api.lose_reply = lambda _: None, lambda: False
+        await self.stop_leading()
+        self.leader = Leader(api)
+        await self.end_contention()
+        # The quota holds all that run, and all that it does not make wait.
+        facts = {entry.pod.metadata.name: entry.fact for entry in self.leader.entries()}
+        running = [name for name, pod in api.pods.items() if "nodeName" in pod["spec"]]
+        owed = [name for name in api.pods if name in running or not facts[name].waits_for_quota]
+        waiting = len(api.pods) - len(owed)  # each keeps a millicore or two
+        if sum(sum(self.within_limits(name).values()) for name in owed) + 2 * waiting <= api.quota:
+            assert not self.short(running)
+        api.remove("resourcequotas", "rule")
+        await self.end_contention()
+        assert not self.short(api.pods)
+        assert all("nodeName" in pod["spec"] for pod in api.pods.values())
+        await self.stop_leading()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+async def test_each_pod_ends_at_what_it_asked_for(seed, monkeypatch):
+    api = ModelApi()
+    monkeypatch.setattr("scheduler.cluster.quota_guard.Watch", api.watch)
+    monkeypatch.setattr("scheduler.control.writer.REPAIRS_PER_SECOND", math.inf)
+    for pause in (
+        "cluster.quota_guard.UNSEEN_SECONDS",
+        "control.quotas.PAUSE_SECONDS",
+        "control.writer.REPAIR_AFTER_SECONDS",
+        "control.writer.PARK_AGAIN_SECONDS",
+    ):
+        monkeypatch.setattr(f"scheduler.{pause}", 0)
+    guard = QuotaGuard(api, SEAL)
+    await race(Run(seed, api, Webhook("cpushare", NodePool(), SEAL, guard)).play(), guard.run())
