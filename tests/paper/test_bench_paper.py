@@ -26,6 +26,7 @@ def test_every_experiment_writes_its_table_plot_and_data(tmp_path, monkeypatch, 
         assert f"(paper-{name}.png)" in report
     assert "synthetic workload" in report
     assert "**no**" in capsys.readouterr().out  # sixty iterations of training reproduce little
+    assert next(run("quick", None, [], None, 1.0, 0, tmp_path)), "its own files do not stop it"
 
 
 @pytest.mark.parametrize(("budget", "only", "named"), [("huge", [], "'huge'"), ("quick", ["k"], "'k'")])

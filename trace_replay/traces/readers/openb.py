@@ -33,7 +33,8 @@ def _is_pod_list(path: Path) -> bool:
 def read(path: Path, selection: Selection) -> Trace:
     """Each pod is a job of its own."""
     pods = tables.read(path, PODS).to_pandas().sort_values(["creation_time", "name"])
-    total, notes = len(pods), []
+    total = len(pods)
+    notes: list[str] = []
     cpu, memory = _nodes(path.parent, notes)
     for reason, sound in {
         "a spreadsheet's row of totals is no pod": pods.name.str.lower() != "total",

@@ -121,7 +121,7 @@ def fetch(source: Source, folder: Path, selection: Selection, instances: bool) -
 
 def _digest(path: Path) -> bytes:
     with path.open("rb") as raw, files.unpacked(str(path), raw) as table:
-        return hashlib.file_digest(table, "sha256").digest()  # type: ignore[arg-type]
+        return hashlib.file_digest(table, "sha256").digest()  # type: ignore[call-overload]
 
 
 def _verbatim(table: Format) -> Format:

@@ -84,7 +84,8 @@ class TaskTable:
                 early, late = _thresholds(starts[starts >= 0], count)
                 outer = outer.filter((starts <= early) | (starts >= late))
             jobs = pc.unique(outer["job_name"]) if early < late else None
-            kept = self._replayable(self._rows_of(jobs, Selection())[0], reasons := [])
+            reasons: list[str] = []
+            kept = self._replayable(self._rows_of(jobs, Selection())[0], reasons)
             if jobs is None or (kept.arrival.min() <= early and kept.arrival.max() >= late):
                 return self._ends(kept, reasons)
             count *= 16
