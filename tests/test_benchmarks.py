@@ -2,8 +2,9 @@
 
 import pytest
 
-from benchmarks import graphs, growth, grpc, solve_command, solver, traces
+from benchmarks import graphs, growth, grpc, solve_command, solver
 from benchmarks.extender import arrival, largest, rate, scale, start
+from benchmarks.harness import traces
 
 
 def cells(lines):

@@ -6,7 +6,7 @@ import sys
 import msgspec
 import pytest
 
-from benchmarks.soak import Findings, Recovery, lost_request
+from benchmarks.harness.soak import Findings, Recovery, lost_request
 from scheduler.kube.records import Pod
 
 

@@ -4,7 +4,7 @@ import pytest
 from typer import Exit
 
 from allocator.errors import UserError
-from benchmarks import soak
+from benchmarks.harness import soak
 from benchmarks.paper.run import run
 from cpushare.commands.bench.soak import command
 

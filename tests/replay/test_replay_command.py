@@ -13,7 +13,7 @@ from distributed import LocalCluster
 from typer.testing import CliRunner
 
 from allocator.errors import UserError
-from benchmarks import replay as benchmark
+from benchmarks.harness import replay as benchmark
 from cpushare.commands.replay import command
 from tests.support.trace_files import a_trace
 from trace_replay import memory

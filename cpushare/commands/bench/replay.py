@@ -16,7 +16,7 @@ def command(
     load: Annotated[float, typer.Option(help="Requested CPU over capacity.")] = 1.4,
 ) -> None:
     """Time the simulator and the report, on a workload and on one ten times larger."""
-    from benchmarks.replay import run
+    from benchmarks.harness.replay import run
 
     for line in run(trace, pods, policy or ["stock", "cpushare"], load):
         print(line, flush=True)

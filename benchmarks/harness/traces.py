@@ -17,7 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from benchmarks import markdown, report
+from benchmarks import markdown
+from benchmarks.harness import report
 from benchmarks.memory import peak_bytes
 from trace_replay import scenario, traces
 from trace_replay.traces import Selection, synthetic
