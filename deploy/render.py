@@ -75,10 +75,15 @@ def _panel(queries: dict[str, str], unit: str = "short", **fields: Any) -> Manif
     # A stat is an instant query, lest it show the last value of a series that has gone.
     kind = {"instant": fields.get("type") == "stat"}
     targets = [
-        {"refId": letter, "legendFormat": legend, "expr": query.replace("RATE", "$__rate_interval"), **kind}
+        {"refId": letter, "legendFormat": legend, "expr": _expression(query), **kind}
         for letter, (legend, query) in zip("ABCDEFGH", queries.items(), strict=False)
     ]
     return {"type": "timeseries", **fields, "fieldConfig": {"defaults": defaults}, "targets": targets}
+
+
+def _expression(query: str) -> str:
+    """The quantile of no observations is NaN, which a comparison drops."""
+    return query.replace("RATE", "$__rate_interval") + (" >= 0" if "histogram_quantile" in query else "")
 
 
 def plain_manifests() -> dict[Path, str]:

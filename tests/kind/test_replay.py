@@ -67,13 +67,15 @@ def test_it_beats_stock_while_prometheus_fills_the_dashboard(replay, tmp_path):
         query = scrape_the_service(processes, KindPlane(kubeconfig))
         lacking = set(DASHBOARD)
 
-        def all_were_finite():
-            for expression in list(lacking):
-                if (found := query(expression)) and all(math.isfinite(value) for _, value in found):
-                    lacking.remove(expression)
-            return not lacking or process.poll() is not None
+        def ended():
+            for expression in DASHBOARD:
+                found = query(expression)
+                assert all(math.isfinite(value) for _, value in found), (expression, found)
+                if found:
+                    lacking.discard(expression)
+            return process.poll() is not None
 
-        wait_for(all_were_finite, lambda: lacking, 300, every=3)
+        wait_for(ended, said, 300, every=3)
     assert process.returncode == 0
     assert not lacking
     assert json.loads((tmp_path / "out/results.json").read_text())["policies"]["cpushare"]["resizes"] > 0

@@ -57,7 +57,7 @@ def sandbox(
         replica.wait_until_leading()
         install_webhook(plane, replica)
         _clear(kubeconfig)
-        stack.callback(lambda: _sandbox_port(kubeconfig) and kubeconfig.unlink())
+        stack.callback(lambda: kubeconfig.unlink() if _sandbox_port(kubeconfig) else None)
         _write_whole(kubeconfig, plane.kubeconfig.read_bytes())
         yield Sandbox(plane, kubelet, replica)
 

@@ -58,7 +58,9 @@ def kind_cluster(
     config = yaml.safe_load((SHIPPED / "kind.yaml").read_text())
     config["nodes"] += [{"role": "worker", "kubeadmConfigPatches": [_WORKER]} for _ in range(workers)]
     node_image = node_image or config["nodes"][0]["image"]
-    program("kind"), program("helm"), engine.fetch(node_image)  # what may be out of reach comes first
+    for name in ("kind", "kubectl", "helm"):  # what may be out of reach comes before the build
+        program(name)
+    engine.fetch(node_image)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cpushare-")))
         cluster = KindCluster(engine, f"cpushare-{secrets.token_hex(3)}", folder)
