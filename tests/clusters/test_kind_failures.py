@@ -54,7 +54,10 @@ def test_the_engine_that_answers_is_used_and_a_failure_leaves_nothing(programs):
 
 def test_a_node_image_that_cannot_be_pulled_ends_it_before_the_build(programs):
     calls = programs(docker="[ $1 = info ] || { echo no such host; exit 1; }; echo 27")
-    with pytest.raises(UserError, match=r"(?s)Pulling kindest/node.*no such host"), open_cluster("kind"):
+    with (
+        pytest.raises(UserError, match=r"(?s)Pulling docker.io/kindest/node.*no such host"),
+        open_cluster("kind"),
+    ):
         pass
     assert calls()[-1][1] == "pull"
 
