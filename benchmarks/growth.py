@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from allocator.clstm import training
+from allocator.solvers import training
 from allocator.surco.placement import placing
 from allocator.surco.placement import training as prior_training
 from allocator.surco.placement.generating import draw_problem, synthetic_sizes

@@ -26,7 +26,7 @@ def command(
     from rich.progress import MofNCompleteColumn, Progress
     from rich.table import Table
 
-    from allocator.clstm.training import train
+    from allocator.solvers.training import train
 
     sizes = job_sizes(trace)
     console = Console(stderr=True)

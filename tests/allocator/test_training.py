@@ -6,8 +6,9 @@ import pytest
 import safetensors.numpy
 
 from allocator import model_files, solve
-from allocator.clstm import model, training
+from allocator.clstm import model
 from allocator.errors import UserError
+from allocator.solvers import training
 
 
 @pytest.fixture(scope="module")
