@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-kind test-kubelet test-slow lint
+.PHONY: install demo test test-gpu test-kind test-kubelet test-slow lint
 
 install: $(INSTALLED)
 
@@ -16,6 +16,14 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# With a GPU it installs nothing, and without a .venv it uses $(PYTHON) as it is.
+GPU_PYTHON = $$([ -x $(BIN)/python ] && echo $(BIN)/python || echo NUMBA_CACHE_DIR=build/kernels $(PYTHON))
+GPU_TESTS = -m pytest -m gpu --confcutdir tests/gpu tests/gpu
+test-gpu: $(if $(wildcard /dev/nvidiactl /dev/dxg),,install)
+	env NUMBA_ENABLE_CUDASIM=1 $(GPU_PYTHON) $(GPU_TESTS)/test_simulated.py
+	env $(GPU_PYTHON) $(GPU_TESTS) --ignore tests/gpu/test_simulated.py
+	env $(GPU_PYTHON) -m benchmarks.devices
 
 test-kind: install
 	$(BIN)/pytest --capture=tee-sys -m kind tests/kind

@@ -65,6 +65,11 @@ def load(path: Path, kind: str) -> ModelFile:
     return model
 
 
+def identify(path: Path) -> str:
+    """The start of the file's SHA-256."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
+
 def _checksum(tensors: Mapping[str, np.ndarray]) -> str:
     return hashlib.sha256(
         b"".join(name.encode() + tensors[name].tobytes() for name in sorted(tensors))

@@ -122,7 +122,7 @@ class Statistics:
     iterations: int = 0  # of the network, summed over problems
     backstop_needed: int = 0  # the network's own bound did not certify its answer
     backstop_won: int = 0  # and the backstop's answer replaced it
-    device_errors: int = 0  # 1 if CUDA failed on this batch and the CPU took over
+    device_errors: int = 0  # 1 if the GPU failed on this batch and the CPU took over
 
 
 @dataclass

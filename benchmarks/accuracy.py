@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,26 +15,21 @@ from allocator.generating import SETS, generate
 from allocator.problems import Problems, Status, offsets_of
 from allocator.rounding import whole_shares
 from allocator.solvers import solve_batch
+from benchmarks import markdown
 
 JOB_COUNTS = (10, 100, 500)
-_HEADER = "Set, Jobs, Raw: 1 iteration, 2, 16, 5th percentile, Gain, clstm, Needed, Won, Widest gap, Faults"
+_HEADER = (
+    "Set | Jobs | Raw: 1 iteration | 2 | 16 | 5th percentile | Gain"
+    " | clstm | Needed | Won | Widest gap | Faults"
+)
 
 
 class _Known(records.ProblemSpec, kw_only=True):
     best_known: float
 
 
-def table_row(*cells: Any) -> str:
-    return "| " + " | ".join(f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |"
-
-
-def table_header(names: str) -> str:
-    cells = names.split(", ")
-    return table_row(*cells) + "\n" + table_row(*["---"] * len(cells))
-
-
 def on_generated(count: int, seed: int, sizes: np.ndarray | None, model: Model) -> Iterator[str]:
-    yield table_header(_HEADER)
+    yield markdown.header(_HEADER)
     for name in SETS:
         for jobs in JOB_COUNTS:
             problems = generate(name, count, jobs, seed, sizes)
@@ -47,7 +41,7 @@ def on_files(folder: Path, model: Model) -> Iterator[str]:
     paths = sorted(folder.glob("*.jsonl"))
     if not paths:
         raise UserError(f"{folder} has no .jsonl files")
-    yield table_header(_HEADER)
+    yield markdown.header(_HEADER)
     for path in paths:
         specs = [records.parse(text, _Known) for _, text in jsonl.read_lines(path)]
         jobs = records.job_columns([job for spec in specs for job in spec.jobs])
@@ -59,13 +53,13 @@ def on_files(folder: Path, model: Model) -> Iterator[str]:
 
 
 def with_mu_doubled(count: int, seed: int, sizes: np.ndarray | None, model: Model) -> Iterator[str]:
-    yield table_header("Set, Jobs, Raw with μ to 10, With μ to 20, Cost")
+    yield markdown.header("Set | Jobs | Raw with μ to 10 | With μ to 20 | Cost")
     for name in ("paper-quadratic", "paper-sigmoid"):
         for jobs in JOB_COUNTS:
             usual, wider = (
                 _raw_accuracy(generate(name, count, jobs, seed, sizes, mu), model) for mu in (10, 20)
             )
-            yield table_row(name, jobs, usual, wider, usual - wider)
+            yield markdown.row(name, jobs, usual, wider, usual - wider)
 
 
 def untrained(count: int, seed: int, model: Model) -> Iterator[str]:
@@ -76,28 +70,35 @@ def untrained(count: int, seed: int, model: Model) -> Iterator[str]:
 
     torch.manual_seed(seed)
     initial = Model({name: tensor.numpy() for name, tensor in Network().state_dict().items()})
-    yield table_header("Set (10 jobs), Untrained: raw, Backstop needed, Trained: raw, Backstop needed")
+    yield markdown.header("Set (10 jobs) | Untrained: raw | Backstop needed | Trained: raw | Backstop needed")
     for name in ("paper-quadratic", "paper-sigmoid", "node-sigmoid", "node-mixed", "cluster"):
         problems, cells = generate(name, count, 10, seed), []
         for weights in (initial, model):
             needed = solve_batch(problems, model=weights).statistics.backstop_needed
             cells += [_raw_accuracy(problems, weights), f"{needed / count:.0%}"]
-        yield table_row(name, *cells)
+        yield markdown.row(name, *cells)
 
 
 def light_pods(count: int, seed: int, model: Model) -> Iterator[str]:
     """Every pod's share beside its exact one. Utility alone would not show a wrong share of a light pod."""
-    yield table_header("Pods, Start, Iterations, Backstop needed, Share error: mean, 99.9th percentile, Most")
+    yield markdown.header(
+        "Pods | Start | Iterations | Backstop needed | Share error: mean | 99.9th percentile | Most"
+    )
     for jobs in (20, 100, 500):
         problems = generate("cluster", count, jobs, seed)
         exact = solve_batch(problems, "exact").shares
-        earlier = solve_batch(replace(problems, capacity=problems.capacity + 500), "exact").shares
-        for label, start in (("cold", None), ("warm", earlier)):
-            solutions = solve_batch(problems, start=start, model=model)
+        earlier = solve_batch(replace(problems, capacity=problems.capacity + 500), "exact")
+        starts = {
+            "cold": (),
+            "shares": (earlier.shares,),
+            "shares and price": (earlier.shares, earlier.price),
+        }
+        for label, start in starts.items():
+            solutions = solve_batch(problems, "clstm", *start, model=model)
             error, counts = np.abs(solutions.shares - exact) / problems.request, solutions.statistics
             errors = (f"{value:.3%}" for value in (error.mean(), np.percentile(error, 99.9), error.max()))
             iterations = counts.iterations / max(count - counts.uncontended, 1)
-            yield table_row(
+            yield markdown.row(
                 jobs, label, f"{iterations:.1f}", f"{counts.backstop_needed / count:.1%}", *errors
             )
 
@@ -121,9 +122,9 @@ def feasibility(total: int, seed: int, model: Model) -> Iterator[str]:
         whole.request, whole.capacity = 1000 * problems.request, np.ceil(1000 * problems.capacity)
         rounded = whole_shares(whole, solve_batch(whole, model=model).shares)
         faults["clstm, rounded"] += scoring.infeasible(whole, rounded).sum()
-    yield table_header("Solver, Problems, Jobs, Infeasible answers")
+    yield markdown.header("Solver | Problems | Jobs | Infeasible answers")
     for solver, count in faults.items():
-        yield table_row(solver, f"{total:,}", f"{jobs:,}", count)
+        yield markdown.row(solver, f"{total:,}", f"{jobs:,}", count)
 
 
 def _optimum(problems: Problems) -> np.ndarray:
@@ -143,7 +144,7 @@ def _row(name: str, problems: Problems, best: np.ndarray, model: Model, rounding
     full = solve_batch(problems, model=model)
     accuracies = [scoring.accuracy(raw.utility, best) for raw in raws]
     concave = not (problems.curve == SIGMOID).any()
-    return table_row(
+    return markdown.row(
         name,
         problems.counts.max(),
         *(accuracy.mean() for accuracy in accuracies),

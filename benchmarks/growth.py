@@ -13,7 +13,7 @@ from allocator.solvers import training
 from allocator.surco.placement import placing
 from allocator.surco.placement import training as prior_training
 from allocator.surco.placement.generating import draw_problem, synthetic_sizes
-from benchmarks.accuracy import table_header, table_row
+from benchmarks import markdown
 from benchmarks.timing import best_seconds
 
 SEED = 2027
@@ -21,7 +21,7 @@ SEED = 2027
 
 def run(scale: float) -> Iterator[str]:
     steps, jobs, pods, nodes = (max(round(size * scale), 1) for size in (20, 400_000, 500, 100))
-    yield table_header("Work, What grows, From, CPU seconds, Ten times larger, Ratio")
+    yield markdown.header("Work | What grows | From | CPU seconds | Ten times larger | Ratio")
     with tempfile.TemporaryDirectory(prefix="cpushare-bench-") as scratch:
         out = Path(scratch, "model.safetensors")
 
@@ -43,7 +43,7 @@ def run(scale: float) -> Iterator[str]:
 
 def _row(label: str, what: str, size: int, seconds: Callable[[int], float]) -> str:
     small, large = seconds(size), seconds(10 * size)
-    return table_row(label, what, f"{size:,}", f"{small:.3g}", f"{large:.3g}", f"{large / small:.1f}")
+    return markdown.row(label, what, f"{size:,}", f"{small:.3g}", f"{large:.3g}", f"{large / small:.1f}")
 
 
 def _once(work: Callable[[int], object], size: int) -> float:

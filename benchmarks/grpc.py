@@ -12,7 +12,7 @@ import allocator
 from allocator.generating import generate
 from allocator.problems import Problems
 from allocator.solvers import solve_batch
-from benchmarks.accuracy import table_header, table_row
+from benchmarks import markdown
 from benchmarks.inputs import as_dicts, job_numbers
 from scheduler.rpc import allocator_pb2 as messages
 from scheduler.rpc.client import column_solver_on, solver_on
@@ -24,7 +24,9 @@ Call = Callable[[], object]
 
 
 def run() -> Iterator[str]:
-    yield table_header(f"Method, Nodes of {JOBS} jobs, In process: p50, p99, gRPC: p50, p99, Added: p50")
+    yield markdown.header(
+        f"Method | Nodes of {JOBS} jobs | In process: p50 | p99 | gRPC: p50 | p99 | Added: p50"
+    )
     with Processes() as processes:
         address = f"127.0.0.1:{processes.free_port()}"
         server = processes.start("grpc", [sys.executable, "-m", "cpushare", "grpc", "--address", address])
@@ -36,7 +38,7 @@ def run() -> Iterator[str]:
                     times = [(_milliseconds(local), _milliseconds(remote)) for _ in range(calls)]
                     here, there = np.quantile(times, [0.5, 0.99], axis=0).T
                     figures = (f"{ms:,.2f}" for ms in (*here, *there, there[0] - here[0]))
-                    yield table_row(f"`{method}`", f"{nodes:,}", *figures)
+                    yield markdown.row(f"`{method}`", f"{nodes:,}", *figures)
 
 
 def _rows(channel: grpc.Channel, problems: Problems) -> tuple[Call, Call]:

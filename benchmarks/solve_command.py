@@ -20,7 +20,7 @@ from allocator.formats.jsonl import read_lines
 from allocator.formats.streaming import Stream
 from allocator.generating import generate
 from allocator.solvers import solve_batch
-from benchmarks.accuracy import table_header, table_row
+from benchmarks import markdown
 from benchmarks.inputs import as_dicts
 from benchmarks.timing import best_seconds
 
@@ -40,25 +40,25 @@ def run(lines: int, seed: int) -> Iterator[str]:
             stderr=subprocess.DEVNULL,
             check=True,
         )
-        yield table_header(f"`cpushare solve` on lines of {JOBS} mixed jobs, MB, Seconds")
+        yield markdown.header(f"`cpushare solve` on lines of {JOBS} mixed jobs | MB | Seconds")
         for turn, count in enumerate((1, lines // 10 or 1, lines)):
             size = f"{path.write_bytes(msgspec.json.Encoder().encode_lines(written[:count])) / 1e6:.0f}"
             if not turn:
-                yield table_row("1, compiling the kernels", size, f"{timeit.timeit(solve, number=1):.1f}")
-            yield table_row(f"{count:,}", size, f"{best_seconds(solve):.2f}")
+                yield markdown.row("1, compiling the kernels", size, f"{timeit.timeit(solve, number=1):.1f}")
+            yield markdown.row(f"{count:,}", size, f"{best_seconds(solve):.2f}")
 
         parsing = _cpu(lambda: (records.parse(text, records.ProblemSpec) for _, text in read_lines(path)))
         solving = _cpu(lambda: [solve_batch(problems)])
         whole = _cpu(lambda: Stream(Answerer()).answer(read_lines(path)))
         plain = _cpu(lambda: (json.loads(text) for _, text in read_lines(path)))
-    yield "\n" + table_header(f"{lines:,} lines, CPU seconds")
+    yield "\n" + markdown.header(f"{lines:,} lines | CPU seconds")
     for label, seconds in (
         ("Reading and parsing", parsing),
         ("Solving", solving),
         ("Checking, making arrays and writing answers", whole - parsing - solving),
         ("(Reading and parsing with Python's `json`)", plain),
     ):
-        yield table_row(label, f"{seconds:.2f}")
+        yield markdown.row(label, f"{seconds:.2f}")
 
 
 def _cpu(work: Callable[[], Iterable[object]]) -> float:

@@ -1,95 +1,116 @@
 """The allocator's speed beside its peers: arrays in host memory to shares in host memory."""
 
 import importlib.util
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import allocator
-from allocator import scoring
-from allocator.clstm import devices, eager, model
+from allocator import scoring, solvers
+from allocator.clstm import model
 from allocator.generating import generate
-from allocator.problems import Problems
-from allocator.solvers import THREADS, solve_batch
-from benchmarks import solver_peers
-from benchmarks.accuracy import table_header, table_row
+from allocator.problems import Problems, Solutions
+from allocator.solvers import solve_batch
+from allocator.solvers.network import OnCpu
+from allocator.solvers.solver import THREADS, Solver
+from benchmarks import markdown, solver_peers
+from benchmarks.eager import FEW, InPyTorch
 from benchmarks.inputs import as_dicts
 from benchmarks.timing import best_seconds
+from trace_replay import scenario
+from trace_replay.simulator import simulate
 
 SEED, PODS = 2027, 32
 _SAMPLE = 100  # nodes for the peers that take milliseconds each
-FEW = 4  # iterations: PyTorch cannot stop a node early, so it is quicker to leave more to the backstop
-Solver = Callable[[Problems], np.ndarray]
+Peer = Callable[[Problems], np.ndarray]
 
 
 def batches(nodes: int) -> Iterator[str]:
     """Peers that solve a node at a time are timed on a sample, and credited with as many cores as ours."""
-    network = eager.network_of(model.default(), "cpu")
-    solvers: dict[str, Solver] = {
-        "clstm": partial(_shares, device="cpu"),
-        "price": partial(_shares, solver="price"),
-        "exact": partial(_shares, solver="exact"),
-        "clstm in eager PyTorch": partial(solver_peers.pytorch, network=network, iterations=16),
-        f"the same, {FEW} iterations": partial(solver_peers.pytorch, network=network, iterations=FEW),
+    whole: dict[str, Peer] = {
+        name: partial(_shares, solvers.build(name, device="cpu")) for name in ("clstm", "price", "exact")
     }
-    if devices.has_cuda():
-        solvers["clstm on CUDA"] = partial(_shares, device="cuda")
-        solvers[f"clstm on CUDA, {FEW} iterations"] = partial(_shares, device="cuda", iterations=FEW)
-    one_by_one: dict[str, Solver] = {"SLSQP": solver_peers.slsqp}
+    whole["clstm in eager PyTorch"] = partial(_shares, InPyTorch(model.default()))
+    whole[f"the same, {FEW} iterations"] = partial(_shares, InPyTorch(model.default(), FEW))
+    one_by_one: dict[str, Peer] = {"SLSQP": solver_peers.slsqp}
     if importlib.util.find_spec("casadi"):
         one_by_one["IPOPT"] = solver_peers.ipopt
 
-    yield table_header(f"{nodes:,} nodes of {PODS}, Solver, ms, Times clstm's, Gain")
+    yield markdown.header(f"{nodes:,} nodes of {PODS} | Solver | ms | Times clstm's | Gain")
     for name in ("node-mixed", "cluster"):
         problems, ours = generate(name, nodes, PODS, SEED), 0.0
         merged = solver_peers.merged(problems)
         sample = merged.take(np.arange(min(_SAMPLE, nodes)))
-        for label, solver in (solvers | one_by_one).items():
-            given = (
-                sample if label in one_by_one else problems if label == "clstm" or "CUDA" in label else merged
-            )
+        for label, solver in (whole | one_by_one).items():
+            given = sample if label in one_by_one else problems if label == "clstm" else merged
             utility = scoring.utility_at(given, solver(given))
             seconds = best_seconds(partial(solver, given))
             if label in one_by_one:
                 seconds *= nodes / len(sample) / THREADS
             ours = ours or seconds
             gain = scoring.gain(given, utility, solve_batch(given, "exact").utility).mean()
-            yield table_row(name, label, f"{1e3 * seconds:,.1f}", f"{seconds / ours:.3g}", f"{gain:.5f}")
+            yield markdown.row(name, label, f"{1e3 * seconds:,.1f}", f"{seconds / ours:.3g}", f"{gain:.5f}")
 
 
 def sizes() -> Iterator[str]:
-    """From one node up, to show where each device wins and that time follows size."""
-    on = ["cpu", "cuda"] if devices.has_cuda() else ["cpu"]
-    yield table_header("Problems, Jobs each, Device, ms, µs a job")
+    """From one node up, to show that time follows size."""
+    yield markdown.header("Problems | Jobs each | ms | µs a job")
     for count, jobs in ((1, 32), (1, 512), (100, 32), (5_000, 32), (50_000, 32), (3_000, 500)):
-        problems = generate("cluster", count, jobs, SEED)
-        for device in on:
-            seconds = best_seconds(partial(_shares, problems, device=device))
-            yield table_row(
-                f"{count:,}", jobs, device, f"{1e3 * seconds:.3f}", f"{1e6 * seconds / count / jobs:.2f}"
-            )
-    one = as_dicts(generate("cluster", 1, PODS, SEED))[0]
-    seconds = best_seconds(partial(allocator.solve, one))
-    yield table_row(
-        "1, a dict to `allocator.solve`", PODS, "cpu", f"{1e3 * seconds:.3f}", f"{1e6 * seconds / PODS:.2f}"
+        seconds = best_seconds(partial(solve_batch, generate("cluster", count, jobs, SEED), device="cpu"))
+        yield markdown.row(f"{count:,}", jobs, f"{1e3 * seconds:.3f}", f"{1e6 * seconds / count / jobs:.2f}")
+    seconds = best_seconds(partial(allocator.solve, as_dicts(generate("cluster", 1, PODS, SEED))[0]))
+    yield markdown.row(
+        "1, a dict to `allocator.solve`", PODS, f"{1e3 * seconds:.3f}", f"{1e6 * seconds / PODS:.2f}"
     )
 
-    yield "\n" + table_header("The paper's 1,000 problems, Device, Iterations, Accuracy, ms")
-    for name in ("paper-quadratic", "paper-sigmoid"):
-        problems = generate(name, 1000, 10, SEED)
-        best = solve_batch(problems, "exact").utility
-        for device in on:
-            for iterations in range(1, 17):
-                solve = partial(solve_batch, problems, "clstm-raw", iterations=iterations, device=device)
-                if (accuracy := scoring.accuracy(solve().utility, best).mean()) >= 0.97:
-                    break
-            yield table_row(name, device, iterations, accuracy, f"{1e3 * best_seconds(solve):.2f}")
+
+def replayed(trace: Path | None, sample: float) -> Iterator[str]:
+    """The batches that a replay poses, each with its nodes' last shares and prices."""
+    posed: list[Any] = []
+
+    class Recording(OnCpu):
+        def solve(self, *batch: Any, **named: Any) -> Solutions:
+            posed.append(batch)
+            return super().solve(*batch, **named)
+
+    solvers.SOLVERS["recording"] = lambda *_: Recording(model.default())
+    try:
+        simulate(scenario.build(trace, sample=sample), solver="recording")
+    finally:
+        del solvers.SOLVERS["recording"]
+        solvers.kept.cache_clear()
+    cold = [batch[:1] for batch in posed]
+    clstm, price = solvers.build("clstm", device="cpu"), solvers.build("price")
+    rows = {
+        "clstm, warm": (clstm, posed),
+        "price, warm": (price, posed),
+        "price, warm, with like pods merged beforehand": (
+            price,
+            [(solver_peers.merged(problems), None, last) for problems, _, last in posed],
+        ),
+        "clstm, cold": (clstm, cold),
+        "price, cold": (price, cold),
+    }
+    seconds, iterations = dict.fromkeys(rows, np.inf), {}
+    for _ in range(5):  # in turns, so that a busy moment costs every row alike
+        for label, (solver, given) in rows.items():
+            began = time.perf_counter()
+            iterations[label] = sum(solver.solve(*batch).statistics.iterations for batch in given)
+            seconds[label] = min(seconds[label], time.perf_counter() - began)
+    nodes, pods = (sum(len(getattr(batch[0], name)) for batch in posed) for name in ("capacity", "request"))
+    yield markdown.header(
+        f"{len(posed):,} batches, {nodes:,} nodes, {pods:,} pods | µs a batch | Ratio | Iterations a node"
+    )
+    for label, taken in seconds.items():
+        ratio = taken / seconds["clstm, warm"]
+        yield markdown.row(
+            label, f"{1e6 * taken / len(posed):.1f}", f"{ratio:.2f}", f"{iterations[label] / nodes:.2f}"
+        )
 
 
-def _shares(problems: Problems, solver: str = "clstm", **options: Any) -> np.ndarray:
-    solutions = solve_batch(problems, solver, **options)
-    if solutions.statistics.device_errors:
-        raise RuntimeError("CUDA failed, so this row would time the CPU")
-    return solutions.shares
+def _shares(solver: Solver, problems: Problems) -> np.ndarray:
+    return solver.solve(problems).shares

@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from allocator.certificate import branching, certifying
-from allocator.clstm import eager
-from allocator.clstm.network import Network
 from allocator.compiled import kernel
 from allocator.curves.formulas import FORMULAS, SIGMOID
 from allocator.curves.jobs import marginal, utility
 from allocator.problems import Problems
-from allocator.solvers import BACKSTOP_EFFORT
 
 
 def merged(problems: Problems) -> Problems:
@@ -30,16 +26,6 @@ def merged(problems: Problems) -> Problems:
         problems.curve[first],
     ]
     return Problems(problems.capacity, np.searchsorted(first, problems.offsets), *columns)
-
-
-def pytorch(problems: Problems, network: Network, iterations: int) -> np.ndarray:
-    """`clstm`, with the network's PyTorch definition in the fused kernel's place."""
-    shares, answers = np.empty(len(problems.request)), np.zeros(len(problems), certifying.ANSWER)
-    batch = (problems.jobs(), problems.offsets, problems.capacity, problems.table.rows, shares, answers)
-    certifying.triage(*batch)
-    eager.run(problems, shares, answers, None, iterations, network)
-    certifying.certify(*batch, True, *BACKSTOP_EFFORT, branching.workspace(problems.counts.max(), 64))
-    return shares
 
 
 def slsqp(problems: Problems) -> np.ndarray:

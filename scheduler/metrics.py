@@ -1,15 +1,12 @@
 """The counters and histograms of docs/monitoring.md. See endpoints/gauges.py for nodes and namespaces."""
 
-import hashlib
 import itertools
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-import allocator
 from allocator.problems import Problems, Solutions
 from scheduler.policy.facts import Outcome
 
@@ -43,7 +40,7 @@ class Metrics:
         self.tick_time = histogram("tick_duration_seconds", "One pass of the policy.", _QUICK)
         self.bad_annotations = counter("bad_annotations", "Pods made fixed load by a bad annotation.")
         self.events = counter("events", "Kubernetes Events.", outcome=("sent", "failed", "dropped"))
-        self.solves = counter("solves", "Batches solved.", device=("cpu",))
+        self.solves = counter("solves", "Batches solved.", device=("cpu", "cuda"))
         self.solve_time = histogram("solve_duration_seconds", "Time for one batch.", _QUICK)
         self.batch_nodes = histogram(
             "solve_batch_nodes", "Nodes in a batch.", (1, 4, 16, 64, 256, 1024, 4096)
@@ -57,6 +54,7 @@ class Metrics:
             "solver_backstop", "Nodes that went to the classical method.", result=("needed", "won")
         )
         self.solver_errors = counter("solver_errors", "Failures of the solver.", kind=("device", "solve"))
+        self.gpu_failing = gauge("gpu_failing", "1 while a GPU that was asked for is out of use.")
         self.leader = gauge("leader", "1 on the replica that writes.")
         self.dry_run = gauge("dry_run", "1 when nothing is written.")
         self.cache_age = gauge("cache_age_seconds", "Time since a watch was known to be current.", "resource")
@@ -85,12 +83,6 @@ class Metrics:
 
     def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
         return Gauge(f"cpushare_{name}", text, labels, registry=self.registry)
-
-
-def model_of(solver: str) -> str:
-    """The start of the SHA-256 of the solver's weights file."""
-    files = Path(allocator.__file__).parent.rglob(f"{solver.removesuffix('-raw')}.safetensors")
-    return next((hashlib.sha256(file.read_bytes()).hexdigest()[:12] for file in files), "none")
 
 
 def _at_zero(metric: M, labels: dict[str, tuple[str, ...]]) -> M:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks import graphs, growth, grpc, solve_command, solver
+from allocator.solvers.devices import has_gpu
+from benchmarks import devices, effort, growth, grpc, solve_command, solver
 from benchmarks.extender import arrival, largest, rate, scale, start
 from benchmarks.harness import traces
 
@@ -19,9 +20,23 @@ def test_every_peer_of_the_solver_finds_nearly_the_optimum_on_the_schedulers_nod
     assert min(gains.values()) > 0.999
 
 
-def test_the_network_alone_is_timed_on_this_machines_device():
-    _, (name, device, _), *graph = cells(graphs.run(5, 8, 2, compiled=False, seed=0))
-    assert (name, len(graph)) == ("eager", device == "cuda")
+@pytest.mark.slow
+def test_every_device_that_is_present_is_timed_beside_pytorch():
+    rows = [row for row in cells(devices.run(5)) if row[0] == "cluster"]
+    assert [row[1] for row in rows].count("clstm") == 1 + has_gpu()
+    assert min(float(row[-1]) for row in rows) > 0.999
+
+
+@pytest.mark.slow
+def test_utility_is_drawn_against_time(tmp_path):
+    assert len(cells(effort.run(tmp_path / "effort.png", 0, jobs_in_all=1000))) > 20
+    assert (tmp_path / "effort.png").stat().st_size > 10_000
+
+
+@pytest.mark.slow
+def test_a_replays_batches_take_fewer_iterations_warm():
+    iterations = {row[0]: row[-1] for row in cells(solver.replayed(None, 0.1))}
+    assert float(iterations["clstm, warm"]) < float(iterations["clstm, cold"])
 
 
 @pytest.mark.slow

@@ -15,12 +15,12 @@ from allocator.certificate.price_search import (
     spare_capacity,
     total_utility,
 )
-from allocator.compiled import inner
+from allocator.compiled import inner, kernel, record
 from allocator.curves.jobs import JOB, alike_but_for_weight, is_concave
 
 _MAX_DEPTH = 2048
 # A branch keeps `job` above or below `cut`. Its bound and price are its parent's.
-_BRANCH = np.dtype(
+_BRANCH = record(
     [("depth", "i8"), ("job", "i8"), ("cut", "f8"), ("above", "i8"), ("bound", "f8"), ("price", "f8")]
 )
 
@@ -31,6 +31,7 @@ class Workspace(NamedTuple):
     branches: np.ndarray
 
 
+@kernel
 def workspace(most_jobs: int, most_branches: int) -> Workspace:
     deepest = min(most_branches, _MAX_DEPTH)
     return Workspace(np.empty(most_jobs, JOB), np.empty((3, most_jobs)), np.empty(2 * deepest + 4, _BRANCH))

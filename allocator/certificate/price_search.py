@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from allocator.compiled import inner
+from allocator.compiled.team import rank, size, total
 from allocator.curves.jobs import is_concave, respond, utility
 
 EPSILON = float(np.finfo(float).eps)
@@ -18,38 +19,38 @@ _MAX_STEPS = 300
 @inner
 def spare_capacity(jobs: np.ndarray, capacity: float) -> float:
     """What is left above the floors, less the most that summing can err. Negative if they do not fit."""
-    spare = capacity
-    for j in range(len(jobs)):
+    spare = capacity if rank() == 0 else 0.0
+    for j in range(rank(), len(jobs), size()):
         spare -= jobs[j].floor
-    error = 2.0 * (len(jobs) + 1) * EPSILON * capacity
+    spare, error = total(spare), 2.0 * (len(jobs) + 1) * EPSILON * capacity
     return spare if spare < -error else max(spare - error, 0.0)
 
 
 @inner
 def total_utility(jobs: np.ndarray, shares: np.ndarray, table: np.ndarray) -> float:
-    total = 0.0
-    for j in range(len(jobs)):
-        total += utility(jobs[j], shares[j], table)
-    return total
+    mine = 0.0
+    for j in range(rank(), len(jobs), size()):
+        mine += utility(jobs[j], shares[j], table)
+    return total(mine)
 
 
 @inner
 def floor_utility(jobs: np.ndarray, table: np.ndarray) -> float:
-    total = 0.0
+    at_floors = 0.0
     for j in range(len(jobs)):
-        total += utility(jobs[j], jobs[j].floor, table)
-    return total
+        at_floors += utility(jobs[j], jobs[j].floor, table)
+    return at_floors
 
 
 @inner
 def dual_bound(jobs: np.ndarray, capacity: float, price: float, table: np.ndarray) -> float:
     """An upper bound on the utility, whatever the price."""
-    total, unsold = 0.0, capacity
+    reached, unsold = 0.0, capacity
     for j in range(len(jobs)):
         share = respond(jobs[j], price, table)[0]
-        total += utility(jobs[j], share, table)
+        reached += utility(jobs[j], share, table)
         unsold -= share
-    return total + price * unsold
+    return reached + price * unsold
 
 
 @inner

@@ -1,1 +1,1 @@
-"""The tuned CLSTM. `network` defines it in PyTorch; `fused` runs it on the CPU without PyTorch."""
+"""The tuned CLSTM. `network` defines it in PyTorch; `fused` runs it on a CPU or a GPU, without PyTorch."""

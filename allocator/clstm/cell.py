@@ -1,15 +1,28 @@
 """An LSTM cell and its linear head in SIMD, with a lane for each hidden unit.
 
-A row holds all that the cell keeps for one job, or for one node's price.
+A row holds all that the cell keeps for one job, or for one node's price. Rows lie end to end.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from allocator.clstm import lanes, layout
-from allocator.clstm.lanes import WIDTH, gated_tanh, load, multiply_add, repeat, sigmoid, softsign, store
-from allocator.compiled import inner
+from allocator.clstm.lanes import (
+    WIDTH,
+    gated_tanh,
+    load,
+    multiply_add,
+    output_exp,
+    own_rows,
+    repeat,
+    settle,
+    sigmoid,
+    softsign,
+    store,
+    zeros,
+)
+from allocator.compiled import inner, kernel
+from allocator.compiled.team import meet
 
 # Where things lie in a row. The inputs follow the hidden state, so that one loop reads both.
 HIDDEN, INPUTS, MEMORY, OUTPUTS, ROW = 0, WIDTH, 3 * WIDTH, 4 * WIDTH, 5 * WIDTH
@@ -17,13 +30,12 @@ HIDDEN, INPUTS, MEMORY, OUTPUTS, ROW = 0, WIDTH, 3 * WIDTH, 4 * WIDTH, 5 * WIDTH
 _HEAD_BIAS, _HEAD, _BIAS = 0, WIDTH, WIDTH + WIDTH * WIDTH
 _GATES, _STRIDE = _BIAS + 4 * WIDTH, 4 * WIDTH
 
-_exp = lanes.clipped_exp(layout.OUTPUT_GAIN, layout.OUTPUT_LIMIT)
 
-
+@kernel
 def aligned(size: int) -> np.ndarray:
     """Zeroed float32s that start on a cache line, so that no load straddles two."""
     block = np.zeros(size + WIDTH, np.float32)
-    start = -block.ctypes.data // 4 % WIDTH
+    start = -np.int64(block.ctypes.data) // 4 % WIDTH
     return block[start : start + size]
 
 
@@ -45,12 +57,16 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
 
     Rows go in pairs, to keep both multipliers busy; so there must be room for an even number of them.
     """
-    for row in range(0, count * ROW, ROW):
+    first_row, end_row = own_rows(count)
+    begin, end = first_row * ROW, end_row * ROW
+    meet()
+    for row in range(begin, end, ROW):
         for at in range(row + INPUTS, row + MEMORY, WIDTH):
             store(rows, at, softsign(load(rows, at)))
         if first:
-            store(rows, row + MEMORY, lanes.zeros())
-    for a in range(0, count * ROW, 2 * ROW):
+            store(rows, row + MEMORY, zeros())
+    settle()
+    for a in range(begin, end, 2 * ROW):
         b = a + ROW
         enter_a = enter_b = load(weights, _BIAS)
         keep_a = keep_b = load(weights, _BIAS + WIDTH)
@@ -66,6 +82,7 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
             new_a, new_b = multiply_add(w, x, new_a), multiply_add(w, y, new_b)
             w = load(weights, at + 3 * WIDTH)
             show_a, show_b = multiply_add(w, x, show_a), multiply_add(w, y, show_b)
+        settle()
         for row, enter, keep, new, show in (
             (a, enter_a, keep_a, new_a, show_a),
             (b, enter_b, keep_b, new_b, show_b),
@@ -75,17 +92,19 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
             store(rows, row + INPUTS + WIDTH, keep)
             store(rows, row + OUTPUTS, new)
             store(rows, row + HIDDEN, show)
-    for row in range(0, count * ROW, ROW):
+    for row in range(begin, end, ROW):
         kept = sigmoid(load(rows, row + INPUTS + WIDTH))
         added = gated_tanh(load(rows, row + INPUTS), load(rows, row + OUTPUTS))
         store(rows, row + MEMORY, multiply_add(kept, load(rows, row + MEMORY), added))
-    for row in range(0, count * ROW, ROW):
+    for row in range(begin, end, ROW):
         store(rows, row + HIDDEN, gated_tanh(load(rows, row + HIDDEN), load(rows, row + MEMORY)))
-    for row in range(0, count * ROW, ROW):
+    settle()
+    for row in range(begin, end, ROW):
         outputs = load(weights, _HEAD_BIAS)
         for k in range(WIDTH):
             outputs = multiply_add(load(weights, _HEAD + k * WIDTH), repeat(rows, row + HIDDEN + k), outputs)
         store(rows, row + OUTPUTS, outputs)
     if exponentiate:
-        for row in range(0, count * ROW, ROW):
-            store(rows, row + OUTPUTS, _exp(load(rows, row + OUTPUTS)))
+        for row in range(begin, end, ROW):
+            store(rows, row + OUTPUTS, output_exp(load(rows, row + OUTPUTS)))
+    meet()

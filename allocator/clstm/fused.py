@@ -1,78 +1,109 @@
-"""The network of `network.py`, compiled for the CPU: a node at a time, in cache, stopping once certified.
+"""The network of `network.py`, compiled: a node at a time, stopping once certified.
 
-Functions and fields here have the names that they have there. A parity test holds the two together.
+A CPU core or a GPU's warp runs this same source; `team` says how. Functions and fields here have the names
+that they have in the definition, and parity tests hold the two together.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from allocator.certificate.certifying import CERTIFIED, OPEN, PROPOSED
+from allocator.certificate.certifying import CERTIFIED, OPEN, PROPOSED, Sheet, most_jobs
 from allocator.certificate.price_search import spare_capacity
-from allocator.clstm import cell, layout
-from allocator.clstm.cell import INPUTS, OUTPUTS, ROW
-from allocator.clstm.layout import MARGIN, PRICE_STEP_LIMIT, TINY
-from allocator.compiled import inner, kernel
+from allocator.clstm import layout
+from allocator.clstm.cell import INPUTS, OUTPUTS, ROW, aligned, step
+from allocator.clstm.layout import JOB_SCALES, MARGIN, PRICE_SCALES, PRICE_STEP_LIMIT, TINY
+from allocator.compiled import inner, kernel, record
+from allocator.compiled.team import least, meet, mine, rank, size, total, total_before
 from allocator.curves.jobs import JOB, alike_but_for_weight, is_concave, knee, marginal, respond, utility
 
 _PER_JOB = (
     "width concave at_floor full_gain target knee give surplus extra gain marginal best_extra probes"
-    " gradient flexibility least most copies"
+    " gradient flexibility least most copies first"
 )
 _PER_NODE = (
     "at_floor centre deviation room bent warm log_price price excess elasticity gain best_gain bound"
     " bound_price low high step overshoot settling"
 )
-_WORK = np.dtype([(name, "f8") for name in _PER_JOB.split()])
-_NODE = np.dtype([(name, "f8") for name in _PER_NODE.split()])
-Node = Any  # a record of _NODE
+WORK = record([(name, "f8") for name in _PER_JOB.split()])
+NODE = record([(name, "f8") for name in _PER_NODE.split()])
+Node = Any  # a record of NODE, of which each thread has its own
 
 
-def scratch(most_jobs: int) -> tuple[np.ndarray, ...]:
-    """The working memory of one call of `run`."""
-    rows = cell.aligned((most_jobs + 3) * ROW).reshape(-1, ROW)
-    return (
-        np.empty(most_jobs, JOB),
-        np.empty(most_jobs, _WORK),
-        np.empty(1, _NODE),
-        rows[:2],
-        rows[2:],
-    )
+class Memory(NamedTuple):
+    """What solving one node needs."""
+
+    jobs: np.ndarray
+    work: np.ndarray
+    rows: np.ndarray  # one more than there are jobs
+    price_rows: np.ndarray  # two
+    node: np.ndarray  # its first is this thread's
+
+
+@inner
+def _place(j: int) -> int:
+    """Where the j-th of my jobs stands among the team's."""
+    return rank() + size() * j
+
+
+@inner
+def _repeats(own: np.ndarray, start: np.ndarray, j: int, table: np.ndarray) -> bool:
+    if j == 0 or own[j].weight != own[j - 1].weight or not alike_but_for_weight(own[j], own[j - 1]):
+        return False
+    if len(start) and start[j] != start[j - 1] and not (math.isnan(start[j]) and math.isnan(start[j - 1])):
+        return False
+    return is_concave(own[j], table)
 
 
 @inner
 def _gather(
-    own: np.ndarray, start: np.ndarray, spare: float, table: np.ndarray, jobs: np.ndarray, work: np.ndarray
+    own: np.ndarray,
+    start: np.ndarray,
+    priced: bool,
+    spare: float,
+    table: np.ndarray,
+    jobs: np.ndarray,
+    work: np.ndarray,
 ) -> int:
     """Fill `jobs` with `own` in units of the spare capacity, and return how many they are.
 
     Like concave jobs with one start take the same steps, so a run of them is computed once, with `copies`.
+    On a `priced` node they all start from that price.
     """
     count = 0
-    for j in range(len(own)):
-        extra = (start[j] - own[j].floor) / spare if len(start) else np.nan
-        repeats = j > 0 and own[j].weight == own[j - 1].weight and alike_but_for_weight(own[j], own[j - 1])
-        if repeats and is_concave(own[j], table):
-            last = work[count - 1]
-            if extra == last.extra or (math.isnan(extra) and math.isnan(last.extra)):
-                last.copies += 1.0
-                continue
-        jobs[count], work[count].copies, work[count].extra = own[j], 1.0, extra
-        job, count = jobs[count], count + 1
-        job.request, job.floor, job.ceiling = job.request / spare, job.floor / spare, job.ceiling / spare
+    for turn in range((len(own) + size() - 1) // size()):
+        j = _place(turn)
+        begins_run = (
+            1.0 if j < len(own) and not _repeats(own, start[: 0 if priced else len(start)], j, table) else 0.0
+        )
+        at = count + int(total_before(begins_run))
+        count += int(total(begins_run))
+        if begins_run:
+            given, job, w = own[j], jobs[at], work[at]
+            w.first, w.extra = j, (start[j] - given.floor) / spare if len(start) else np.nan
+            job.curve, job["shape"], job.weight = given.curve, given["shape"], given.weight
+            job.request, job.floor, job.ceiling = (
+                given.request / spare,
+                given.floor / spare,
+                given.ceiling / spare,
+            )
+    meet()
+    for at in range(rank(), count, size()):
+        work[at].copies = (work[at + 1].first if at + 1 < count else len(own)) - work[at].first
     return count
 
 
 @inner
 def _fit(work: np.ndarray) -> None:
-    excess, below, above = -1.0, 0.0, 0.0
+    taken = below = above = 0.0
     for w in work:
         w.extra = min(max(w.extra, w.least), w.most)
-        excess += w.copies * w.extra
+        taken += w.copies * w.extra
         below += w.copies * (w.extra - w.least)
         above += w.copies * (w.most - w.extra)
-    part = excess / (max(below if excess > 0.0 else above, abs(excess)) + 1e-30)
+    excess = total(taken) - 1.0
+    part = excess / (max(total(below if excess > 0.0 else above), abs(excess)) + 1e-30)
     for w in work:
         w.extra -= part * (w.extra - w.least if excess > 0.0 else w.most - w.extra)
 
@@ -80,16 +111,17 @@ def _fit(work: np.ndarray) -> None:
 @inner
 def _spread(work: np.ndarray, node: Node) -> None:
     for round_ in range(layout.SPREAD_ROUNDS):
-        excess, can_fall, can_rise = -1.0, 0.0, 0.0
+        taken = can_fall = can_rise = 0.0
         for w in work:
-            excess += w.copies * min(max(w.extra, w.least), w.most)
+            taken += w.copies * min(max(w.extra, w.least), w.most)
             can_fall += w.copies * w.flexibility * (w.extra > w.least)
             can_rise += w.copies * w.flexibility * (w.extra < w.most)
+        excess = total(taken) - 1.0
         if round_ == 0:
             node.overshoot = excess
         if abs(excess) < 1e-13:
             break
-        part = excess / ((can_fall if excess > 0.0 else can_rise) + 1e-30)
+        part = excess / (total(can_fall if excess > 0.0 else can_rise) + 1e-30)
         for w in work:
             w.extra -= part * w.flexibility * (w.extra > w.least if excess > 0.0 else w.extra < w.most)
 
@@ -104,15 +136,15 @@ def _gain(job: Any, w: Any, extra: float, table: np.ndarray) -> float:
 @inner
 def _iterate(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -> bool:
     """Score the extras, and return whether they are the best so far."""
-    total = 0.0
+    gain = 0.0
     for j in range(len(jobs)):
         job, w = jobs[j], work[j]
         w.gain, w.marginal = _gain(job, w, w.extra, table), marginal(job, job.floor + w.extra, table)
-        total += w.copies * w.gain
-    node.gain = total
-    if not total > node.best_gain:
+        gain += w.copies * w.gain
+    node.gain = total(gain)
+    if not node.gain > node.best_gain:
         return False
-    node.best_gain = total
+    node.best_gain = node.gain
     for w in work:
         w.best_extra = w.extra
     return True
@@ -121,7 +153,7 @@ def _iterate(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) 
 @inner
 def _market(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -> None:
     price = math.exp(node.log_price)
-    excess, elasticity, bound = -1.0, 0.0, price
+    demand = elasticity = profit = 0.0
     for j in range(len(jobs)):
         job, w = jobs[j], work[j]
         free, give = knee(job, price, table)
@@ -135,19 +167,19 @@ def _market(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -
         w.surplus = _gain(job, w, w.knee, table) - price * w.knee
     for w in work:
         buying = w.copies * ((w.concave != 0.0) | (w.surplus >= 0.0))
-        excess += buying * w.knee
+        demand += buying * w.knee
         elasticity += buying * w.give
-        bound += buying * w.surplus
-    node.price, node.excess, node.elasticity = price, excess, elasticity
+        profit += buying * w.surplus
+    node.price, node.excess, node.elasticity = price, total(demand) - 1.0, total(elasticity)
+    bound = total(profit) + price
     if bound < node.bound:
         node.bound, node.bound_price = bound, price
 
 
 @inner
-def _begin(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) -> None:
+def _begin(jobs: np.ndarray, work: np.ndarray, node: Node, last_price: float, table: np.ndarray) -> None:
     """On entry, each `extra` is the job's start, or NaN."""
-    room = most = bent = TINY
-    node.at_floor = 0.0
+    at_floor = room = most = bent = 0.0
     for j in range(len(jobs)):
         job, w = jobs[j], work[j]
         w.concave = is_concave(job, table)
@@ -156,10 +188,12 @@ def _begin(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) ->
         w.at_floor = utility(job, job.floor, table)
         w.full_gain = max(utility(job, job.floor + w.width, table) - w.at_floor, 0.0)
         w.least = w.probes = 0.0
-        node.at_floor += w.copies * w.at_floor
+        at_floor += w.copies * w.at_floor
         room += w.copies * w.width
         most += w.copies * w.full_gain
         bent += w.width * (1.0 - w.concave)
+    node.at_floor = total(at_floor)
+    room, most, bent = total(room) + TINY, total(most) + TINY, total(bent) + TINY
     least_slope = 1e-9 * most / room
     centre = square = turnout = tally = 0.0
     for j in range(len(jobs)):
@@ -174,12 +208,24 @@ def _begin(jobs: np.ndarray, work: np.ndarray, node: Node, table: np.ndarray) ->
         elif math.isnan(w.extra):
             w.extra = w.width / room
         w.best_extra = 0.0
+    centre, square, turnout, tally = total(centre), total(square), total(turnout), total(tally)
     node.centre, node.room, node.bent, node.warm = centre / room, room, bent, turnout > 0.0
     node.deviation = math.sqrt(max(square / room - node.centre * node.centre, 0.0))
     node.log_price = tally / turnout if turnout > 0.0 else math.log(most / room)
+    if last_price > 0.0:
+        node.warm, node.log_price = True, math.log(last_price)
     node.low, node.high = node.centre - 2.0 * node.deviation - 2.0, math.log(most)
     node.step = node.overshoot = node.settling = node.bound_price = 0.0
     node.best_gain, node.bound = -np.inf, np.inf
+
+
+@inner
+def _resume(work: np.ndarray, node: Node) -> None:
+    """Concave jobs start from what they would buy at the last price, each giving way by its give."""
+    part = min(max(node.excess / (node.elasticity + TINY), -1.0), 1.0)
+    for w in work:
+        if w.concave:
+            w.extra = w.knee - part * w.give
 
 
 @inner
@@ -199,94 +245,101 @@ def _move_price(node: Node, count: int, weights: np.ndarray, row: np.ndarray, fi
     gap = _gap(node)
     unrest = 10.0 * gap / node.price
     inputs = (
-        3.0 * excess,
-        2.0 * newton,
-        20.0 * newton,
+        excess,
+        newton,
+        newton,
         halfway,
         to_centre,
-        2.0 * node.elasticity,
-        3.0 * node.step,
-        5.0 * node.overshoot,
-        3.0 * unrest,
+        node.elasticity,
+        node.step,
+        node.overshoot,
+        unrest,
         (node.best_gain - node.gain) / gap,
         node.deviation,
         math.log(node.room),
         node.room - 1.0,
-        3.0 * node.bent / node.room,
-        20.0 / count,
-        4.0 * node.warm,
+        node.bent / node.room,
+        1.0 / count,
+        node.warm,
     )
-    for k in range(layout.PRICE_INPUTS):
-        row[0, INPUTS + k] = inputs[k]
-    cell.step(weights, row, 1, first, False)
+    meet()  # others may still be reading the last outputs
+    if rank() == 0:
+        for k in range(layout.PRICE_INPUTS):
+            row[INPUTS + k] = PRICE_SCALES[k] * inputs[k]
+    step(weights, row, 1, first, False)
     leaps, leap = (unrest / (1.0 + unrest), halfway, to_centre, node.step), 0.0
     for k in range(len(leaps)):
-        leap += row[0, OUTPUTS + 1 + k] * leaps[k]
-    step = row[0, OUTPUTS] * newton + leap * 0.5 * abs(newton)
-    node.step = min(max(step, -PRICE_STEP_LIMIT), PRICE_STEP_LIMIT)
+        leap += row[OUTPUTS + 1 + k] * leaps[k]
+    move = row[OUTPUTS] * newton + leap * 0.5 * abs(newton)
+    node.step = min(max(move, -PRICE_STEP_LIMIT), PRICE_STEP_LIMIT)
     node.log_price += node.step
 
 
 @inner
 def _probe(work: np.ndarray, node: Node) -> int:
-    chosen, least, gap = -1, np.inf, _gap(node)
+    """The place of the job to turn round, or -1."""
+    chosen, lowest, gap = -1, np.inf, _gap(node)
     for j in range(len(work)):
         w = work[j]
         if not w.concave and w.knee > 0.0:
             doubt = abs(w.surplus) / gap
-            if doubt < 1.0 and doubt + w.probes < least:
-                chosen, least = j, doubt + w.probes
-    return chosen
+            if doubt < 1.0 and doubt + w.probes < lowest:
+                chosen, lowest = _place(j), doubt + w.probes
+    of_all = least(lowest)
+    return int(least(float(chosen) if lowest == of_all else np.inf))
 
 
 @inner
 def _write_job_inputs(work: np.ndarray, node: Node, probed: int, message: float, rows: np.ndarray) -> None:
-    pressure, swing, turn = -1.0, 0.0, 0.0
+    demand = swing = turn = 0.0
     for w in work:
-        pressure += w.copies * w.knee if w.concave or w.best_extra > 0.5 * w.knee else 0.0
+        demand += w.copies * w.knee if w.concave or w.best_extra > 0.5 * w.knee else 0.0
         w.least, w.most = 0.0, w.width
+    pressure = total(demand) - 1.0
     if probed >= 0:
-        w = work[probed]
-        if w.best_extra > 0.5 * w.knee:
-            turn, w.most = -1.0, 0.0
-        else:
-            turn, w.least = 1.0, layout.PROBE_HOLD * w.knee
-        w.probes += 1.0
-        swing = turn * w.knee
+        if probed % size() == rank():
+            w = work[probed // size()]
+            if w.best_extra > 0.5 * w.knee:
+                turn, w.most = -1.0, 0.0
+            else:
+                turn, w.least = 1.0, layout.PROBE_HOLD * w.knee
+            w.probes += 1.0
+            swing = turn * w.knee
+        swing = total(swing)
     price, per_price, per_gap = node.price, 1.0 / node.price, 1.0 / _gap(node)
     for j in range(len(work)):
-        w, row = work[j], rows[j]
+        w, row = work[j], _place(j) * ROW
         per_width, per_knee = 1.0 / (w.width + TINY), 1.0 / (w.knee + 0.05 * w.width + TINY)
         w.gradient = (w.marginal - price) / (abs(w.marginal) + price)
         inputs = (
-            3.0 * w.gradient,
+            w.gradient,
             w.extra * per_knee,
             w.best_extra * per_knee,
-            2.0 * (w.extra - w.knee) * per_knee,
-            2.0 * w.target * per_width,
-            4.0 * w.give * per_width,
-            4.0 * w.knee,
-            5.0 * w.surplus * per_knee * per_price,
-            2.0 * w.surplus * per_gap,
-            4.0 * (max(w.surplus, 0.0) - w.gain + price * w.extra) * per_gap,
+            (w.extra - w.knee) * per_knee,
+            w.target * per_width,
+            w.give * per_width,
+            w.knee,
+            w.surplus * per_knee * per_price,
+            w.surplus * per_gap,
+            (max(w.surplus, 0.0) - w.gain + price * w.extra) * per_gap,
             node.excess * per_knee,
             node.overshoot * per_knee,
-            3.0 * (pressure + swing) * per_knee,
+            (pressure + swing) * per_knee,
             swing * per_knee,
-            4.0 * turn if j == probed else 0.0,
-            10.0 * node.excess,
+            turn if _place(j) == probed else 0.0,
+            node.excess,
             (node.best_gain - node.gain) * per_gap,
-            4.0 - 4.0 * w.concave,
+            1.0 - w.concave,
             message,
         )
         for k in range(layout.JOB_INPUTS):
-            row[INPUTS + k] = inputs[k]
+            rows[row + INPUTS + k] = JOB_SCALES[k] * inputs[k]
 
 
 @inner
 def _wish(work: np.ndarray, rows: np.ndarray) -> None:
     for j in range(len(work)):
-        w, out = work[j], rows[j, OUTPUTS:]
+        w, out = work[j], rows[_place(j) * ROW + OUTPUTS :]
         to_step, to_floor, to_knee = np.float64(out[0]), np.float64(out[1]), np.float64(out[2])
         to_ceiling, pace, yielding, looseness = out[3], out[4], out[5], out[6]
         stepped = w.extra + pace / (1.0 + pace) * w.gradient * w.width
@@ -301,63 +354,76 @@ def _certified(work: np.ndarray, node: Node) -> bool:
     scale = min(max(abs(node.gain + node.at_floor), 0.02 * node.gain), node.gain)
     if not node.bound - node.gain <= layout.TOLERANCE * scale:
         return False
-    absorbed = 1e-9
+    absorbed = strays = 0.0
     for w in work:
         if not w.concave:
             absorbed = np.inf
         elif abs(w.extra - w.knee) > layout.SHARE_TOLERANCE * w.width:
-            return False
+            strays = 1.0
+            break
         room = w.knee if node.excess > 0.0 else w.width - w.knee
         absorbed += w.copies * min(room, layout.PRICE_TOLERANCE * w.give)
-    return abs(node.excess) <= absorbed
+    return total(strays) == 0.0 and abs(node.excess) <= total(absorbed) + 1e-9
 
 
-@kernel
-def run(
-    jobs: np.ndarray,
-    offsets: np.ndarray,
-    capacity: np.ndarray,
+@inner
+def propose(
+    own: np.ndarray,
+    capacity: float,
     table: np.ndarray,
     shares: np.ndarray,
-    answers: np.ndarray,
+    answer: Any,
     start: np.ndarray,
     iterations: int,
     weights: tuple[np.ndarray, np.ndarray],
-    memory: tuple[np.ndarray, ...],
+    memory: Memory,
 ) -> None:
-    """Propose shares for each OPEN problem. `start` is empty for a cold start; `memory` is from `scratch`."""
+    """Propose shares for one OPEN problem. `start` may be empty, and the answer's price 0."""
     price_weights, job_weights = weights
-    node, price_row, rows = memory[2][0], memory[3], memory[4]
-    for b in range(len(capacity)):
-        answer, first, end = answers[b], offsets[b], offsets[b + 1]
-        if answer.state != OPEN:
-            continue
-        spare = spare_capacity(jobs[first:end], capacity[b])
-        count = _gather(jobs[first:end], start[first:end], spare, table, memory[0], memory[1])
-        scaled, work = memory[0][:count], memory[1][:count]
-        _begin(scaled, work, node, table)
-        answer.state = PROPOSED
-        for done in range(iterations + 1):  # the first pass only scores the start
-            if done:
-                _move_price(node, end - first, price_weights, price_row, done == 1)
-            _market(scaled, work, node, table)
-            probed = _probe(work, node) if done > layout.FIRST_PROBE and not node.settling else -1
-            if done:
-                message = np.float64(price_row[0, OUTPUTS + layout.PRICE_OUTPUTS - 1])
-                _write_job_inputs(work, node, probed, message, rows)
-                cell.step(job_weights, rows, count, done == 1, True)
-                _wish(work, rows)
-                _spread(work, node)
-            _fit(work)
-            node.settling = _iterate(scaled, work, node, table) and probed >= 0
-            answer.iterations = done
-            if done and _certified(work, node):
-                answer.state = CERTIFIED
-                break
-        for w in work:
-            above_floor = (w.extra if answer.state == CERTIFIED else w.best_extra) * spare
-            for _ in range(int(w.copies)):
-                shares[first] = jobs[first].floor + above_floor
-                first += 1
-        answer.bound = node.at_floor + node.bound
-        answer.price = (node.price if answer.state == CERTIFIED else node.bound_price) / spare
+    spare, priced = spare_capacity(own, capacity), answer.price > 0.0
+    count = _gather(own, start, priced, spare, table, memory.jobs, memory.work)
+    jobs, work, node = mine(memory.jobs[:count]), mine(memory.work[:count]), memory.node[0]
+    _begin(jobs, work, node, answer.price * spare, table)
+    answer.state = PROPOSED
+    for done in range(iterations + 1):  # the first pass only scores the start
+        if done:
+            _move_price(node, len(own), price_weights, memory.price_rows, done == 1)
+        _market(jobs, work, node, table)
+        probed = _probe(work, node) if done > layout.FIRST_PROBE and not node.settling else -1
+        if done:
+            message = np.float64(memory.price_rows[OUTPUTS + layout.PRICE_OUTPUTS - 1])
+            _write_job_inputs(work, node, probed, message, memory.rows)
+            step(job_weights, memory.rows, count, done == 1, True)
+            _wish(work, memory.rows)
+            _spread(work, node)
+        elif priced:
+            _resume(work, node)
+        _fit(work)
+        node.settling = _iterate(jobs, work, node, table) and probed >= 0
+        answer.iterations = done
+        if (done or priced) and _certified(work, node):
+            answer.state = CERTIFIED
+            break
+    meet()
+    for w in work:
+        above_floor = (w.extra if answer.state == CERTIFIED else w.best_extra) * spare
+        for j in range(int(w.first), int(w.first + w.copies)):
+            shares[j] = own[j].floor + above_floor
+    meet()
+    answer.bound = node.at_floor + node.bound
+    answer.price = (node.price if answer.state == CERTIFIED else node.bound_price) / spare
+
+
+@kernel
+def run(sheet: Sheet, iterations: int, weights: tuple[np.ndarray, np.ndarray]) -> None:
+    """Propose shares for each OPEN problem, on the CPU."""
+    most = most_jobs(sheet)
+    rows = aligned((most + 3) * ROW)
+    memory = Memory(
+        np.empty(most, JOB), np.empty(most, WORK), rows[2 * ROW :], rows[: 2 * ROW], np.empty(1, NODE)
+    )
+    for b in range(len(sheet.capacity)):
+        answer, own = sheet.answers[b], slice(sheet.offsets[b], sheet.offsets[b + 1])
+        if answer.state == OPEN:
+            jobs, shares, start = sheet.jobs[own], sheet.shares[own], sheet.start[own]
+            propose(jobs, sheet.capacity[b], sheet.table, shares, answer, start, iterations, weights, memory)

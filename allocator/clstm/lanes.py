@@ -1,7 +1,7 @@
 """Sixteen float32 values in one SIMD register, for compiled code.
 
 Numba leaves vectorising to chance, and calls libm once for each exp. These intrinsics say it outright, in
-portable LLVM: one AVX-512 register, two of AVX2, or four of NEON.
+portable LLVM: one AVX-512 register, two of AVX2, or four of NEON. `cuda.warp` has the same for a GPU.
 """
 
 import math
@@ -12,7 +12,24 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-WIDTH = 16
+from allocator.clstm import layout
+from allocator.compiled import inner
+
+__all__ = [
+    "gated_tanh",
+    "load",
+    "multiply_add",
+    "output_exp",
+    "own_rows",
+    "repeat",
+    "settle",
+    "sigmoid",
+    "softsign",
+    "store",
+    "zeros",
+]
+
+WIDTH = layout.HIDDEN
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
 _FUSED = ("contract",)
 Builder = Any  # an llvmlite IRBuilder
@@ -32,6 +49,17 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _LANES = _Lanes()
+
+
+@inner
+def own_rows(count: int) -> tuple[int, int]:
+    """The first and the end of the rows that these lanes compute."""
+    return 0, count
+
+
+@inner
+def settle() -> None:
+    """Wait until every lane has done its loads and stores."""
 
 
 def _all(number: float) -> Value:
@@ -78,11 +106,7 @@ def _unary(emit: Callable[[Builder, Value], Value]) -> Any:
     return intrinsic(operation)
 
 
-def clipped_exp(gain: float, limit: float) -> Any:
-    """Make the function exp(clip(gain · x, -limit, limit))."""
-    return _unary(lambda builder, x: _exp(builder, x, gain, limit))
-
-
+output_exp = _unary(lambda builder, x: _exp(builder, x, layout.OUTPUT_GAIN, layout.OUTPUT_LIMIT))
 sigmoid = _unary(_sigmoid)
 softsign = _unary(_softsign)
 
@@ -116,7 +140,7 @@ def _address(context: Any, builder: Builder, signature: Any, arguments: list[Val
 
 @_intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
-    """array.flat[at : at + WIDTH], unchecked"""
+    """array[at : at + WIDTH], unchecked"""
 
     def emit(context: Any, builder: Builder, signature: Any, arguments: list[Value]) -> Value:
         address = _address(context, builder, signature, arguments)
@@ -127,7 +151,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
 
 @_intrinsic
 def repeat(_: Any, array: Any, at: Any) -> Any:
-    """array.flat[at], in every lane"""
+    """array[at], in every lane"""
 
     def emit(context: Any, builder: Builder, signature: Any, arguments: list[Value]) -> Value:
         number = builder.load(_address(context, builder, signature, arguments))

@@ -1,8 +1,11 @@
 """The sizes and constants on which the network's definition and its fused kernel must agree."""
 
 HIDDEN = 16  # one SIMD register; twice as many units scored no better
-JOB_INPUTS, JOB_OUTPUTS = 19, 7
-PRICE_INPUTS, PRICE_OUTPUTS = 16, 6
+# What each input is multiplied by before it is squashed, so that its usual values lie near 1.
+PRICE_SCALES = (3.0, 2.0, 20.0, 1.0, 1.0, 2.0, 3.0, 5.0, 3.0, 1.0, 1.0, 1.0, 1.0, 3.0, 20.0, 4.0)
+JOB_SCALES = (3.0, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 5.0, 2.0, 4.0, 1.0, 1.0, 3.0, 1.0, 4.0, 10.0, 1.0, 4.0, 1.0)
+PRICE_INPUTS, PRICE_OUTPUTS = len(PRICE_SCALES), 6
+JOB_INPUTS, JOB_OUTPUTS = len(JOB_SCALES), 7
 ITERATIONS = 16
 
 MARGIN = 0.1  # targets may lie this part of a job's range outside it, so that a mix can reach a bound exactly

@@ -34,8 +34,8 @@ SHAPES |= _shapes("job", layout.JOB_INPUTS, layout.JOB_OUTPUTS)
 class Model:
     """Parameters under their PyTorch names, and packed for the fused kernel."""
 
-    def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
-        self.tensors = tensors
+    def __init__(self, tensors: Mapping[str, np.ndarray], id: str = "unsaved") -> None:
+        self.tensors, self.id = tensors, id
         self.packed = (cell.pack_weights(tensors, "price"), cell.pack_weights(tensors, "job"))
 
 
@@ -47,7 +47,7 @@ def load(path: Path) -> Model:
             raise UserError(f"{path} does not match this network: {name} is {found}, not {SHAPES.get(name)}")
         if not np.isfinite(tensors[name]).all():
             raise UserError(f"{path} is damaged: {name} is not finite")
-    return Model(tensors)
+    return Model(tensors, model_files.identify(path))
 
 
 @functools.cache

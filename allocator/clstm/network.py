@@ -89,7 +89,7 @@ class Network(nn.Module):
     def forward(self, batch: Batch, survey: Survey, state: State) -> State:
         """One iteration."""
         inputs, moves, low, high = _price_inputs(survey, state)
-        price_memory = self.price_cell(_squash(inputs), state.price_memory)
+        price_memory = self.price_cell(_squash(inputs, layout.PRICE_SCALES), state.price_memory)
         outputs = self.price_head(price_memory[0]).double()
         step = (outputs[:, :-1] * moves).sum(1).clamp(-PRICE_STEP_LIMIT, PRICE_STEP_LIMIT)
         market = _market(batch, state.market.log_price.detach() + step)
@@ -98,7 +98,7 @@ class Network(nn.Module):
         turn, running = _probe(batch, state, market, bound)
         inputs, gradient = _job_inputs(batch, state, market, bound, turn, running)
         message = batch.each(outputs[:, -1])
-        job_memory = self.job_cell(_squash([*inputs, message]), state.job_memory)
+        job_memory = self.job_cell(_squash([*inputs, message], layout.JOB_SCALES), state.job_memory)
         logs = (OUTPUT_GAIN * self.job_head(job_memory[0])).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
         to_step, to_floor, to_knee, to_ceiling, pace, yielding, looseness = logs.exp().double().unbind(1)
 
@@ -148,8 +148,9 @@ def newton_step(market: Market) -> Tensor:
     return market.excess / (market.elasticity + 0.5 * market.excess.abs() + TINY)
 
 
-def _squash(ratios: list[Tensor]) -> Tensor:
-    return softsign(torch.stack([ratio.float() for ratio in ratios], 1).clamp(-1e9, 1e9))
+def _squash(ratios: list[Tensor], scales: tuple[float, ...]) -> Tensor:
+    scaled = [(scale * ratio).float() for scale, ratio in zip(scales, ratios, strict=True)]
+    return softsign(torch.stack(scaled, 1).clamp(-1e9, 1e9))
 
 
 @torch.no_grad()
@@ -168,15 +169,25 @@ def _begin(batch: Batch) -> tuple[Survey, State]:
         votes = width * ((batch.start > 0.01 * width) & (batch.start < 0.99 * width))
         logs = batch.marginal(extra).maximum(least_slope).log()
         turnout, tally = batch.total(torch.stack([votes, votes * logs]))
-        warm, log_price = 4.0 * (turnout > 0), (tally / turnout).where(turnout > 0, log_price)
+        warm, log_price = turnout > 0, (tally / turnout).where(turnout > 0, log_price)
+
+    if batch.last_price is not None:
+        priced = batch.last_price > 0
+        warm, log_price = warm.logical_or(priced), batch.last_price.log().where(priced, log_price)
 
     market, zero, nothing = _market(batch, log_price), torch.zeros_like(mean), torch.zeros_like(width)
+    if (
+        batch.last_price is not None
+    ):  # concave jobs start from what they would buy, each giving way by its give
+        part = batch.each((market.excess / (market.elasticity + TINY)).clamp(-1, 1))
+        resumed = (market.knee - part * market.give).clamp(min=0).minimum(width)
+        extra = resumed.where(batch.each(priced) & batch.concave, extra)
     now = _iterate(batch, _fit(batch, extra, nothing, width))
     low, high = centre - 2 * deviation - 2, most.log()
     state = State(
         0, market, now, now.extra, now.gain, market.bound, low, high, zero, zero, nothing, zero.bool()
     )
-    return Survey(centre, [deviation, room.log(), room - 1, 3 * bent / room, 20 / batch.count, warm]), state
+    return Survey(centre, [deviation, room.log(), room - 1, bent / room, 1 / batch.count, warm]), state
 
 
 def _market(batch: Batch, log_price: Tensor) -> Market:
@@ -220,15 +231,15 @@ def _price_inputs(survey: Survey, state: State) -> tuple[list[Tensor], Tensor, T
     gap = _gap(state, state.bound, market)
     unrest = 10 * gap / log_price.exp()
     inputs = [
-        3 * excess,
-        2 * newton,
-        20 * newton,
+        excess,
+        newton,
+        newton,
         halfway,
         to_centre,
-        2 * market.elasticity,
-        3 * state.step,
-        5 * state.overshoot,
-        3 * unrest,
+        market.elasticity,
+        state.step,
+        state.overshoot,
+        unrest,
         (state.best_gain - state.now.gain) / gap,
         *survey.facts,
     ]
@@ -264,24 +275,24 @@ def _job_inputs(
     per_gap, excess = batch.each(1 / _gap(state, bound, market)), batch.each(market.excess)
     gradient = (now.marginal - price) / (now.marginal.abs() + price)
     inputs = [
-        3 * gradient,
+        gradient,
         now.extra * per_knee,
         state.best_extra * per_knee,
-        2 * (now.extra - knee) * per_knee,
-        2 * market.target * per_width,
-        4 * market.give * per_width,
-        4 * knee,
-        5 * surplus * per_knee / price,
-        2 * surplus * per_gap,
-        4 * (surplus.clamp(min=0) - now.gains + price * now.extra) * per_gap,
+        (now.extra - knee) * per_knee,
+        market.target * per_width,
+        market.give * per_width,
+        knee,
+        surplus * per_knee / price,
+        surplus * per_gap,
+        (surplus.clamp(min=0) - now.gains + price * now.extra) * per_gap,
         excess * per_knee,
         batch.each(state.overshoot) * per_knee,
-        3 * batch.each(batch.total(knee * running) - 1) * per_knee,
+        batch.each(batch.total(knee * running) - 1) * per_knee,
         batch.each(batch.total(knee * turn)) * per_knee,
-        4 * turn,
-        10 * excess,
+        turn,
+        excess,
         batch.each(state.best_gain - now.gain) * per_gap,
-        4.0 * ~batch.concave,
+        ~batch.concave,
     ]
     return inputs, gradient
 

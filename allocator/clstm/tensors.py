@@ -45,7 +45,13 @@ class _Measured:
 class Batch:
     """Problems that each have capacity to spare, and more demand than that."""
 
-    def __init__(self, problems: Problems, start: np.ndarray | None = None, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        problems: Problems,
+        start: np.ndarray | None = None,
+        price: np.ndarray | None = None,
+        device: str = "cpu",
+    ) -> None:
         order = np.argsort(problems.curve.astype(np.int8), kind="stable")
         self.order = torch.from_numpy(order).to(device)
 
@@ -60,6 +66,7 @@ class Batch:
         spare = self.each(self.spare)
         self.scale, self.lowest = spare / request, self.floor / request  # z = lowest + scale · extra
         self.start = None if start is None else (column(start) - self.floor) / spare
+        self.last_price = None if price is None else torch.tensor(price, device=device) * self.spare
 
         self.sizes = np.bincount(problems.curve, minlength=MEASURED + 1).tolist()
         self.shapes = column(problems.shape).split(self.sizes)

@@ -1,10 +1,11 @@
-"""The two decorators of compiled code."""
+"""The two decorators of compiled code, and its records."""
 
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import register_jitable
 
 from allocator.compiled import cache, processors
@@ -34,3 +35,8 @@ def inner(function: Function, inlined: bool = False) -> Function:
     Without reference counts it compiles in half the time.
     """
     return register_jitable(error_model="numpy", _nrt=False, forceinline=inlined)(function)
+
+
+def record(fields: list[Any]) -> np.dtype:
+    """A dtype whose fields are attributes in Python too. Unaligned, a GPU would load them byte by byte."""
+    return np.dtype((np.record, np.dtype(fields, align=True)))

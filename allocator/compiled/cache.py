@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numba
-import platformdirs
 
 _config: Any = numba.config
 
@@ -94,7 +93,10 @@ def _homes(package: str, path: list[str]) -> Iterator[Path]:
 @functools.cache
 def _folder(module: str) -> Path | None:
     """A cache that cannot be written is seen through a temporary folder, which takes what it lacks."""
-    root = _config.CACHE_DIR or platformdirs.user_cache_path("cpushare") / "kernels"
+    if not (root := _config.CACHE_DIR):
+        import platformdirs  # which `make test-gpu` does without
+
+        root = platformdirs.user_cache_path("cpushare") / "kernels"
     folder = Path(root, _config.CPU_NAME or "host", f"{module}-{fingerprint(module)}").absolute()
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

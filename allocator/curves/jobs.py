@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocator.compiled import inner
+from allocator.compiled import inner, record
 from allocator.curves.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
 
-JOB = np.dtype(
+JOB = record(
     [
         ("curve", "i8"),
         ("shape", "f8"),
@@ -19,8 +19,7 @@ JOB = np.dtype(
         ("request", "f8"),
         ("floor", "f8"),
         ("ceiling", "f8"),
-    ],
-    align=True,
+    ]
 )
 Job = Any  # a record of JOB
 LEAST_RATE = 1e-290  # keeps knees finite at a price of 0

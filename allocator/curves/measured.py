@@ -12,13 +12,14 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from allocator.compiled import record
 from allocator.curves.formulas import MEASURED
 from allocator.errors import UserError
 
 MAX_POINTS = 64
 _SLOTS = MAX_POINTS + 2  # the origin, and a point far out on the flat tail
 _FAR = 1e30
-ROW = np.dtype([("z", "f8", _SLOTS), ("value", "f8", _SLOTS), ("concave", "?")], align=True)
+ROW = record([("z", "f8", _SLOTS), ("value", "f8", _SLOTS), ("concave", "?")])
 
 
 class CurveTable:

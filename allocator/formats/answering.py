@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from allocator import solvers
 from allocator.clstm import model as models
 from allocator.errors import UserError
 from allocator.formats import records
 from allocator.formats.records import ProblemSpec
-from allocator.problems import Problems, Solutions, Statistics, Status, offsets_of
-from allocator.solvers import check_name, solve_batch
+from allocator.problems import Statistics, Status, offsets_of
 
 Answer = dict[str, Any]
 _STATUS_NAMES = [status.name.lower() for status in Status]
@@ -25,12 +25,8 @@ class Answerer:
     def __init__(
         self, solver: str = "clstm", model: str | PathLike[str] | None = None, **options: Any
     ) -> None:
-        check_name(solver)
-        self.solver, self.options = solver, options
-        self._model = models.load(Path(model)) if model else None
-
-    def solve(self, problems: Problems, start: np.ndarray) -> Solutions:
-        return solve_batch(problems, self.solver, start, model=self._model, **self.options)
+        self.name = solver
+        self.solver = solvers.kept(solver, models.load(Path(model)) if model else None, **options)
 
     def answer(self, sources: Sequence[Any]) -> tuple[list[Answer], Statistics]:
         """Answer problems given as dicts, `ProblemSpec`s or JSON texts."""
@@ -61,7 +57,7 @@ class Answerer:
             sound = np.array(["error" not in answer for answer in answers])
             problems, start = problems.take(np.flatnonzero(sound)), start[sound[owner]]
             answers = list(itertools.compress(answers, sound))
-        solutions = self.solve(problems, start)
+        solutions = self.solver.solve(problems, start)
         shares, spans = solutions.shares.tolist(), itertools.pairwise(problems.offsets.tolist())
         columns = (solutions.status, solutions.utility, solutions.bound, solutions.price, problems.capacity)
         for answer, (first, end), status, utility, bound, price, capacity in zip(

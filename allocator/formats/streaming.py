@@ -6,14 +6,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
-from allocator import solvers
 from allocator.errors import UserError
 from allocator.formats.answering import Answerer
 from allocator.problems import Statistics
+from allocator.solvers.solver import THREADS
 
 Line = tuple[int, str]  # its number and text
 Block = tuple[bytes, list[str], Statistics]  # answers as JSON Lines, and their statuses
-# Characters in a block. Compiled code is quickest on what fits the processor's cache, PyTorch on far more.
+# Characters in a block. Compiled code is quickest on what fits the processor's cache, the rest on far more.
 _SMALL_BLOCK, _LARGE_BLOCK = 2**19, 2**24
 
 
@@ -22,8 +22,9 @@ class Stream:
 
     def __init__(self, answerer: Answerer) -> None:
         self._answerer = answerer
-        compiled = solvers.is_compiled(answerer.solver, answerer.options.get("device"))
-        self._threads, self._block_size = (solvers.THREADS, _SMALL_BLOCK) if compiled else (1, _LARGE_BLOCK)
+        self._threads, self._block_size = (
+            (THREADS, _SMALL_BLOCK) if answerer.solver.compiled else (1, _LARGE_BLOCK)
+        )
         self.statuses: Counter[str] = Counter()
         self._backstop_needed = self._backstop_won = 0
 
@@ -42,7 +43,7 @@ class Stream:
 
     def summary(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.most_common())
-        if self._answerer.solver != "clstm":
+        if self._answerer.name != "clstm":
             return counts
         return (
             f"{counts}; the backstop was needed for {self._backstop_needed:,} and won {self._backstop_won:,}"

@@ -38,6 +38,12 @@ def command(
         Option("--standalone", help="Our kube-scheduler elects no leader, so do not wait for it to lead."),
     ] = False,
     solver: Annotated[str, Option(help="Any solver that `cpushare solve` takes.")] = "clstm",
+    expect_gpu: Annotated[
+        bool,
+        Option(
+            "--expect-gpu", help="Raise an alert if there is no GPU that works. The CPU solves meanwhile."
+        ),
+    ] = False,
     metrics_address: Annotated[str, Option(help="For /metrics, /healthz and /readyz.")] = "127.0.0.1:9090",
     extender_address: Annotated[
         str, Option(help="For kube-scheduler. Off loopback it needs the next three.")
@@ -100,6 +106,7 @@ def command(
         dry_run=dry_run,
         once=once,
         solver=solver,
+        expect_gpu=expect_gpu,
         strategy=Contender(strategy).strategy(),
         time_scale=time_scale,
         hostname=hostname or socket.gethostname(),

@@ -2,16 +2,14 @@
 
 import asyncio
 import time
-from concurrent.futures import Executor
 from typing import Any
 
-from allocator.solvers import solve_batch
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.watches import Follower
+from scheduler.control.solving import Solving
 from scheduler.endpoints.monitoring import Monitor
 from scheduler.kube import Client
 from scheduler.kube.quantities import cpu_text
-from scheduler.metrics import Metrics
 from scheduler.policy import Policy
 from scheduler.policy.facts import NO_NODE, Kubelet, Outcome, Pod, as_facts
 from scheduler.support.tasks import race
@@ -28,13 +26,10 @@ class DryRun:
         client: Client,
         cluster: Cluster,
         use_seconds: float,
-        solver: str,
-        worker: Executor,
-        metrics: Metrics,
+        solving: Solving,
         monitor: Monitor,
     ) -> None:
-        self._cluster, self._solver, self._worker = cluster, solver, worker
-        self._metrics, self._monitor = metrics, monitor
+        self._cluster, self._solving, self._monitor = cluster, solving, monitor
         self._changed = asyncio.Event()
         self._follower = Follower(client, cluster, use_seconds, self._changed.set)
 
@@ -51,8 +46,7 @@ class DryRun:
             policy = cluster.fresh_policy()
             entries, nodes = list(cluster.pods.by_id.values()), dict(cluster.nodes.ids.keys)
             before = {entry.fact.id: entry.fact for entry in entries}
-            after = await asyncio.get_running_loop().run_in_executor(
-                self._worker,
+            after = await asyncio.to_thread(
                 self._rehearse,
                 policy,
                 dict(before),
@@ -93,10 +87,7 @@ class DryRun:
                 policy.observe_pods(as_facts(news), now)
                 busy_at = now
             if plan.batch is not None:
-                began = time.monotonic()
-                solutions = solve_batch(plan.batch.problems, self._solver, plan.batch.start)
-                self._metrics.solved(plan.batch.problems, solutions, time.monotonic() - began)
-                policy.accept(plan.batch, solutions, now)
+                policy.accept(plan.batch, self._solving.solve_now(plan.batch), now)
             elif not news:
                 now = max(plan.wake, now + 0.01)
                 if now > busy_at + QUIET_SECONDS:

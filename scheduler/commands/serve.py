@@ -7,7 +7,6 @@ import signal
 import socket
 import ssl
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -15,7 +14,6 @@ from pathlib import Path
 
 import uvloop
 
-from allocator import solvers
 from allocator.curves import CurveTable
 from allocator.errors import UserError
 from scheduler.cluster.cluster import Cluster
@@ -25,6 +23,7 @@ from scheduler.config import Config
 from scheduler.control import planning
 from scheduler.control.controller import Controller
 from scheduler.control.pod_writes import Patcher
+from scheduler.control.solving import Solving
 from scheduler.endpoints import explain as answering
 from scheduler.endpoints.extender import Extender
 from scheduler.endpoints.http import Address, json_app, listening
@@ -32,7 +31,7 @@ from scheduler.endpoints.monitoring import Monitor
 from scheduler.endpoints.webhook import Review, Webhook
 from scheduler.kube import ApiError, Client, installation
 from scheduler.kube.leadership import Election
-from scheduler.metrics import Metrics, model_of
+from scheduler.metrics import Metrics
 from scheduler.pods.original import Seal
 from scheduler.policy import Policy, Strategy, warming
 from scheduler.support import names
@@ -59,14 +58,13 @@ class Options:
     dry_run: bool = False
     once: bool = False
     solver: str = "clstm"
+    expect_gpu: bool = False
     strategy: Strategy = field(default_factory=Strategy)
     time_scale: float = 1.0
     hostname: str = field(default_factory=socket.gethostname)
     scheduler_name: str = names.SCHEDULER
 
     def __post_init__(self) -> None:
-        if self.solver not in solvers.SOLVERS:
-            raise UserError(f"unknown solver {self.solver!r}: choose from {', '.join(solvers.SOLVERS)}")
         if not (self.extender_address.is_loopback or self.extender_tls):
             raise UserError(
                 f"whoever reaches the extender can bind pods, so on {self.extender_address} it needs"
@@ -86,7 +84,7 @@ class Server:
         self._options = options
         self._metrics = Metrics()
         self._monitor, self._extender = Monitor(self._metrics), Extender()
-        self._worker = ThreadPoolExecutor(1, "solver")
+        self._solving = Solving(options.solver, self._metrics, options.expect_gpu)
         self._stop = asyncio.Event()
 
     async def run(self) -> None:
@@ -128,15 +126,16 @@ class Server:
             await race(self._take_turns(client, namespace, seal), guard.run())
 
     def _warm_up(self) -> None:
-        solver = self._options.solver
-        solvers.warm_up(solver)
         warming.warm_up()
         if (planner := self._options.config.policy.planner) != "none":
             planning.warm_up(planner)
-        self._metrics.build.labels(version("cpushare"), model_of(solver), solver).set(1)
+        self._solving.warm_up()  # last, as Numba loads nothing else while it compiles for a GPU
+        self._metrics.build.labels(
+            version("cpushare"), self._solving.solver.model_id, self._options.solver
+        ).set(1)
 
     async def _get_ready(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._worker, self._warm_up)
+        await asyncio.to_thread(self._warm_up)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
 
@@ -152,9 +151,7 @@ class Server:
             client,
             cluster,
             options.config.measured_use_seconds,
-            options.solver,
-            self._worker,
-            self._metrics,
+            self._solving,
             self._monitor,
         ).run(options.once)
 
@@ -197,8 +194,7 @@ class Server:
             cluster,
             options.config,
             seal,
-            options.solver,
-            self._worker,
+            self._solving,
             self._metrics,
             options.hostname,
         )

@@ -4,9 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from concurrent.futures import Executor
 
-from allocator.solvers import solve_batch
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
 from scheduler.cluster.watches import Follower
@@ -15,6 +13,7 @@ from scheduler.control import planning
 from scheduler.control.events import Events
 from scheduler.control.pod_writes import Patcher
 from scheduler.control.quotas import keep_quotas
+from scheduler.control.solving import Solving
 from scheduler.control.writer import Writer
 from scheduler.kube import Client
 from scheduler.metrics import Metrics
@@ -39,13 +38,12 @@ class Controller:
         cluster: Cluster,
         config: Config,
         seal: Seal,
-        solver: str,
-        worker: Executor,
+        solving: Solving,
         metrics: Metrics,
         hostname: str,
     ) -> None:
         self.cluster, self.patcher, self.metrics = cluster, patcher, metrics
-        self._solver, self._planner, self._worker = solver, config.policy.planner, worker
+        self._solving, self._planner = solving, config.policy.planner
         self.background = Background()
         self.news = Pulse()  # a fact or an outcome has come
         self.ticked = Pulse()
@@ -125,6 +123,7 @@ class Controller:
 
     def _tick(self) -> float:
         with self.metrics.tick_time.time():
+            self.cluster.policy.batch_pods = self._solving.solver.batch_jobs
             plan = self.cluster.policy.tick(self.cluster.clock.now())
             self._writer.carry_out(plan)
         if plan.batch is not None:
@@ -133,15 +132,7 @@ class Controller:
         return plan.wake
 
     async def _solve(self, batch: Batch) -> None:
-        began, solutions = time.monotonic(), None
-        try:
-            solutions = await asyncio.get_running_loop().run_in_executor(
-                self._worker, solve_batch, batch.problems, self._solver, batch.start
-            )
-            self.metrics.solved(batch.problems, solutions, time.monotonic() - began)
-        except Exception:  # the policy tries again; pods keep their shares meanwhile
-            self.metrics.solver_errors.labels("solve").inc()
-            log.exception("solve failed", extra={"nodes": len(batch.problems)})
+        solutions = await self._solving.solve(batch)
         self.cluster.policy.accept(batch, solutions, self.cluster.clock.now())
         self.wake()
 

@@ -29,7 +29,7 @@ def answer(
     step_starts = np.flatnonzero(np.diff(offsets[:-1] // JOBS_PER_STEP, prepend=-1))
     for first, end in itertools.pairwise([*step_starts, len(capacity)]):
         yield
-        found = answerer.solve(problems.span(first, end), jobs.start[offsets[first] : offsets[end]])
+        found = answerer.solver.solve(problems.span(first, end), jobs.start[offsets[first] : offsets[end]])
         # Packed doubles and bytes are alike on the wire, and both are field 1. `extend` is 100 times slower.
         response.MergeFromString(BytesValue(value=found.shares.astype("<f8").tobytes()).SerializeToString())
         response.status.extend(_STATUSES[found.status].tolist())

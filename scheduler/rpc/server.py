@@ -13,9 +13,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from allocator import solvers
 from allocator.errors import UserError
 from allocator.formats.answering import Answerer
+from allocator.solvers.devices import OnEither, has_gpu
 from scheduler.endpoints.http import Address, server_tls
 from scheduler.rpc import service
 from scheduler.rpc.client import SERVICE
@@ -65,7 +65,9 @@ def listening(
         raise UserError(f"on {address} the service needs --tls-cert and --tls-key; or keep it on 127.0.0.1")
     credentials = tls.credentials() if tls else None
     answerer = Answerer(solver, model)
-    solvers.warm_up(solver)
+    answerer.solver.warm_up()
+    if isinstance(answerer.solver, OnEither) and (answerer.solver.forced or has_gpu()):
+        answerer.solver.try_gpu()
     options = {
         "grpc.max_receive_message_length": largest_request,
         "grpc.so_reuseport": 0,  # else a second server would silently take half of the calls

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,10 +72,25 @@ def test_a_warm_start_saves_iterations_and_is_never_made_worse():
     assert scoring.gain(problems, kept.utility, exact.utility).min() >= 0.999
 
 
+@pytest.mark.parametrize("name", ["cluster", "node-concave"])
+def test_a_node_that_still_clears_at_its_last_price_needs_no_iteration(name):
+    problems = generate(name, 200, 50, 15)
+    last = solve_batch(problems, "exact")
+    again = solve_batch(problems, start=last.shares, price=last.price)
+    assert again.statistics.iterations == 0
+    assert again.shares == pytest.approx(last.shares, rel=1e-6)
+
+    tighter = replace(problems, capacity=np.maximum(0.9 * problems.capacity, problems.total(problems.floor)))
+    moved = solve_batch(tighter, start=last.shares, price=last.price)
+    assert 0 < moved.statistics.iterations < solve_batch(tighter).statistics.iterations
+    assert scoring.gain(tighter, moved.utility, solve_batch(tighter, "exact").utility).min() >= 0.999
+
+
 def test_a_senseless_start_does_no_harm():
     problems = generate("node-mixed", 100, 10, 16)
     start = np.random.default_rng(0).choice([np.nan, np.inf, -np.inf, -1, 0, 1e30], 1000)
-    found = solve_batch(problems, start=start)
+    price = np.random.default_rng(0).choice([np.nan, np.inf, -1, 0, 1e-300, 1e-30, 1e30, 1e300], 100)
+    found = solve_batch(problems, start=start, price=price)
     assert not scoring.infeasible(problems, found.shares).any()
     assert scoring.gain(problems, found.utility, solve_batch(problems, "exact").utility).min() >= 0.999
 

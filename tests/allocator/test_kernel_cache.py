@@ -63,7 +63,7 @@ def test_a_cache_that_cannot_be_written_is_read_and_what_it_lacks_is_compiled(tm
 
 
 def test_python_can_call_what_kernels_call():
-    job = pack(1, curves.LOG, 0.5, 2.0, 4.0, 1.0, 4.0).view(np.recarray)[0]
+    job = pack(1, curves.LOG, 0.5, 2.0, 4.0, 1.0, 4.0)[0]
     assert utility(job, 4.0, None) == pytest.approx(2 * np.log(1.5))
 
 

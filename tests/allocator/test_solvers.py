@@ -3,21 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from allocator import scoring, solvers
-from allocator.generating import SETS, generate
+from allocator import scoring
+from allocator.generating import generate
 from allocator.problems import Problems, Status
 from allocator.rounding import whole_shares
 from allocator.solvers import SOLVERS, solve_batch
-from tests.support.problems import reordered, with_measured_curves
+from allocator.solvers.rivals import FromPaper
+from tests.support.problems import every_kind, reordered
 
 COMPILED = ["clstm", "clstm-raw", "exact", "price", "proportional"]
-
-
-def every_kind(count):
-    sizes = np.random.default_rng(0).integers(1, 40, count)
-    return Problems.join(
-        [*(generate(name, count, sizes, 4) for name in SETS), with_measured_curves(count, 6, 4)]
-    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -44,7 +38,7 @@ def test_nodes_that_leave_no_choice_are_answered_beside_the_others(solver):
 
 @pytest.mark.parametrize("rubbish", [np.nan, np.inf, -1.0])
 def test_a_solver_gone_wrong_still_gives_a_feasible_answer(monkeypatch, rubbish):
-    monkeypatch.setattr(solvers, "_propose", lambda solver, problems: np.full(len(problems.request), rubbish))
+    monkeypatch.setattr(FromPaper, "shares", lambda solver, problems: np.full(len(problems.request), rubbish))
     problems = every_kind(5)
     assert not scoring.infeasible(problems, solve_batch(problems, "gd").shares).any()
 

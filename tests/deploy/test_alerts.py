@@ -65,6 +65,8 @@ CASES = [
     ("SolverFailing", {SOLVE: "0+0x77 1+0x12", DEVICE: rising(1)}, None),
     ("DeviceFailing", {DEVICE: "0+0x77 1+0x12"}, {}),
     ("DeviceFailing", {DEVICE: level(1), SOLVE: rising(1)}, None),
+    ("DeviceFailing", {DEVICE: level(1)} | replicas("gpu_failing", 0, 1), {}),
+    ("DeviceFailing", replicas("gpu_failing", 0, 0), None),
     ("ResizesFailing", resizes(done=80, refused=20), {"outcome": "refused"}),
     ("ResizesFailing", resizes(done=50, conflict=45, throttled=5), None),
     ("ResizesFailing", resizes(done=0, refused=0), None),

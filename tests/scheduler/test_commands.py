@@ -1,6 +1,7 @@
 """explain, restore, serve --dry-run, what serve refuses at start, and what it reports."""
 
 import asyncio
+import hashlib
 import json
 import math
 import re
@@ -12,6 +13,7 @@ import urllib3
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from allocator.clstm.model import SHIPPED
 from allocator.errors import UserError
 from scheduler import manifests
 from scheduler.commands import explain as explaining
@@ -99,7 +101,10 @@ def test_every_metric_is_documented_and_the_gauges_follow_the_cluster(rig, node,
         == 4
     )
     assert rig.metric("cpushare_resize_duration_seconds_count", direction="shrink") >= 2
-    assert rig.metric("cpushare_leader") == rig.metric("cpushare_build_info", solver="clstm") == 1
+    model = hashlib.sha256(SHIPPED.read_bytes()).hexdigest()[:12]
+    assert (
+        rig.metric("cpushare_leader") == rig.metric("cpushare_build_info", solver="clstm", model=model) == 1
+    )
 
     families = [found for found in text_string_to_metric_families(rig.scrape()) if found.samples]
     served = {found.name + "_total" * (found.type == "counter") for found in families}

@@ -172,7 +172,7 @@ class _Simulation:
             if self.reserving:
                 self.reserve()
             if plan.batch is not None:
-                solutions = solve_batch(plan.batch.problems, self.solver, plan.batch.start)
+                solutions = solve_batch(plan.batch.problems, self.solver, plan.batch.start, plan.batch.price)
                 self.gaps.append(solve_gaps(plan.batch.problems, solutions))
                 self.policy.accept(plan.batch, solutions, self.now)
             elif plan.wake > self.now:

@@ -29,18 +29,18 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: Batches get no answer from the solver, so shares stay as they are.
+          summary: The solver keeps failing, so price search answers in its place.
           description: >-
             Read the error in the leader's log. Upgrade the release with `--set 'extraArgs={--solver=price}'`
             to use the classical method alone.
 
       - alert: CpushareDeviceFailing
-        expr: sum(increase(cpushare_solver_errors_total{kind="device"}[15m])) > 0
+        expr: sum(increase(cpushare_solver_errors_total{kind="device"}[15m])) > 0 or max(cpushare_gpu_failing) > 0
         labels: {severity: warning}
         annotations:
-          summary: The GPU or a compiled kernel failed. A slower path gave the shares, which are still right.
+          summary: A GPU is missing, has failed or gave a wrong answer. The CPU gives the shares, which are still right.
           description: >-
-            Read the error in the leader's log and check the node's driver. Delete the pod to try the
+            Read the error in the replica's log and check its node's driver. Delete the pod to try the
             device again, or upgrade the release with `--set gpu.enabled=false`.
 
       - alert: CpushareResizesFailing

@@ -1,0 +1,1 @@
+"""What a GPU needs beside the source of `fused`. It imports numba-cuda, which is the extra `cuda`."""

@@ -1,0 +1,138 @@
+"""Give each batch to the processor that is faster at its size, and to the CPU if the GPU is in doubt."""
+
+import importlib.util
+import logging
+import math
+import time
+import timeit
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from allocator import scoring
+from allocator.clstm.model import Model
+from allocator.errors import UserError
+from allocator.generating import SETS, generate
+from allocator.problems import Problems, Solutions
+from allocator.solvers.network import OnCpu, OnGpu, WrongAnswer
+from allocator.solvers.solver import Solver
+
+if TYPE_CHECKING:
+    from allocator.clstm.cuda.launching import Launcher
+
+DEVICES = ("auto", "cpu", "cuda")
+RETRY_SECONDS = 60.0  # after a fault. A card that gave a wrong answer is never used again
+TIMED_NODES, TIMED_JOBS = (4, 32, 256, 5000), 32
+# Compiling for a card takes about this long. Unasked, it waits until large batches have taken as long.
+_COMPILING_SECONDS, _LARGE_BATCH = 15.0, 10_000
+_DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
+
+log = logging.getLogger(__name__)
+
+
+def has_gpu() -> bool:
+    return any(file.exists() for file in _DRIVER_FILES)
+
+
+def open_gpu(model: Model) -> "Launcher":
+    if not has_gpu():
+        raise UserError("this machine or container has no NVIDIA device")
+    if not importlib.util.find_spec("numba_cuda"):
+        raise UserError("CUDA support is not installed: pip install 'cpushare[cuda]'")
+    from allocator.clstm.cuda.launching import Launcher
+
+    return Launcher(model)
+
+
+def compare(launcher: "Launcher", model: Model) -> None:
+    """Two iterations with no backstop must give each of a fixed set of nodes the CPU's utility."""
+    sizes = np.array([1, 2, 7, 10, 32, 33, 100])
+    problems = Problems.join([generate(name, len(sizes), sizes, 0) for name in SETS if name != "wild"])
+    for start in (None, 0.7 * problems.request):
+        ours, theirs = (
+            on.solve(problems, start) for on in (OnCpu(model, 2, False), OnGpu(launcher, model, 2, False))
+        )
+        at_stake = ours.bound - scoring.utility_at(problems, problems.floor)
+        if not (np.abs(theirs.utility - ours.utility) <= 2e-3 * at_stake).all():
+            raise WrongAnswer("it disagrees with the CPU on a fixed set of problems")
+
+
+def seconds_by_size(solver: Solver) -> np.ndarray:
+    """Its time for each of TIMED_NODES, on nodes that have changed a little since their last solve."""
+    seconds = []
+    for nodes in TIMED_NODES:
+        problems = generate("cluster", nodes, TIMED_JOBS, 0)
+        last = Solver().solve(replace(problems, capacity=problems.capacity + 500))
+        seconds.append(min(timeit.repeat(lambda: solver.solve(problems, last.shares, last.price), number=1)))  # noqa: B023
+    return np.array(seconds)
+
+
+class OnEither(Solver):
+    """With `forced`, every batch goes to a GPU that works."""
+
+    def __init__(self, cpu: OnCpu, forced: bool) -> None:
+        self.cpu, self.forced, self.model_id, self.compiled = cpu, forced, cpu.model_id, not forced
+        self.gpu_fault: str | None = None  # why the card is out of use, once it has been tried
+        self._gpu: OnGpu | None = None
+        self._lead = np.ones(len(TIMED_NODES))  # seconds by which it beats the CPU
+        self._resting_until = self._large_batch_seconds = 0.0
+        self._untried = Lock()  # taken once and for all
+
+    def try_gpu(self) -> None:
+        """Compile for the card, check it and time it. Meanwhile other threads' batches go to the CPU."""
+        if not self._untried.acquire(blocking=False):
+            return
+        cpu = self.cpu
+        try:
+            launcher = open_gpu(cpu.model)
+            compare(launcher, cpu.model)
+            gpu = OnGpu(launcher, cpu.model, cpu.iterations, cpu.backstop)
+            if not self.forced:
+                on_cpu, on_gpu = seconds_by_size(cpu), seconds_by_size(gpu)
+                self._lead = on_cpu - on_gpu
+                log.info(
+                    "timed the GPU",
+                    extra={"nodes": TIMED_NODES, "cpu": on_cpu.tolist(), "gpu": on_gpu.tolist()},
+                )
+            self._gpu = gpu
+            self._rest(0.0, None)
+        except Exception as error:  # the driver's and the compiler's faults have no common class
+            self._rest(math.inf, error)
+
+    def solve(
+        self, problems: Problems, start: np.ndarray | None = None, price: np.ndarray | None = None
+    ) -> Solutions:
+        if self.forced or (self._large_batch_seconds > _COMPILING_SECONDS and has_gpu()):
+            self.try_gpu()
+        jobs, began, failed = len(problems.request), time.monotonic(), False
+        if self._gpu and began >= self._resting_until and self._gpu_wins(jobs):
+            try:
+                solutions = self._gpu.solve(problems, start, price)
+            except Exception as error:
+                failed = True
+                self._rest(math.inf if isinstance(error, WrongAnswer) else began + RETRY_SECONDS, error)
+            else:
+                self._rest(0.0, None)
+                return solutions
+        solutions = self.cpu.solve(problems, start, price)
+        solutions.statistics.device_errors = int(failed)
+        if jobs >= _LARGE_BATCH:
+            self._large_batch_seconds += time.monotonic() - began
+        return solutions
+
+    def warm_up(self) -> None:
+        self.cpu.warm_up()
+
+    def _gpu_wins(self, jobs: int) -> bool:
+        return np.interp(jobs / TIMED_JOBS, TIMED_NODES, self._lead) > 0
+
+    def _rest(self, until: float, error: Exception | None) -> None:
+        if error is None and self._resting_until == math.inf:  # another thread has just found it out
+            return
+        self._resting_until, self.gpu_fault = until, error and (str(error) or repr(error))
+        self.batch_jobs = (OnGpu if error is None and self._gpu_wins(OnGpu.batch_jobs) else OnCpu).batch_jobs
+        if error is not None:
+            log.warning("the GPU is out of use, so the CPU solves: %s", self.gpu_fault)
