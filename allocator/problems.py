@@ -8,7 +8,7 @@ import numpy as np
 
 from allocator.compiled import kernel
 from allocator.curves.jobs import JOB, check_curve
-from allocator.curves.measured import SHARED, CurveTable
+from allocator.curves.measured import CurveTable
 
 DEFAULT_ALPHA = 0.25  # the floor, as a part of the request
 _JOB_COLUMNS = ("request", "floor", "ceiling", "weight", "shape", "curve")
@@ -29,7 +29,7 @@ class Problems:
     weight: np.ndarray
     shape: np.ndarray
     curve: np.ndarray  # int[J]
-    table: CurveTable = field(default=SHARED, kw_only=True)  # holds the measured curves
+    table: CurveTable = field(default_factory=CurveTable, kw_only=True)  # holds the measured curves
 
     def __post_init__(self) -> None:
         for name in ("capacity", "offsets", *_JOB_COLUMNS):

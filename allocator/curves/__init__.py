@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from allocator.compiled import kernel
 from allocator.curves.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
 from allocator.curves.jobs import check_curve, marginal, pack, respond, utility
-from allocator.curves.measured import SHARED, CurveTable
+from allocator.curves.measured import NO_CURVES, CurveTable
 from allocator.errors import UserError
 
 __all__ = ["AMDAHL", "LOG", "MEASURED", "QUADRATIC", "SIGMOID", "CurveTable"]
@@ -38,12 +38,12 @@ def named(name: str, shape: float | None = None) -> tuple[int, float]:
     return curve, shape
 
 
-def value(curve: ArrayLike, shape: ArrayLike, z: ArrayLike, table: CurveTable = SHARED) -> np.ndarray:
+def value(curve: ArrayLike, shape: ArrayLike, z: ArrayLike, table: CurveTable = NO_CURVES) -> np.ndarray:
     """u(z), where z = share / request."""
     return _map(_VALUE, table, z, curve, shape, 1.0, 1.0, 0.0, 0.0)
 
 
-def slope(curve: ArrayLike, shape: ArrayLike, z: ArrayLike, table: CurveTable = SHARED) -> np.ndarray:
+def slope(curve: ArrayLike, shape: ArrayLike, z: ArrayLike, table: CurveTable = NO_CURVES) -> np.ndarray:
     """u'(z)"""
     return _map(_SLOPE, table, z, curve, shape, 1.0, 1.0, 0.0, 0.0)
 
@@ -56,7 +56,7 @@ def best_response(
     floor: ArrayLike,
     ceiling: ArrayLike,
     price: ArrayLike,
-    table: CurveTable = SHARED,
+    table: CurveTable = NO_CURVES,
 ) -> np.ndarray:
     """The share from floor to ceiling that maximises weight · u(share / request) - price · share."""
     return _map(_RESPONSE, table, price, curve, shape, weight, request, floor, ceiling)

@@ -60,13 +60,8 @@ class CurveTable:
                 self._free.append(number)
 
 
+NO_CURVES = CurveTable()  # for calls with built-in curves alone; never added to
 SHARED = CurveTable()
-intern = SHARED.add
-
-
-def release(shape: float) -> None:
-    SHARED._owned[SHARED] = int(shape)
-    SHARED.release(SHARED)
 
 
 def _key(row: np.ndarray) -> bytes:

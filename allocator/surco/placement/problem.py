@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from allocator import curves
-from allocator.curves.measured import SHARED, CurveTable
+from allocator.curves.measured import NO_CURVES, CurveTable
 from allocator.problems import Problems, offsets_of
 from allocator.solvers import solve_batch
 
@@ -51,6 +51,6 @@ class PlacementProblem:
 
 
 def problems_of(
-    capacity: np.ndarray, offsets: np.ndarray, jobs: np.ndarray, table: CurveTable = SHARED
+    capacity: np.ndarray, offsets: np.ndarray, jobs: np.ndarray, table: CurveTable = NO_CURVES
 ) -> Problems:
     return Problems(capacity, offsets, **{name: jobs[name] for name in jobs.dtype.names or ()}, table=table)
