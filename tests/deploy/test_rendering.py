@@ -108,6 +108,7 @@ def test_a_dry_run_can_only_read():
 def test_the_gpu_switch_takes_the_cuda_image_and_one_gpu():
     spec = pod(render.render("--set=gpu.enabled=true"))
     assert spec["initContainers"][0]["image"].endswith("-cuda")
+    assert "--expect-gpu" in spec["initContainers"][0]["args"]
     assert spec["initContainers"][0]["resources"]["limits"] == {"nvidia.com/gpu": 1}
     assert [toleration["key"] for toleration in spec["tolerations"]] == ["nvidia.com/gpu"]
 

@@ -75,6 +75,9 @@ spec:
             {{- else }}
             - --dry-run
             {{- end }}
+            {{- if .Values.gpu.enabled }}
+            - --expect-gpu
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
