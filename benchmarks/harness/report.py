@@ -22,19 +22,13 @@ from trace_replay.workload import Scenario
 JOBS, SEEDS, LOADS = 730, 3, (1.0, 1.4)  # as in a tenth of half an hour of Alibaba's trace
 PODS_PER_JOB, SOLVES_PER_JOB = 150, 100
 
-Subject = tuple[Results, Document]
-
 
 def a_run(pods: int) -> tuple[Scenario, Run]:
     scenario = scenarios.build(synthetic.generate(0, pods))
     return scenario, run_unlimited(scenario.workload, Latencies())
 
 
-def measure_run(subject: tuple[Scenario, Run]) -> Measures:
-    return measure(*subject)
-
-
-def results(jobs: int, seeds: int) -> Subject:
+def results(jobs: int, seeds: int) -> tuple[Results, Document]:
     """Every policy at two loads. Nothing is simulated: each run slows the unlimited one's jobs at random."""
     workload = (trace := synthetic.generate(0, 2 * jobs * PODS_PER_JOB)).workload
     trace = replace(trace, workload=workload.select(np.arange(len(workload.job_name)) < jobs))
@@ -57,30 +51,14 @@ def results(jobs: int, seeds: int) -> Subject:
     return made, made.document()
 
 
-def _json(subject: Subject) -> object:
-    return files.results_json(subject[0].document())
-
-
-def _csv(subject: Subject) -> object:
-    return files.jobs_csv(subject[0])
-
-
-def _html(subject: Subject) -> object:
-    return files.report_html(*subject)
-
-
-def _table(subject: Subject) -> None:
-    print_results(subject[1], Console(file=io.StringIO()))
-
-
-PARTS: dict[str, Callable[[Subject], object]] = {
-    "results.json": _json,
-    "jobs.csv": _csv,
-    "report.html": _html,
-    "The terminal's table": _table,
+PARTS: dict[str, Callable[[Results, Document], object]] = {
+    "results.json": lambda results, _: files.results_json(results.document()),
+    "jobs.csv": lambda results, _: files.jobs_csv(results),
+    "report.html": files.report_html,
+    "The terminal's table": lambda _, document: print_results(document, Console(file=io.StringIO())),
 }
 
 
-def write_all(subject: Subject) -> None:
-    for write in PARTS.values():
-        write(subject)
+def write(parts: list[str], results: Results, document: Document) -> None:
+    for part in parts:
+        PARTS[part](results, document)

@@ -21,6 +21,7 @@ from benchmarks import markdown
 from benchmarks.harness import report
 from benchmarks.memory import peak_bytes
 from trace_replay import scenario, traces
+from trace_replay.results.measure import measure
 from trace_replay.traces import Selection, synthetic
 from trace_replay.traces.readers import alibaba
 from trace_replay.traces.readers.alibaba.formats import (
@@ -65,7 +66,8 @@ def _in_new_process(work: Callable[..., Any], prepare: Callable[[], Any] | None)
 
 
 def _measure(work: Callable[..., Any], prepare: Callable[[], Any] | None) -> tuple[str, str]:
-    given = [prepare()] if prepare else []
+    given = prepare() if prepare else ()
+    given = given if isinstance(given, tuple) else (given,)
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from what is held now
     began = time.perf_counter()
     work(*given)
@@ -88,14 +90,14 @@ def _rows(folder: Path, scale: float) -> Iterator[Row]:
         yield Row("Building the scenario", f"{times * pods:,} pods", scenario.build, prepare=generate)
     for times in TIMES:
         a_run = partial(report.a_run, times * pods // 10)
-        yield Row("Measuring a run", f"{times * pods // 10:,} pods", report.measure_run, prepare=a_run)
-    for what, write in report.PARTS.items():
+        yield Row("Measuring a run", f"{times * pods // 10:,} pods", measure, prepare=a_run)
+    for what in report.PARTS:
         for times in TIMES:
             prepare = partial(report.results, jobs := times * round(scale * report.JOBS), report.SEEDS)
-            yield Row(what, f"{jobs:,} jobs a run", write, prepare=prepare)
+            yield Row(what, f"{jobs:,} jobs a run", partial(report.write, [what]), prepare=prepare)
     for times in TIMES:
         prepare = partial(report.results, round(scale * report.JOBS), seeds := times * report.SEEDS)
-        yield Row("All four", f"{seeds} seeds", report.write_all, prepare=prepare)
+        yield Row("All four", f"{seeds} seeds", partial(report.write, list(report.PARTS)), prepare=prepare)
 
 
 def _alibaba_rows(folder: Path, pods: int) -> Iterator[Row]:
