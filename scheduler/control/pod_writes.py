@@ -17,6 +17,7 @@ from scheduler.support import names
 
 TIMEOUT = 10
 RECOUNT_SECONDS = 0.3  # that the quota controller is given
+_OVER_QUOTA = "exceeded quota"
 _decode = msgspec.json.Decoder(Pod).decode
 
 
@@ -34,7 +35,7 @@ def outcome_of(error: ApiError) -> Outcome:
 
 def recount_may_help(pod: Pod, error: ApiError) -> bool:
     statuses = pod.status.container_statuses
-    return "exceeded quota" in error.message and bool(statuses) and statuses[0].resources is not None
+    return _OVER_QUOTA in error.message and bool(statuses) and statuses[0].resources is not None
 
 
 class Patcher:
@@ -67,9 +68,10 @@ class Patcher:
         Where it is away, or a rule insists, we get in first with figures that do no harm.
         """
         figures, manager = cpu_figures(pod, requests), names.FIELD_MANAGER
-        if tenancy.lacks(pod) and not await self._gains_nothing(pod, figures, tenancy):
+        originals = requests_of(pod, record)
+        if tenancy.lacks(pod, originals) and not await self._gains_nothing(pod, figures):
             try:
-                filled = harmless_figures(pod, requests, requests_of(pod, record), tenancy, host)
+                filled = harmless_figures(pod, requests, originals, tenancy, host)
             except UserError as harm:
                 raise ApiError(422, str(harm)) from None
             for name, cpu in figures.items():
@@ -111,14 +113,15 @@ class Patcher:
         }
         await self._client.post(path_of(pod) + "/binding", binding, timeout=TIMEOUT)
 
-    async def _gains_nothing(self, pod: Pod, figures: Figures, tenancy: Tenancy) -> bool:
+    async def _gains_nothing(self, pod: Pod, figures: Figures) -> bool:
         try:
             trial = await self._resize(pod, figures, fieldManager=names.FIELD_MANAGER, dryRun="All")
         except ApiError as error:
-            if error.status in (403, 422, 500):  # 500: our webhook does not answer
+            # 500: our webhook does not answer.
+            if error.status in (403, 422, 500) and _OVER_QUOTA not in error.message:
                 return False
             raise
-        return len(tenancy.lacks(trial)) == len(tenancy.lacks(pod))
+        return _unstated(trial) == _unstated(pod)
 
     async def _resize(self, pod: Pod, figures: Figures, **query: str) -> Pod:
         groups = {"containers": pod.spec.containers, "initContainers": pod.spec.init_containers}
@@ -141,6 +144,14 @@ class Patcher:
         return _decode(
             await self._client.patch(path_of(pod) + subresource, patch, style, timeout=TIMEOUT, **options)
         )
+
+
+def _unstated(pod: Pod) -> int:
+    everything = (found.resources for found in pod.spec.containers + pod.spec.init_containers)
+    return sum(
+        (has.requests.cpu, has.requests.memory, has.limits.cpu, has.limits.memory).count(None)
+        for has in everything
+    )
 
 
 def _unchanged(pod: Pod) -> dict:

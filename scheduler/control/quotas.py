@@ -46,8 +46,10 @@ def surplus(cluster: Cluster, namespace: str) -> list[Entry]:
                 left -= fact.request
     if tenancy.overdrawn != (overdrawn := left is not None and left < 0):
         cluster.change_tenancy(namespace, replace(tenancy, overdrawn=overdrawn))
+    if left is None or sum(entry.fact.request for entry in waiting) <= left:
+        return []
     for entry in sorted(waiting, key=lambda entry: entry.created):
-        assert left is not None and entry.reading
+        assert entry.reading
         if entry.fact.request <= left:
             left -= entry.fact.request
         elif entry.reading.sizing.parts and not (entry.reading.parked or kueue_would_delete(entry.pod)):

@@ -17,7 +17,7 @@ from scheduler.kube import ApiError
 from scheduler.kube.records import Pod
 from scheduler.metrics import Metrics
 from scheduler.pods import footprint, original, sizing
-from scheduler.pods.filling import NO_HOST, Host
+from scheduler.pods.filling import NO_HOST, Host, largest
 from scheduler.pods.reading import Reading
 from scheduler.policy import Plan
 from scheduler.policy.facts import NO_NODE, Cause, Outcome
@@ -122,7 +122,7 @@ class Writer:
 
     async def _park(self, write: _Write, requests: dict[str, int]) -> None:
         async with self._attempt(write, NO_NODE):
-            await self._set_requests(write, requests, NO_HOST)
+            await self._set_requests(write, requests, largest(self._cluster.pods.hosts.values()))
             self._events.parked(write.entry)
         if write.outcome != Outcome.DONE:
             await asyncio.sleep(

@@ -1,15 +1,15 @@
 """Requests and limits that change nothing for a pod, where a rule newer than the pod demands some."""
 
-import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from allocator.errors import UserError
-from scheduler.kube.quantities import count, cpu_text, millicores, parse
+from scheduler.kube.quantities import count, cpu_text, millicores
 from scheduler.kube.records import Node, Pod
 from scheduler.pods.fixed_load import OS
 from scheduler.pods.footprint import cpu_demand, cpu_of
 from scheduler.pods.quota import LIMITS
-from scheduler.pods.tenancy import Lack, Tenancy
+from scheduler.pods.tenancy import Lack, Tenancy, highest_limit
 
 Figures = dict[str, dict[str, dict[str, str]]]  # by container, then requests or limits, then resource
 
@@ -30,12 +30,20 @@ class Host(NamedTuple):
 NO_HOST = Host()
 
 
+def largest(hosts: Iterable[Host]) -> Host:
+    """For a pod that may yet go to any of them."""
+    sizes = {NO_HOST, *hosts}
+    return Host(
+        "", max((host.cpu for host in sizes), key=millicores), max((host.memory for host in sizes), key=count)
+    )
+
+
 def harmless_figures(
     pod: Pod, requests: dict[str, int], originals: dict[str, int], tenancy: Tenancy, host: Host
 ) -> Figures:
     """For a resize to `requests`. UserError if only a figure that could harm the pod would be accepted."""
     figures: Figures = {}
-    for lack in tenancy.lacks(pod):
+    for lack in tenancy.lacks(pod, originals):
         container, resource = lack.container, lack.resource
         sides = figures.setdefault(container.name, {"requests": {}, "limits": {}})
         if getattr(container.resources.requests, resource) is None:
@@ -61,12 +69,8 @@ def _memory_limit(lack: Lack, tenancy: Tenancy, host: Host) -> str:
 
 
 def _cpu_limit(lack: Lack, tenancy: Tenancy, request: int, least: int, roomy: int) -> int:
-    limit = max(least, roomy)
-    for rule in tenancy.limits:
-        if rule.max.cpu:
-            limit = min(limit, cpu_of(rule.max))
-        if ratio := rule.max_limit_request_ratio.cpu:
-            limit = min(limit, math.floor(request * parse(ratio)))
+    roomy = cpu_of(lack.container.resources.limits) or max(least, roomy)
+    limit = min(roomy, highest_limit(tenancy.limits, request, "Container", "Pod"))
     if limit < least:
         raise UserError(
             f"{lack.wanted_by} would limit container {lack.container.name} to less than its request"

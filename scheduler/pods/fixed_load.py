@@ -53,9 +53,9 @@ def must_keep_request(pod: Pod, originals: dict[str, int], tenancy: Tenancy, rul
         return f"shrinking it would get round ResourceQuota {name}"
     if tenancy.overdrawn:
         return "its namespace asks for more CPU than its ResourceQuota has, so a shrink could not be undone"
-    for lack in tenancy.lacks(pod):
+    for lack in tenancy.lacks(pod, originals):
         figure = f"{lack.side}.{lack.resource}"
-        return f"container {lack.container.name} has no {figure}, which {lack.wanted_by} wants at a resize"
+        return f"container {lack.container.name} has no {figure} that {lack.wanted_by} accepts at a resize"
     if read := _read_downwards(pod):
         for container in movable(pod, originals, rules):
             if container.name in read:

@@ -1,10 +1,12 @@
 """What a namespace holds that bears on its pods: LimitRanges, ResourceQuotas and pod autoscalers."""
 
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from scheduler.kube.quantities import millicores
+from scheduler.kube.quantities import LARGEST, millicores, parse
 from scheduler.kube.records import (
     Autoscaler,
     AutoscalerSpec,
@@ -15,6 +17,7 @@ from scheduler.kube.records import (
     Pod,
     ResourceQuota,
 )
+from scheduler.pods.footprint import cpu_of
 from scheduler.pods.quota import LIMITS, REQUESTS, PodKind, Quota, tightest
 from scheduler.pods.sizing import is_guaranteed
 
@@ -34,7 +37,7 @@ Rule = LimitRange | ResourceQuota | Autoscaler
 
 
 class Lack(NamedTuple):
-    """A request or limit that the API server wants at each resize, and that an older pod does not have."""
+    """A request or limit that a rule wants at each resize, and that an older pod lacks or exceeds."""
 
     container: Container
     side: str  # requests or limits
@@ -84,8 +87,8 @@ class Tenancy:
                 self.quotas != other.quotas
                 and (
                     not pod.spec.node_name
-                    or (self.evaded_quota(pod), self.lacks(pod))
-                    != (other.evaded_quota(pod), other.lacks(pod))
+                    or (self.evaded_quota(pod), self.lacks(pod, {}))
+                    != (other.evaded_quota(pod), other.lacks(pod, {}))
                 )
             )
         )
@@ -114,18 +117,27 @@ class Tenancy:
                 return name
         return ""
 
-    def lacks(self, pod: Pod) -> list[Lack]:
+    def lacks(self, pod: Pod, originals: Mapping[str, int]) -> list[Lack]:
         if not (self.limit_ranges or self.quotas):
             return []
         wanted = dict(self._wanted_by_limit_ranges)
         for name, quota in self.quotas.items():
             if quota.covers(PodKind.of(pod)):
                 wanted |= {key: f"ResourceQuota {name}" for key in _FIGURES if ".".join(key) in quota.hard}
-        return [
+        missing = [
             Lack(container, side, resource, rule)
             for (side, resource), rule in wanted.items()
             for container in pod.spec.containers + pod.spec.init_containers
             if getattr(getattr(container.resources, side), resource) is None
+        ]
+        return missing + [
+            Lack(container, "limits", "cpu", f"LimitRange {name}")
+            for name, limits in self.limit_ranges.items()
+            for container in (() if is_guaranteed(pod) else pod.spec.containers)
+            if cpu_of(container.resources.limits)
+            > highest_limit(
+                limits, originals.get(container.name, cpu_of(container.resources.requests)), "Container"
+            )
         ]
 
     @cached_property
@@ -142,6 +154,16 @@ class Tenancy:
                     if any(getattr(amounts, resource) for amounts in sides[side]):
                         wanted[side, resource] = f"LimitRange {name}"
         return wanted
+
+
+def highest_limit(limits: Iterable[Limit], request: int, *kinds: str) -> int:
+    """The CPU limit that LimitRanges accept beside a request."""
+    highest = LARGEST
+    for rule in (found for found in limits if found.type in kinds):
+        highest = min(highest, cpu_of(rule.max) or LARGEST)
+        if ratio := rule.max_limit_request_ratio.cpu:
+            highest = min(highest, math.floor(request * parse(ratio)))
+    return highest
 
 
 def _target(spec: AutoscalerSpec) -> tuple[str, str]:

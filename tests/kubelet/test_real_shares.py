@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.cluster import audited, start_cpushare, wait_for
+from tests.support.cluster import Pods, audited, condition, start_cpushare, wait_for
 from tests.support.kubelet import busybox_pod
 
 pytestmark = pytest.mark.kubelet
@@ -60,6 +60,26 @@ def test_two_busy_pods_use_cpu_in_proportion_to_their_shares(node, pods):
     pods.wait_for_share("light", 1600)
     assert node.kernel_millicores(made["light"]) == pytest.approx(1600, abs=2)
     assert restarts(pods.all()) == 0
+
+
+def test_a_lowered_pod_keeps_its_record_and_comes_back_past_a_full_quota_and_newer_defaults(node, pods):
+    def add(kind, spec):
+        path = f"/api/v1/namespaces/{pods.namespace}/{kind}"
+        node.plane.request("POST", path, {"metadata": {"name": "rule"}, "spec": spec})
+        return f"{path}/rule"
+
+    neighbours = Pods(node.plane)
+    neighbours.submit(busybox_pod("firm", "1500m", annotations={"cpushare.io/alpha": "1"}, **OURS))
+    neighbours.wait_for_phase("firm")
+    quota = add("resourcequotas", {"hard": {"cpu": "1"}})
+    wait_for(lambda: node.plane.request("GET", quota)["status"].get("used"))
+    made = pods.submit(busybox_pod("worker", "1", **OURS))
+    assert condition(pods.wait_for_phase("worker"), "cpushare.io/original-cpu")
+    add("limitranges", {"limits": [{"type": "Container", "default": {"memory": "1Mi"}}]})
+    neighbours.delete_all()
+    wait_for(lambda: pods.share("worker") == 1000, "well before the quota's own recount", seconds=60)
+    assert node.kernel_millicores(made) == pytest.approx(1000, abs=2) and restarts(pods.all()) == 0
+    assert not pods.get("worker")["spec"]["containers"][0]["resources"].get("limits")
 
 
 def test_200_arrivals_on_a_full_node_cause_no_restart_and_no_outofcpu(node, pods):

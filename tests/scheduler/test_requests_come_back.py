@@ -180,6 +180,18 @@ def test_a_rule_that_is_newer_than_a_pod_neither_keeps_it_shrunken_nor_limits_it
     assert resources(pods, "worker") == {"requests": {"cpu": "2"}} | ({"limits": limits} if limits else {})
 
 
+def test_a_cpu_limit_that_a_newer_limit_range_forbids_comes_down_so_that_the_request_can_return(
+    rig, node, pods
+):
+    fill(pods, "worker", limit="8")
+    neighbours = squeeze(rig, pods, "worker")
+    add_limit_range(pods, max={"cpu": "6"}, maxLimitRequestRatio={"cpu": "2"})
+    rig.event(pods, "worker", "FixedLoad")
+    neighbours.delete("neighbour")
+    pods.wait_for_share("worker", 2000)
+    assert resources(pods, "worker")["limits"] == {"cpu": "4"}
+
+
 async def test_without_the_webhook_a_default_is_forestalled_and_no_memory_limit_can_kill(rig, node, pods):
     capped = rig.pods()
     fill(pods, "worker")

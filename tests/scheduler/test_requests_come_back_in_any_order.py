@@ -32,7 +32,7 @@ from scheduler.support.tasks import Background, race
 from tests.support.builders import SEAL, a_cluster, a_pod, container, stored, terms
 from tests.support.model_api import ModelApi, cpu_of
 
-SEEDS, STEPS = int(os.environ.get("CPUSHARE_SEEDS", 40)), 60
+SEEDS, ROUNDS, STEPS = int(os.environ.get("CPUSHARE_SEEDS", 25)), 4, 15
 METRICS = Metrics()
 NODE = {"metadata": {"name": "n"}, "status": {"allocatable": {"cpu": "64", "memory": "64Gi", "pods": "99"}}}
 LIMITS = ({"default": {"cpu": "500m", "memory": "1Mi"}}, {"default": {"cpu": "9"}, "max": {"cpu": "9"}})
@@ -97,6 +97,7 @@ class Run:
         self.saved = []  # pods as they once were, each with what it had asked for
         self.names = (f"p{number}" for number in range(999))
         self.tampered = set()
+        self.tight_limits = {}  # by pod: which of its containers have the LimitRange's memory limit
 
     def a_name(self):
         return self.random.choice(sorted(self.api.pods) or [None])
@@ -107,17 +108,19 @@ class Run:
 
     async def create(self):
         asked = {name: self.a_request() for name in self.random.choice((["a"], ["a"], ["a", "b"]))}
-        memory = self.random.choice(("1Mi", None))
+        memory = self.random.choice(("1Ki", None))
         containers = (container(name, f"{cpu}m", memory=memory) for name, cpu in asked.items())
         annotations = self.random.choice(({}, {}, terms(alpha=1), terms(alpha=0.1)))
         await self.submit(a_pod(*containers, annotations=dict(annotations)), asked)
 
     async def submit(self, pod, asked):
         name = pod["metadata"]["name"] = next(self.names)
+        await pass_time(5)  # for the webhook's watch: these tests give it no time to wait
         await self.api.create(pod)
         self.asked[name] = dict(asked)
         if self.api.webhook:
-            assert self.total(self.within_limits) <= self.api.quota, "let in only because of a shrink"
+            assert self.total(self.api.pods) <= self.api.quota, "let in only because of a shrink"
+        return name
 
     async def save(self):
         if (name := self.a_name()) and name not in self.tampered:
@@ -129,39 +132,44 @@ class Run:
             pod["metadata"] = {"annotations": pod["metadata"]["annotations"]}
             if self.random.random() < 0.5:
                 pod["spec"].pop("nodeName", None)
-            await self.submit(pod, asked)
-            name = pod["metadata"]["name"]
+            name = await self.submit(pod, asked)
             if "nodeName" not in pod["spec"] and self.api.webhook:
                 self.asked[name] = self.within_limits(name)
 
     async def delete(self):
         self.api.remove("pods", self.a_name())
 
-    async def tamper(self):
-        name = self.a_name()
-        # Until a leader has seen a pod, its annotation is all that tells whether it is a copy.
-        if name and (self.api.pods[name]["status"].get("conditions") or self.has_settled(name)):
-            pod = self.api.edit(name)
-            others = [found["metadata"]["annotations"].get(ORIGINAL) for found, _ in self.saved]
-            text = self.random.choice([None, "{", *others])
-            if text and text != "{" and self.random.random() < 0.5 and pod["status"].get("conditions"):
-                containers = {key: {"request": "8", "wrote": f"{cpu}m"} for key, cpu in cpu_of(pod).items()}
-                forged = {"uid": pod["metadata"]["uid"], "generation": 999, "containers": containers}
-                text = json.dumps(json.loads(text) | forged)
-            pod["metadata"]["annotations"].pop(ORIGINAL, None)
-            pod["metadata"]["annotations"] |= {ORIGINAL: text} if text else {}
-            self.api.store("pods", pod)
-            self.tampered.add(name)
-            if not pod["status"].get("conditions"):
-                await pass_time()
+    async def slip_past_the_webhook(self):
+        self.api.webhook = None
+        await self.create()
 
-    def has_settled(self, name):
-        seen = self.leader and name in self.leader.cluster.pods.by_name.get("default", {})
-        return (
-            seen
-            and not self.api.lose_reply()
-            and ORIGINAL not in self.api.pods[name]["metadata"]["annotations"]
-        )
+    def annotate(self, name, text):
+        pod = self.api.edit(name)
+        pod["metadata"]["annotations"].pop(ORIGINAL, None)
+        pod["metadata"]["annotations"] |= {ORIGINAL: text} if text else {}
+        self.api.store("pods", pod)
+        self.tampered.add(name)
+
+    async def tamper(self):
+        """Remove, spoil or forge the annotation, or put an old one in its place."""
+        if (name := self.a_name()) and (conditions := self.api.pods[name]["status"].get("conditions")):
+            spec = cpu_of(self.api.pods[name])
+            containers = {part: {"request": "8", "wrote": f"{cpu}m"} for part, cpu in spec.items()}
+            forged = json.loads(conditions[0]["message"]) | {"generation": 999, "containers": containers}
+            old = [pod["metadata"]["annotations"].get(ORIGINAL) for pod, _ in self.saved]
+            self.annotate(name, self.random.choice([None, "{", json.dumps(forged), *old[-3:]]))
+
+    async def borrow_a_record(self):
+        """Create a pod at another's share, and then give it the other's record."""
+        if self.saved and self.leader:
+            other, _ = self.random.choice(self.saved)
+            if (text := other["metadata"]["annotations"].get(ORIGINAL)) and min(
+                cpu_of(other).values()
+            ) >= 100:
+                name = await self.submit(a_pod(*copy.deepcopy(other["spec"]["containers"])), cpu_of(other))
+                await pass_time()
+                self.annotate(name, text)
+                await pass_time(200)  # for this leader to overwrite it
 
     async def resize_cpu(self):
         if name := self.a_name():
@@ -185,12 +193,13 @@ class Run:
 
     async def resize(self, name, part, requests):
         await self.api.resize(name, [{"name": part, "resources": {"requests": requests}}])
-        self.memory_limits.pop(name, None)  # the owner's own resize takes in a LimitRange's defaults
+        self.tight_limits.pop(name, None)  # the owner's own resize takes in a LimitRange's defaults
 
     async def change_quota(self):
         self.api.remove("resourcequotas", "rule")
         if self.random.random() < 0.8:
-            hard = {"cpu": f"{max(100, self.total() + self.random.choice((-1000, 0, 0, 500, 2000)))}m"}
+            room = self.random.choice((-1000, 0, 0, 500, 2000))
+            hard = {"cpu": f"{max(100, self.total(self.api.pods) + room)}m"}
             self.api.store("resourcequotas", {"metadata": {"name": "rule"}, "spec": {"hard": hard}})
         await pass_time(5)
 
@@ -217,13 +226,14 @@ class Run:
         self.api.webhook = self.webhook if self.random.random() < 0.6 else None
 
     async def share(self):
-        if entries := self.leader and self.leader.entries():
-            entry = self.random.choice(entries)
-            fact, parts = entry.fact, entry.reading.sizing
-            share = self.random.choice((fact.request, self.random.randint(fact.floor, fact.request)))
-            if not any(
-                cpu % 100 == 2 and cpu not in self.asked[entry.pod.metadata.name].values()
-                for cpu in parts.split(share).values()
+        for entry in self.leader.entries() if self.leader else ():
+            fact, asked = entry.fact, self.asked[entry.pod.metadata.name]
+            share = self.random.choice(
+                (fact.floor, fact.request, self.random.randint(fact.floor, fact.request))
+            )
+            split = entry.reading.sizing.split(share)
+            if entry in self.leader.entries() and all(
+                cpu % 100 != 2 or cpu == asked[part] for part, cpu in split.items()
             ):
                 await self.give(entry, share)
 
@@ -244,8 +254,8 @@ class Run:
         }
         return {part: min(cpu, millicores(limits[part])) for part, cpu in self.asked[name].items()}
 
-    def total(self, asked=None):
-        return sum(sum((asked or self.within_limits)(name).values()) for name in self.api.pods)
+    def total(self, names):
+        return sum(sum(self.within_limits(name).values()) for name in names)
 
     async def end_contention(self):
         for _ in range(3):
@@ -262,49 +272,52 @@ class Run:
             if cpu_of(self.api.pods[name]) != self.within_limits(name)
         }
 
-    async def play(self):
+    async def storm(self):
         api, chance = self.api, self.random.random
-        self.memory_limits = {}
 
-        def meddle(_):
+        def meddle():
             if chance() < 0.1:
                 raise ApiError(self.random.choice((0, 403, 429)), "meddled with")
 
         api.meddle, api.lose_reply, api.webhook = meddle, lambda: chance() < 0.05, self.webhook
-        self.leader = Leader(api)
-        steps = [
-            *[self.share] * 8,
-            *[self.create, self.tamper, self.save, self.change_leader] * 2,
-            *(self.recreate, self.delete, self.resize_cpu, self.resize_memory),
-            *(self.change_quota, self.change_limit_range, self.change_webhook),
-        ]
-        for _ in range(STEPS):
+        owners = [self.create, self.slip_past_the_webhook, self.delete, self.resize_cpu, self.resize_memory]
+        editors = [self.save, self.save, self.recreate, self.tamper, self.tamper, self.borrow_a_record]
+        operators = [self.change_quota, self.change_limit_range, self.change_webhook, self.change_leader]
+        for step in [
+            self.share,
+            *self.random.choices([*owners, *editors, *operators, *[self.share] * 3], k=STEPS),
+        ]:
             with suppress(ApiError):
-                await self.random.choice(steps)()
+                await step()
             await pass_time(self.random.choice((0, 1, 3, 8, 40)))
             for name, pod in api.pods.items():
                 tight = [
                     found["resources"]["limits"].get("memory") == "1Mi" for found in pod["spec"]["containers"]
                 ]
-                assert self.memory_limits.setdefault(name, tight) == tight, (
-                    "we added a memory limit that could kill"
-                )
+                assert self.tight_limits.setdefault(name, tight) == tight, "we added a limit that could kill"
+        api.meddle, api.lose_reply = lambda: None, lambda: False
 
-        api.meddle, api.lose_reply = lambda _: None, lambda: False
+    async def calm(self):
+        """All get their requests, if the quota holds the pods that run and those that are older than it."""
         await self.stop_leading()
-        self.leader = Leader(api)
+        self.leader = Leader(self.api)
         await self.end_contention()
-        # The quota holds all that run, and all that it does not make wait.
-        facts = {entry.pod.metadata.name: entry.fact for entry in self.leader.entries()}
-        running = [name for name, pod in api.pods.items() if "nodeName" in pod["spec"]]
-        owed = [name for name in api.pods if name in running or not facts[name].waits_for_quota]
-        waiting = len(api.pods) - len(owed)  # each keeps a millicore or two
-        if sum(sum(self.within_limits(name).values()) for name in owed) + 2 * waiting <= api.quota:
-            assert not self.short(running)
-        api.remove("resourcequotas", "rule")
-        await self.end_contention()
-        assert not self.short(api.pods)
-        assert all("nodeName" in pod["spec"] for pod in api.pods.values())
+        pods, quota = self.api.pods, self.api.objects["resourcequotas"].get("rule")
+        since = quota["metadata"]["creationTimestamp"] if quota else "never"
+        running = [name for name in pods if "nodeName" in pods[name]["spec"]]
+        owed = {*running, *(name for name in pods if pods[name]["metadata"]["creationTimestamp"] < since)}
+        if self.total(owed) + 2 * (len(pods) - len(owed)) <= self.api.quota:  # a parked pod keeps 2m at most
+            assert not self.short(owed) and len(owed) == len(running)
+
+    async def play(self):
+        self.leader, self.api.webhook = Leader(self.api), self.webhook
+        for _ in range(3):
+            await self.create()
+        for _ in range(ROUNDS):
+            await self.storm()
+            await self.calm()
+        self.api.remove("resourcequotas", "rule")
+        await self.calm()
         await self.stop_leading()
 
 

@@ -31,7 +31,7 @@ class ModelApi:
     def __init__(self):
         self.objects = {kind: {} for kind in KINDS}  # by name
         self.webhook = None  # while it is away
-        self.meddle = lambda subresource: None  # may raise before a write of cpushare's
+        self.meddle = lambda: None  # may raise before a write of cpushare's
         self.lose_reply = lambda: False
         self._numbers = itertools.count(1)
         self._watchers = {kind: [] for kind in KINDS}
@@ -102,7 +102,7 @@ class ModelApi:
         """In place of `Client.patch`."""
         name, _, subresource = path.partition("/pods/")[2].partition("/")
         await asyncio.sleep(0)
-        self.meddle(subresource)
+        self.meddle()
         metadata = self.pods.get(name, {}).get("metadata", {})
         if any(
             metadata.get(key) != body["metadata"].get(key, metadata.get(key))
