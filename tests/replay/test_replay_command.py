@@ -194,7 +194,7 @@ def test_seeds_that_change_nothing_are_not_passed_off_as_repeats(replay, tmp_pat
 
 @pytest.mark.parametrize("mistake", [["--policy", "stok"], ["--trace", "absent"], ["--load", "0"]])
 def test_no_cluster_is_made_for_a_replay_that_cannot_run(replay, monkeypatch, mistake):
-    monkeypatch.setattr(live, "kind_cluster", lambda: pytest.fail("a cluster was made"))
+    monkeypatch.setattr(live, "kind_site", lambda *_: pytest.fail("a cluster was made"))
     with pytest.raises(UserError):
         replay("--cluster", "kind", *mistake)
 
