@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from allocator.errors import UserError
+from allocator.own_files import OwnFile
 from allocator.paper.threads import threads_for
 from benchmarks.paper import plots, tables
 from benchmarks.paper.cases import JOBS
 from benchmarks.paper.experiments import EXPERIMENTS
 from benchmarks.paper.lab import BUDGETS, Lab, job_sizes
-from trace_replay.results.own_files import OwnFile
 
 FORMAT_VERSION = 1
 

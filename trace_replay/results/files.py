@@ -7,8 +7,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from allocator.own_files import OwnFile
 from trace_replay.results import columns
-from trace_replay.results.own_files import OwnFile
 from trace_replay.results.summary import JOB_SIZES, Document, Results
 
 JOB_COLUMNS = ("arrival_s", "jct_s", "unlimited_jct_s", "slowdown", "mean_wait_s", "utility")

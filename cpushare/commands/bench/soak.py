@@ -14,8 +14,8 @@ def command(
     """Run pods on a local cluster through crashes, an API server restart and a failover. Needs Linux."""
     import msgspec
 
+    from allocator.own_files import OwnFile
     from benchmarks.harness.soak import soak
-    from trace_replay.results.own_files import OwnFile
 
     file = out and OwnFile(out, rb'\A\{"pods":\d+,"seed":\d+,"speed":')
     if file:
