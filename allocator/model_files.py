@@ -12,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from allocator.errors import UserError
+from allocator.own_files import OwnFile
 
 FORMAT_VERSION = 1
 
@@ -24,6 +25,11 @@ class ModelFile:
     scores: dict[str, Any] = field(default_factory=dict)
 
 
+def own_file(path: Path, kind: str) -> OwnFile:
+    """A model replaces only one of its own kind."""
+    return OwnFile(path, rb'^.{8}\{"__metadata__":\{"cpushare":.*?\\"kind\\": \\"%b\\"' % kind.encode())
+
+
 def save(path: Path, model: ModelFile) -> None:
     """Write the file whole or not at all."""
     tensors = {name: np.array(tensor, order="C") for name, tensor in model.tensors.items()}
@@ -34,9 +40,7 @@ def save(path: Path, model: ModelFile) -> None:
         "scores": model.scores,
         "sha256": _checksum(tensors),
     }
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_bytes(safetensors.numpy.save(tensors, {"cpushare": json.dumps(header)}))
-    partial.replace(path)
+    own_file(path, model.kind).write(safetensors.numpy.save(tensors, {"cpushare": json.dumps(header)}))
 
 
 def load(path: Path, kind: str) -> ModelFile:

@@ -19,7 +19,7 @@ class OwnFile(NamedTuple):
         if self.path.exists() and not self._replaceable():
             raise UserError(
                 f"{self.path} was not written by this command, and would be lost: "
-                "move it away, or give another --out"
+                "move it away, or name another place"
             )
         nearest = next(folder for folder in self.path.absolute().parents if folder.exists())
         try:

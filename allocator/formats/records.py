@@ -12,6 +12,7 @@ import numpy as np
 from allocator import curves
 from allocator.curves import CurveTable
 from allocator.errors import UserError
+from allocator.formats.jsonl import TOO_LONG
 from allocator.problems import DEFAULT_ALPHA, Problems
 
 MAX_JOBS = 65_536  # in one problem
@@ -44,12 +45,18 @@ def parse(source: Any, kind: type[Spec]) -> Spec:
 
     Keys may be in any letter case, numbers may be quoted, and a null counts as left out.
     """
+    if source is TOO_LONG:
+        raise UserError(f"the line has {TOO_LONG}")
     try:
-        return (
+        spec = (
             msgspec.json.decode(source, type=kind)
             if isinstance(source, str)
             else msgspec.convert(source, kind)
         )
+        # `id` alone is optional among keys that may be unknown, so in capitals it would be passed over.
+        spellings = ('"ID"', '"Id"') if isinstance(source, str) else ("ID", "Id")
+        if not (isinstance(source, str | dict) and (spellings[0] in source or spellings[1] in source)):
+            return spec
     except (msgspec.MsgspecError, RecursionError, UnicodeError):
         pass
     try:
@@ -64,7 +71,13 @@ def parse(source: Any, kind: type[Spec]) -> Spec:
 
 def _tidy(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key).strip().lower(): _tidy(item) for key, item in value.items() if item is not None}
+        tidied: dict[str, Any] = {}
+        for key, item in value.items():
+            if (name := str(key).strip().lower()) in tidied:
+                raise UserError(f"the key {name[:40]!r} is given twice")
+            if item is not None:
+                tidied[name] = item if name in ("id", "name") else _tidy(item)
+        return tidied
     if isinstance(value, list | tuple):
         return [_tidy(item) for item in value]
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

@@ -4,10 +4,9 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import msgspec
-
 from allocator.errors import UserError
 from allocator.formats.answering import Answerer
+from allocator.formats.jsonl import encode_lines
 from allocator.problems import Statistics
 from allocator.solvers.solver import THREADS
 
@@ -68,11 +67,7 @@ class Stream:
         for (number, _), answer in zip(block, answers, strict=True):
             if "error" in answer:
                 answer["line"] = number
-        return (
-            msgspec.json.Encoder().encode_lines(answers),
-            [answer["status"] for answer in answers],
-            statistics,
-        )
+        return (encode_lines(answers), [answer["status"] for answer in answers], statistics)
 
     def _count(self, future: Future[Block]) -> bytes:
         text, statuses, statistics = future.result()

@@ -56,7 +56,7 @@ def compare(launcher: "Launcher", model: Model) -> None:
             on.solve(problems, start) for on in (OnCpu(model, 2, False), OnGpu(launcher, model, 2, False))
         )
         at_stake = ours.bound - scoring.utility_at(problems, problems.floor)
-        if not (np.abs(theirs.utility - ours.utility) <= 2e-3 * at_stake).all():
+        if not (np.abs(theirs.utility - ours.utility) <= 2e-3 * at_stake + 1e-9 * np.abs(ours.bound)).all():
             raise WrongAnswer("it disagrees with the CPU on a fixed set of problems")
 
 

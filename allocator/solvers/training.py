@@ -64,7 +64,7 @@ def train(
         raise UserError("training needs at least one job size, and all must be positive")
     if out.is_dir():
         raise UserError(f"{out} is a folder: name the model file to write")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    model_files.own_file(out, KIND).check()
     settings = Settings(
         steps, seed, "generated" if sizes is None else hashlib.sha256(sizes.tobytes()).hexdigest()
     )

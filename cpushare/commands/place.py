@@ -21,9 +21,7 @@ def command(
     strict: Annotated[bool, typer.Option("--strict", help="Fail unless every answer is ok.")] = False,
 ) -> None:
     """Assign waiting jobs to nodes. Writes one answer a line, in order."""
-    import msgspec
-
-    from allocator.formats.jsonl import read_lines
+    from allocator.formats.jsonl import encode_lines, read_lines
     from allocator.surco.placement import answering, network, placing
 
     placing.check_method(method)
@@ -37,9 +35,7 @@ def command(
     for number, text in read_lines(file):
         answer = answering.answer(text, choose)
         statuses[answer["status"]] += 1
-        sys.stdout.buffer.write(
-            msgspec.json.encode(answer | {"line": number} if "error" in answer else answer) + b"\n"
-        )
+        sys.stdout.buffer.write(encode_lines([answer | {"line": number} if "error" in answer else answer]))
         sys.stdout.flush()
     if not statuses:
         raise UserError(f"{file} holds no problems")

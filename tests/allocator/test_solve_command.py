@@ -52,6 +52,9 @@ def test_a_dict_gets_a_dict_and_a_list_gets_a_list():
         (one_job(utility="measured"), "invalid", "needs its points"),
         (one_job(utility="log", points=[[1, 1]]), "invalid", "no other utility"),
         (one_job(wieght=2), "invalid", "wieght"),
+        (one_job(Request=2), "invalid", "'request' is given twice"),
+        (one_job(**{"cut \ud83d": 2}), "invalid", "UTF-8"),
+        (one_job(utility="cut \ud83d"), "invalid", "unknown curve"),
         (one_job(alpha=1), "infeasible", "floors sum to 1.25"),
         ({"capacity": 1, "jobs": []}, "invalid", "no jobs"),
         ({"capacity": -1, "jobs": [{"request": 1}]}, "invalid", "capacity"),
@@ -92,19 +95,36 @@ def test_files_as_people_save_them_give_the_same_answers(tmp_path, text):
     assert answers_to(path) == solve([GOOD, GOOD])
 
 
-def test_an_oversized_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "MAX_CHARACTERS", 50)
+@pytest.mark.parametrize("name", ["cut \ud83d", {"Zone": None, "Rack": [1]}, 10**30])
+@pytest.mark.parametrize("key", ["id", "ID"])
+def test_an_id_comes_back_as_it_was(tmp_path, key, name):
     path = tmp_path / "problems.jsonl"
-    path.write_text(json.dumps(GOOD))
-    with pytest.raises(UserError, match="line 1: over 50"):
-        answers_to(path)
+    path.write_text("".join(json.dumps(GOOD | {key: each}) + "\n" for each in ("first", name, "last")))
+    assert answers_to(path) == [solve(GOOD) | {"id": each} for each in ("first", name, "last")]
+
+
+@pytest.mark.parametrize("broken", [1, 150])
+def test_a_broken_object_in_an_indented_array_spoils_only_its_own_answer(tmp_path, broken):
+    path = tmp_path / "problems.json"
+    problems = [GOOD, *[GOOD | {"id": "broken"}] * broken, GOOD, GOOD]
+    path.write_text(json.dumps(problems, indent=2).replace('"broken"', '"broken'))
+    assert [answer["status"] for answer in answers_to(path)] == ["ok", *["invalid"] * broken, "ok", "ok"]
+
+
+def test_an_oversized_line_spoils_only_its_own_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr(jsonl, "MAX_CHARACTERS", 100)
+    path = tmp_path / "problems.jsonl"
+    path.write_text("\n".join(map(json.dumps, [GOOD, GOOD | {"id": "x" * 200}, GOOD])))
+    before, bad, after = answers_to(path)
+    assert (before, bad["line"], after) == (solve(GOOD), 2, solve(GOOD))
+    assert "characters" in bad["error"]
 
 
 def test_blocks_are_answered_in_order_up_to_a_line_that_cannot_be_read(tmp_path, monkeypatch):
     monkeypatch.setattr(streaming, "_SMALL_BLOCK", 500)
     monkeypatch.setattr(jsonl, "MAX_CHARACTERS", 200)
     path = tmp_path / "problems.jsonl"
-    path.write_text("".join(json.dumps(GOOD | {"id": n}) + "\n" for n in range(300)) + "x" * 300)
+    path.write_text("".join(json.dumps(GOOD | {"id": n}) + "\n" for n in range(300)) + "x" * 3000)
     stream, blocks = Stream(Answerer()), []
     with pytest.raises(UserError, match="line 301"):
         blocks.extend(stream.answer(jsonl.read_lines(path)))

@@ -9,6 +9,7 @@ from allocator import model_files, solve
 from allocator.clstm import model
 from allocator.errors import UserError
 from allocator.solvers import training
+from allocator.surco.placement import network
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,23 @@ def test_it_can_learn_from_real_job_sizes(tmp_path):
         training.train(path, steps=1, sizes=sizes)
     generated, real = (model.load(path).tensors["job_head.weight"] for path in paths)
     assert not np.array_equal(generated, real)
+
+
+@pytest.mark.parametrize("name", ["model", "model.checkpoint"])
+@pytest.mark.parametrize("content", [b"notes", network.SHIPPED.read_bytes()], ids=["text", "another model"])
+def test_training_stops_at_once_before_a_file_that_is_not_its_own(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=re.escape(str(tmp_path / name))):
+        training.train(tmp_path / "model", steps=1, on_step=lambda *_: pytest.fail("it trained"))
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [content]
+
+
+def test_a_model_replaces_its_own_kind_and_nothing_beside_it(tmp_path):
+    (tmp_path / "model").write_bytes(model.SHIPPED.read_bytes())
+    (tmp_path / "model.partial").write_text("notes")
+    training.train(tmp_path / "model", steps=1)
+    assert model_files.load(tmp_path / "model", "clstm").settings["steps"] == 1
+    assert (tmp_path / "model.partial").read_text() == "notes"
 
 
 def test_solve_uses_the_model_that_it_is_given(trained):

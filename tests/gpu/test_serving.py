@@ -13,8 +13,10 @@ from allocator import scoring
 from allocator.certificate import certifying
 from allocator.clstm import fused, model
 from allocator.generating import generate
-from allocator.solvers import devices, solve_batch
-from tests.support import warps
+from allocator.problems import Problems
+from allocator.solvers import devices, network, solve_batch
+from tests.support import parity, warps
+from tests.support.problems import every_kind
 
 solving = pytest.importorskip("scheduler.control.solving", reason="needs all that `serve` does")
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(warps.SIMULATED, reason="runs without the simulator")]
@@ -111,6 +113,13 @@ def test_a_card_whose_network_is_wrong_is_never_used(serve, caplog):
     served = serve(Card(give_up))
     assert (served.solve(LARGE), served.trouble()) == ("cpu", (1, 1))
     assert "disagrees" in caplog.text
+
+
+def test_an_honest_card_is_not_accused_on_hostile_problems(monkeypatch):
+    monkeypatch.setattr(network, "_SOLVED_AGAIN", 10**9)
+    problems = Problems.join([generate("wild", 20_000, 5, 2), every_kind(100)])
+    for start in parity.STARTS:
+        network.OnGpu(Card(), model.default()).solve(problems, *parity.start_of(problems, start))
 
 
 def one_share_is_nan(sheet):

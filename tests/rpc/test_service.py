@@ -188,6 +188,16 @@ def test_a_request_past_the_limit_is_refused(solve):
     assert solve(PROBLEM).solutions[0].id == "node-7"
 
 
+def test_a_reply_over_4_mib_needs_the_option_that_the_manual_names(address):
+    request = messages.ProblemColumns(capacity=[1e6] * 10, job_count=[60_000] * 10, request=[1] * 600_000)
+    roomy = [*DIRECT, ("grpc.max_receive_message_length", 1 << 26)]
+    with server.listening(address, None, "price", None, 16 << 20):
+        with grpc.insecure_channel(str(address), DIRECT) as channel:
+            assert refusal(column_solver_on(channel), request)[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
+        with grpc.insecure_channel(str(address), roomy) as channel:
+            assert len(column_solver_on(channel)(request).shares) == 600_000
+
+
 def test_more_callers_than_threads_each_get_their_own_answer(solve):
     def total(capacity):
         return sum(solve(PROBLEM | {"capacity": capacity}).solutions[0].shares)

@@ -43,6 +43,11 @@ def test_a_bad_line_is_answered_in_its_place_and_stops_nothing(tmp_path):
     assert run(tmp_path / "in", "--strict")[0] == 1
 
 
+def test_an_id_that_has_no_utf_8_comes_back_as_it_was(tmp_path):
+    (tmp_path / "in").write_text(json.dumps({"id": "cut \ud83d", "nodes": [NODE], "jobs": [JOB]}))
+    assert [(one["id"], one["status"]) for one in run(tmp_path / "in")[1]] == [("cut \ud83d", "ok")]
+
+
 def test_an_unknown_method_is_refused_by_name():
     with pytest.raises(UserError, match="unknown method 'best'"):
         run(EXAMPLES, "--method", "best")

@@ -1,5 +1,6 @@
 """One launch for a whole batch: a warp takes each node through triage, the network and the certificate."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -17,6 +18,8 @@ from allocator.clstm.model import Model
 from allocator.curves.jobs import JOB
 from allocator.curves.measured import ROW as TABLE_ROW
 from allocator.problems import Problems
+
+warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")  # small batches are timed on purpose
 
 SHEET, FAR = (JOB, np.int64, float, TABLE_ROW, float, float, ANSWER), (JOB, WORK, np.float32)  # their dtypes
 _NEAR_ROWS, _PRICE_ROWS = (SIZE + 1) * ROW, 2 * ROW

@@ -50,4 +50,4 @@ def kernel_of(entry: Callable[..., None]) -> Any:
         scope = {name: for_device(function.__globals__[name]) for name in names}
         return FunctionType(function.__code__, function.__globals__ | scope)
 
-    return cuda.jit(copy(entry))
+    return cuda.jit(copy(entry), lto=False)  # as the tests assemble it

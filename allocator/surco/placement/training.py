@@ -27,6 +27,7 @@ def draw_instances(count: int, random: np.random.Generator) -> list[Instance]:
 
 
 def train(path: Path, steps: int, seed: int) -> None:
+    model_files.own_file(path, network.KIND).check()
     random = np.random.default_rng(seed)
     trained = train_prior(
         network.untrained(random),

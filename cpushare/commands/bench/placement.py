@@ -56,7 +56,6 @@ def train(
     """Train a prior as the shipped one was, for `cpushare place --model`."""
     from allocator.surco.placement import training
 
-    out.parent.mkdir(parents=True, exist_ok=True)
     training.train(out, steps, seed)
 
 
