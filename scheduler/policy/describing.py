@@ -17,9 +17,13 @@ _OBSTACLES = {
         "or the rest is kept for a pod that has waited longer"
     ),
     Obstacle.BACKOFF: "kube-scheduler could not place it or a pod of its job; it will be tried again",
+    Obstacle.VETTING: "kube-scheduler is being asked where the pods ahead of it may run",
 }
+_NO_NODES = "its constraints rule out every node"
 _STAGES = {
-    Stage.QUEUED: "it is being deleted, has another scheduling gate, or belongs to another scheduler",
+    Stage.HELD: "it is being deleted, or has another scheduling gate",
+    Stage.QUEUED: "it belongs to another scheduler",
+    Stage.VETTING: "kube-scheduler is being asked where it may run",
     Stage.PLANNED: "its node's other pods are shrinking to make room",
     Stage.RELEASED: "room is kept for it, and kube-scheduler has yet to place it",
     Stage.BINDING: "it is being bound",
@@ -31,12 +35,22 @@ class PodView(NamedTuple):
     stage: str  # queued, planned, released, binding or bound
     node: int
     share: int  # what the spec asks for now
+    least: int  # the CPU that it can do with
     target: int | None  # the share that it is about to get
     resize: str  # acknowledged, wanted, sent, deferred, infeasible or failed
     elastic: bool
     weight: float
     use: float | None
     waits_because: str | None
+
+
+class Room(NamedTuple):
+    """What a node has free."""
+
+    cpu: int
+    cpu_at_floors: int
+    memory: int
+    slots: int
 
 
 class NodesView(NamedTuple):
@@ -65,18 +79,30 @@ class NamespacesView(NamedTuple):
 
 def describe_pod(t: Tables, queue: Queue, row: int) -> PodView:
     pod, obstacle = t.pods[row], queue.obstacle_of(row)
-    stage = Stage(pod.lifecycle.stage)
+    stage, has_nodes = Stage(pod.lifecycle.stage), t.node_sets[pod.fact.node_set].any()
     return PodView(
         version=int(pod.fact.version),
-        stage=stage.name.lower(),
+        stage=(Stage.QUEUED if stage < Stage.PLANNED else stage).name.lower(),
         node=int(pod.lifecycle.node),
         share=int(pod.fact.spec),
+        least=int(pod.counted.floor if stage >= Stage.PLANNED or pod.counted.is_elastic else pod.fact.spec),
         target=int(pod.resizing.target if stage == Stage.BOUND else pod.lifecycle.share) or None,
         resize=Resize(pod.resizing.state).name.lower(),
         elastic=bool(pod.counted.is_elastic),
         weight=float(weights(t, np.array([row]))[0]),
         use=float(pod.measured_use) if pod.measured_use >= 0 else None,
-        waits_because=_STAGES.get(stage) if obstacle is None else _OBSTACLES[obstacle],
+        waits_because=_STAGES.get(stage)
+        if obstacle is None
+        else _OBSTACLES[obstacle]
+        if has_nodes
+        else _NO_NODES,
+    )
+
+
+def describe_room(t: Tables, number: int) -> Room:
+    node = t.nodes[number]
+    return Room(
+        node.cpu - node.bound, node.cpu - node.floors, node.memory - node.used_memory, node.slots - node.pods
     )
 
 
@@ -96,7 +122,7 @@ def describe_namespaces(t: Tables) -> NamespacesView:
             (lent if fact.actual < fact.request else borrowed)[fact.namespace] += abs(
                 fact.actual - fact.request
             )
-        elif fact.managed and stage != Stage.GONE and not fact.held_back:
+        elif fact.managed and stage >= Stage.QUEUED:
             waiting[fact.namespace] += fact.request
             waiting_pods[fact.namespace] += 1
             oldest[fact.namespace] = min(oldest[fact.namespace], fact.created)

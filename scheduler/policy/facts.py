@@ -36,7 +36,7 @@ class Pod(NamedTuple):
     memory: int = 0
     namespace: int = 0
     job: int = 0
-    job_weight: float = 1.0
+    job_weight: float = 0.0  # 0 if it states none; a job has the mean of those stated, or 1
     min_pods: int = 1  # of its job, that must have room before any is admitted
     curve: int = 0  # an id from allocator.curves
     shape: float = 0.05
@@ -44,7 +44,9 @@ class Pod(NamedTuple):
     node_set: int = ANYWHERE  # where it may run
     created: float = 0.0
     gated: bool = False  # by our gate
-    held_back: bool = False  # by someone else's gate, or by its deletion: not to be placed or resized
+    gated_elsewhere: bool = False
+    deleting: bool = False
+    unvetted: bool = False  # kube-scheduler must say where it may run, before room is made for it
     unschedulable: bool = False  # its scheduler's last verdict
     kubelet: int = 0  # a Kubelet
     long_running: bool = False  # it never ends by itself (restartPolicy Always), so no pod waits for it to
@@ -92,7 +94,8 @@ class Cause(IntEnum):
 class Releases(NamedTuple):
     """Unbound pods to hand to kube-scheduler: set the share, then remove our gate or wake the pod.
 
-    A pod with NO_NODE has no room kept for it. It is let out so that autoscalers and preemption see it.
+    A pod with NO_NODE has no room kept for it. It is let out for kube-scheduler to vet, or so that
+    autoscalers and preemption see it.
     """
 
     pod: np.ndarray

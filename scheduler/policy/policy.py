@@ -105,20 +105,23 @@ class Policy:
         """Plan pods onto nodes. Returns their rows, and when to look again."""
         queue, t, settings, switches = self._queue, self._ledger.t, self.settings, self.strategy.switches
         if not queue.members:
+            t.nodes.view()["is_draining"] = False
             return _NO_ROWS, np.inf
         candidates = candidates_of(self._ledger, queue, settings, self.strategy, now)
         advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
         limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
         patience = float(settings.max_passed_over_seconds) if switches.bounds_waiting else np.inf
         admitted = np.empty(len(queue.class_of), ADMITTED)
-        count, wake = choose(t, queue.classes, candidates, advised, admitted, limit, patience, now)
+        count, wake = choose(
+            t, queue.classes, candidates, advised, admitted, limit, settings.max_released, patience, now
+        )
         if not count:
             return _NO_ROWS, wake
         rows = queue.take(admitted["pod_class"][:count].tolist())
-        handover.plan(t, rows, admitted, now)
+        has_room_left = handover.plan(t, rows, admitted, now)
         if switches.prices_newcomers:
             prices.price_newcomers(t, self.curves, rows, now)
-        return rows, now if count >= limit and queue.members else wake
+        return rows, now if (count >= limit or has_room_left) and queue.members else wake
 
     def accept(self, batch: Batch, solutions: Solutions | None, now: float) -> None:
         """Hand back the solutions of the last batch, or None if there are none. Then tick."""
@@ -181,6 +184,13 @@ class Policy:
         was_not_helped = life.stage == Stage.RELEASED and life.failed_placements > 0
         return bool(was_not_helped or self._queue.obstacle_of(row) in (Obstacle.ROOM, Obstacle.BACKOFF))
 
+    def outrank(self, pod: int) -> None:
+        """kube-scheduler would preempt for this pod, so neither saturation nor express room keeps it out."""
+        rows, _ = self._ledger.find([pod])
+        for row in rows:
+            lifecycle.outrank(self._ledger.t.pods[row])
+        self._sync(rows)
+
     def placement_problem(self, limit: int) -> advice.PlacementProblem | None:
         """The next pods to be placed, if there are several, for a planner to place together."""
         candidates = blank(Candidate)[:0]
@@ -201,6 +211,9 @@ class Policy:
     def describe_pod(self, pod: int) -> describing.PodView | None:
         row = self._ledger.rows.get(pod)
         return None if row is None else describing.describe_pod(self._ledger.t, self._queue, row)
+
+    def describe_room(self, node: int) -> describing.Room:
+        return describing.describe_room(self._ledger.t, node)
 
     def describe_nodes(self) -> describing.NodesView:
         return describing.describe_nodes(self._ledger.t)

@@ -29,6 +29,7 @@ LEAST_WAKE_SECONDS = 0.05  # while a budget is spent, so that waiting for it is 
 FIRST_BACKOFF_SECONDS = 0.5  # doubled at each failure
 LONGEST_BACKOFF_SECONDS = 120.0  # a longer one would keep a pod waiting after its obstacle has gone
 RELEASE_BACKOFF_PART = 0.2  # of a backoff, since a release that failed holds room meanwhile
+REFUSED_SECONDS = 600.0  # a pod that lacks nothing is left alone after an infeasible resize
 CONFLICT_RETRY_SECONDS = 0.05  # about how far the watch runs behind
 LEAST_THROTTLE_SECONDS = 1.0  # after a 429 that names no time
 UNSCHEDULABLE_SECONDS = 3.0  # kube-scheduler's cache may lag ours; it tries again after a second

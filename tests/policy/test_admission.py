@@ -264,6 +264,102 @@ def test_advice_is_taken_where_it_fits_and_ignored_where_it_does_not():
     assert [world[pod].node for pod in pods] == [1, 1, 0]
 
 
+def test_a_group_is_admitted_whole_or_leaves_its_room_to_others():
+    world = World(nodes=(4000, 4000), memory=4, express_room=0)
+    blocker = world.create(memory=1, node=0)
+    group = [world.create(job=1, job_weight=1e6, min_pods=5, memory=size) for size in (2, 2, 2, 1, 1)]
+    lone = world.create(memory=4)
+    world.run(3)
+    assert bound(world, [*group, lone]) == [lone]
+    world.end(lone)
+    world.end(blocker)
+    world.run(3)
+    assert bound(world, group) == group
+
+
+def test_pods_that_can_run_nowhere_delay_nobody():
+    world = World(memory=1)
+    world.ruled_out.update(world.create(memory=1, unvetted=True) for _ in range(30))
+    ordinary = world.create(memory=1)
+    world.run(0.5)
+    assert world.is_bound(ordinary)
+
+
+def test_a_large_job_is_vetted_only_as_its_turn_comes():
+    world = World(slots=4, max_exposed=0)
+    pods = [world.create(job=1, unvetted=True) for _ in range(200)]
+    world.run(5)
+    assert len(bound(world, pods)) == 4
+    assert sum(not world[pod].gated for pod in pods) <= 8
+
+
+def test_the_wait_before_autoscalers_see_a_pod_counts_from_when_another_gate_lets_it_go():
+    world = World(nodes=())
+    pod = world.create(gated_elsewhere=True)
+    world.run(100, step=5)
+    world.update(pod, gated_elsewhere=False)
+    world.run(25, step=1)
+    assert world[pod].gated
+    world.run(10, step=1)
+    assert not world[pod].gated
+
+
+def test_a_quota_holds_back_only_the_pods_that_wait_for_it_and_only_for_those_that_it_counts():
+    world = World(nodes=(64_000,))
+    world.set_quota(0, 2000)
+    world.create(request=2000, node=0, counts_in_quota=False)
+    within = world.create(request=2000)
+    world.run(1)
+    older, newer = world.create(waits_for_quota=False), world.create()
+    world.run(1)
+    assert bound(world, [within, older, newer]) == [within, older]
+
+
+@pytest.mark.parametrize("foreign_pods", [0, 20])
+def test_room_is_made_for_our_own_replica_ahead_of_the_queue(foreign_pods):
+    world = World()
+    for _ in range(8):
+        world.create(node=0, request=500)
+    world.create()
+    world.run(5)
+    world.unplaceable.update([world.create(request=100, managed=False) for _ in range(foreign_pods)][1:])
+    world.run(5)
+    for _ in range(50):
+        world.create()
+    replica = world.create(request=2000, managed=False, replica=True)
+    world.run(3)
+    assert world.is_bound(replica)
+    assert replica not in [write.pod for write in world.history]
+
+
+def test_a_node_is_drained_for_our_own_replica_at_once():
+    world = World(memory=4)
+    running = [world.create(node=0, memory=1) for _ in range(4)]
+    replica = world.create(memory=2, managed=False, replica=True)
+    others = [world.create(memory=1) for _ in range(4)]
+    world.run(1)
+    world.end(running[0])
+    world.run(1)
+    assert not bound(world, others)
+    assert not world.policy.filter(others[0], np.array([0])).any()
+    world.end(running[1])
+    world.run(1)
+    assert world.is_bound(replica)
+
+
+def test_a_pod_that_kube_scheduler_would_preempt_for_is_not_kept_out_by_saturation():
+    world = World()
+    residents = [world.create(node=0, priority=-10) for _ in range(4)]
+    world.run(1)
+    world.policy.observe_use(residents, [1000] * 4, world.now)
+    pod = world.create()
+    world.run(2)
+    assert not world.is_bound(pod)
+    world.policy.outrank(pod)
+    world.run(2)
+    assert world.is_bound(pod)
+
+
 @pytest.mark.parametrize("name", ["Mine", "missing.py:Mine", "json:JSONDecoder"])
 def test_a_strategy_that_cannot_be_loaded_is_named(name):
     with pytest.raises(UserError, match=name.partition(":")[0]):

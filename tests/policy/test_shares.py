@@ -209,14 +209,84 @@ def test_a_solve_that_fails_is_made_again(full):
     assert len(shares(full)) == 5
 
 
-def test_a_long_unplaceable_pod_is_tried_every_two_minutes():
+def test_a_pod_that_can_run_nowhere_resizes_nobody_and_starts_once_it_can():
+    world = World()
+    resident, waiting = world.create(request=4000, node=0), world.create(unvetted=True)
+    world.ruled_out.add(waiting)
+    world.run(1200, step=2)
+    assert not world.resizes(resident)
+    world.ruled_out.clear()
+    world.run(2)
+    assert world.is_bound(waiting)
+
+
+def test_a_pod_that_is_ruled_out_after_room_was_made_is_not_tried_again():
     world = World()
     resident, waiting = world.create(request=4000, node=0), world.create()
-    world.unplaceable.add(waiting)
-    world.run(1200, step=2)
-    before = len(world.resizes(resident))
-    world.run(1200, step=2)
-    assert 2 * 8 <= len(world.resizes(resident)) - before <= 2 * 10
+    world.ruled_out.add(waiting)
+    world.run(1200, step=1)
+    assert (len(world.resizes(resident)), world[resident].actual) == (2, 4000)
+
+
+@pytest.mark.parametrize("parallelism", [20, 200])
+def test_namespaces_with_the_same_backlog_get_cpu_by_their_weights(parallelism):
+    world = World(nodes=(8000, 8000))
+    world.policy.observe_namespace(0, 2.0)
+    for namespace in (0, 1) * parallelism:
+        world.create(namespace=namespace, job=namespace, memory=30)
+    world.run(30, step=0.5)
+    cpu = [sum(f.actual for n in (0, 1) for f in world.residents(n) if f.namespace == k) for k in (0, 1)]
+    assert cpu[0] / cpu[1] == pytest.approx(2, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"job_weight": 0.0, "request": 0},
+        {"gated_elsewhere": True},
+        {"gated_elsewhere": True, "job_weight": 9.0},
+    ],
+)
+def test_pods_without_a_weight_or_behind_another_gate_change_nobody_s_share(others):
+    world = World()
+    pods = [world.create(request=3000, job=job, job_weight=weight) for job, weight in enumerate((2.0, 1.0))]
+    world.run(20)
+    before = [world[pod].actual for pod in pods]
+    for _ in range(20):
+        world.create(job=0, **others)
+    world.run(40)
+    assert [world[pod].actual for pod in pods] == before
+
+
+def test_a_pod_whose_release_was_refused_gets_its_request_back():
+    world = World()
+    resident, pod = world.create(request=4000, node=0), world.create(request=2000)
+    while not any(write.verb == "release" for write in world.writes):
+        world.apply_all()
+        world.run_kubelet(resident)
+        world.deliver_all()
+        world.tick()
+        world.solve()
+    write = world.writes.pop()
+    world.update(pod, spec=write.value, actual=write.value)  # the resize went through, and the gate stayed
+    world.reply(write, Outcome.REFUSED, 0)
+    world.run(10)
+    assert world.is_bound(pod)
+    world.end(resident)
+    world.run(5)
+    assert world[pod].actual == 2000
+
+
+def test_a_shrunken_pod_whose_grow_was_infeasible_once_gets_its_request_back(full):
+    newcomer = full.create()
+    full.run(5)
+    full.deaf.add(0)
+    full.end(newcomer)
+    full.run(2)
+    full.update(0, kubelet=Kubelet.INFEASIBLE)
+    full.deaf.clear()
+    full.run(10)
+    assert shares(full) == [1000] * 4
 
 
 def test_a_grow_that_was_solved_before_a_quota_came_is_not_sent():

@@ -6,7 +6,9 @@ import numpy as np
 
 from allocator.solvers import solve_batch
 from scheduler.policy import Policy, Settings, Strategy
-from scheduler.policy.facts import NO_NODE, Kubelet, Outcome, Pod, Reservation, as_facts
+from scheduler.policy.facts import ANYWHERE, NO_NODE, Kubelet, Outcome, Pod, Reservation, as_facts
+
+NOWHERE = 9  # a node set
 
 
 @dataclass
@@ -33,6 +35,7 @@ class World:
         self.history = []  # every write that was applied
         self.deaf = set()  # pods whose kubelet never answers
         self.unplaceable = set()  # pods that kube-scheduler refuses for a reason of its own
+        self.ruled_out = set()  # the same, where it says that no node would do
         self.restart()
 
     def restart(self):
@@ -42,6 +45,7 @@ class World:
             self.policy.observe_node(node, cpu, self.memory, self.slots)
         for namespace, quota in self.quotas.items():
             self.policy.observe_namespace(namespace, 1.0, quota)
+        self.policy.observe_node_set(NOWHERE, np.zeros(0, bool))
         self.relist()
 
     def set_quota(self, namespace, quota):
@@ -149,12 +153,15 @@ class World:
 
     def run_scheduler(self, pod):
         fact = self.pods[pod].fact
-        if fact.node != NO_NODE or fact.gated:
+        if fact.node != NO_NODE or fact.gated or fact.gated_elsewhere:
             return
+        if fact.unvetted or (fact.node_set == NOWHERE) != (pod in self.ruled_out):
+            self.update(pod, unvetted=False, node_set=NOWHERE if pod in self.ruled_out else ANYWHERE)
+            fact = self[pod]
         offered = np.array(
             [n for n, cpu in enumerate(self.capacity) if self.committed(n) + fact.spec <= cpu], int
         )
-        if pod in self.unplaceable:
+        if pod in self.unplaceable | self.ruled_out:
             offered = offered[:0]
         if fact.managed and len(offered):
             self.policy.observe_pods(as_facts([fact]), self.now)  # a filter call carries the pod

@@ -108,6 +108,6 @@ def _complete(
         it.share = min(max(it.share, 1), like.spec) if like.floor < like.request else like.spec
         it.expected_use = use_ratio(t, job) * like.request if t.header[0].switches.resizes else it.share
         it.size_class, it.in_flight, it.stuck_at = size_class(job), job.in_flight, NEVER_STUCK
-        is_raised = like.priority > ordinary_priority
+        is_raised = like.priority > ordinary_priority or like.outranks
         it.spare = 0.0 if it.is_small or is_raised else express_room
         it.saturation = np.inf if is_raised else saturation

@@ -61,6 +61,8 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
             like.failed_placements
         ):  # kube-scheduler knows of a constraint that we do not, so scatter the tries
             pressure = (i + 1) * (like.failed_placements + like.job) * GOLDEN_RATIO % 1.0
+        if like.is_replica:  # its own scheduler will take the first room that it sees
+            pressure = node.committed + node.promised - node.cpu
         if pressure < least:
             best, least = i, pressure
     return best

@@ -6,7 +6,7 @@ from allocator.compiled import inner, kernel
 from scheduler.policy import tuning
 from scheduler.policy.admission.fitting import holds
 from scheduler.policy.admission.round import Admitted
-from scheduler.policy.facts import Reservation
+from scheduler.policy.facts import NO_NODE, Reservation
 from scheduler.policy.records import Table
 from scheduler.policy.state import lifecycle, resize
 from scheduler.policy.state.rows import PodRow, Stage, Tables
@@ -14,18 +14,25 @@ from scheduler.policy.state.totals import is_crowded, needs_watching, room_of
 
 
 @kernel
-def plan(t: Tables, rows: np.ndarray, admitted: Table[Admitted], now: float) -> None:
+def plan(t: Tables, rows: np.ndarray, admitted: Table[Admitted], now: float) -> bool:
+    """Returns whether any pod is to be vetted first, which leaves its room to the next."""
+    vetting = t.header[0].vetting
     for i in range(len(rows)):
-        share = t.pods[rows[i]].fact.spec if t.header[0].switches.resizes else admitted[i].share
-        lifecycle.plan(t, rows[i], admitted[i].node, share, admitted[i].rank, now)
+        fact = t.pods[rows[i]].fact
+        if fact.unvetted:
+            lifecycle.vet(t, rows[i], now)
+        else:
+            share = fact.spec if t.header[0].switches.resizes else admitted[i].share
+            lifecycle.plan(t, rows[i], admitted[i].node, share, admitted[i].rank, now)
+    return t.header[0].vetting > vetting
 
 
 @kernel
 def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
     """Look at every pod that is under way.
 
-    Returns the rows that went back to the queue, those planned, those ready for a resize, how many pods
-    kube-scheduler is working on, and the next deadline.
+    Returns the rows whose place in the queue has changed, those planned, those ready for a resize,
+    how many pods kube-scheduler is working on, and the next deadline.
     """
     header, wake = t.header[0], np.inf
     requeued, planned, ready = np.empty((3, header.watched), np.int64)
@@ -33,6 +40,10 @@ def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarr
     for row in t.watched[: header.watched]:
         pod = t.pods[row]
         life = pod.lifecycle
+        if pod.resizing.is_refused and life.stage != Stage.GONE:
+            wake = min(wake, resize.forgive(t, row, now))
+            if life.stage == Stage.QUEUED and not pod.resizing.is_refused:
+                requeued[requeues], requeues = row, requeues + 1
         if life.stage == Stage.BOUND:
             wake = min(wake, resize.advance(t, row, patience, now))
             if resize.is_ready(pod, now):
@@ -42,9 +53,9 @@ def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarr
             if now >= deadline or _has_lost_its_place(t, pod):
                 lifecycle.requeue(t, row, now >= deadline, now)
                 requeued[requeues], requeues, deadline = row, requeues + 1, np.inf
-            elif life.stage != Stage.PLANNED:
+            elif life.stage > Stage.PLANNED:
                 released += not pod.fact.unschedulable
-            elif now >= life.retry_at:
+            elif life.stage == Stage.PLANNED and now >= life.retry_at:
                 planned[plans], plans = row, plans + 1
             wake = min(wake, deadline)
         pod.is_watched = needs_watching(pod)
@@ -61,13 +72,18 @@ def _deadline(pod: PodRow, now: float) -> float:
         return life.retry_at if now < life.retry_at else np.inf
     if life.stage == Stage.BINDING:
         return np.inf if life.is_binding_done else life.since + tuning.BINDING_SECONDS
-    return life.since + (tuning.UNSCHEDULABLE_SECONDS if pod.fact.unschedulable else tuning.RELEASE_SECONDS)
+    was_refused = life.stage == Stage.RELEASED and pod.fact.unschedulable and not pod.fact.replica
+    return life.since + (tuning.UNSCHEDULABLE_SECONDS if was_refused else tuning.RELEASE_SECONDS)
 
 
 @inner
 def _has_lost_its_place(t: Tables, pod: PodRow) -> bool:
-    stage, node, job = pod.lifecycle.stage, t.nodes[pod.lifecycle.node], t.jobs[pod.job]
-    if stage != Stage.BINDING and (pod.fact.held_back or not node.is_schedulable):
+    fact, stage, job = pod.fact, pod.lifecycle.stage, t.jobs[pod.job]
+    if stage == Stage.VETTING or stage == Stage.BINDING:
+        return False
+    node = t.nodes[pod.lifecycle.node]
+    is_allowed = node.is_schedulable and t.node_sets[fact.node_set, pod.lifecycle.node]
+    if not (is_allowed and (fact.managed or fact.replica)):
         return True
     is_overfull = node.floors > node.cpu or node.used_memory > node.memory or node.pods > node.slots
     would_feed_foreign = node.is_foreign_waiting and node.committed + pod.counted.floor > node.cpu
@@ -88,7 +104,17 @@ def release(t: Tables, rows: np.ndarray, limit: int, now: float) -> tuple[np.nda
     count = 0
     for row in rows:
         pod = t.pods[row]
-        fact, life, node = pod.fact, pod.lifecycle, t.nodes[pod.lifecycle.node]
+        fact, life = pod.fact, pod.lifecycle
+        if life.stage == Stage.VETTING:
+            ids[count], shares[count], nodes[count], count, limit = (
+                fact.id,
+                fact.spec,
+                NO_NODE,
+                count + 1,
+                limit + 1,
+            )
+            continue
+        node = t.nodes[life.node]
         free, least = room_of(node), fact.spec if pod.counted.is_elastic else min(life.share, fact.spec)
         if pod.counted.is_elastic and is_crowded(node):
             least = min(fact.floor, fact.spec) if node.is_priced else node.cpu + 1
@@ -98,7 +124,8 @@ def release(t: Tables, rows: np.ndarray, limit: int, now: float) -> tuple[np.nda
             node.solved_at = -np.inf
         elif free >= least and count < limit:
             lifecycle.release(t, row, min(max(life.share, least), free, fact.spec), now)
-            ids[count], shares[count], nodes[count], count = fact.id, life.share, life.node, count + 1
+            ids[count], shares[count], nodes[count] = fact.id, life.share, life.node
+            count += fact.managed  # a replica's room is only kept
     return ids[:count], shares[:count], nodes[:count]
 
 
@@ -110,7 +137,8 @@ def _takes(t: Tables, pod: PodRow, number: int) -> bool:
     if pod.lifecycle.stage >= Stage.BINDING or number == pod.lifecycle.node:
         return number == pod.lifecycle.node
     fact, node = pod.fact, t.nodes[number]
-    return holds(node, fact.spec, fact.memory, 0.0) and node.promised + fact.spec <= room_of(node)
+    is_free = not node.is_draining and node.promised + fact.spec <= room_of(node)
+    return is_free and holds(node, fact.spec, fact.memory, 0.0)
 
 
 @kernel
@@ -128,9 +156,8 @@ def reserve(t: Tables, rows: np.ndarray, nodes: np.ndarray, now: float) -> np.nd
         pod, node = t.pods[rows[at]], nodes[at]
         fact, stage, namespace = pod.fact, pod.lifecycle.stage, t.namespaces[pod.fact.namespace]
         kept = pod.counted.committed if pod.counted.node == node else 0
-        if not _takes(t, pod, node) or (
-            stage == Stage.QUEUED and namespace.running + fact.request > namespace.quota
-        ):
+        is_over_quota = fact.waits_for_quota and namespace.in_quota + fact.request > namespace.quota
+        if not _takes(t, pod, node) or (stage < Stage.PLANNED and is_over_quota):
             verdicts[at] = Reservation.DENIED
         elif stage < Stage.BINDING and fact.spec - kept > room_of(t.nodes[node]):
             verdicts[at] = Reservation.WAIT

@@ -11,12 +11,16 @@ from scheduler.policy.state.totals import mark_due
 class Neighbours:
     def __init__(self) -> None:
         self._waiting: dict[int, None] = {}
+        self._replicas: set[int] = set()  # of cpushare, that wait
         self._marked = False
 
     def sync(self, t: Tables, rows: np.ndarray) -> None:
         pods = t.pods.view()
         if len(rows := rows[~pods["fact"]["managed"][rows]]):
-            waiting = (pods["lifecycle"]["stage"][rows] == Stage.QUEUED) & ~pods["fact"]["held_back"][rows]
+            stage, is_replica = pods["lifecycle"]["stage"][rows], pods["fact"]["replica"][rows]
+            waiting = (stage == Stage.QUEUED) & ~is_replica
+            self._replicas.difference_update(rows.tolist())
+            self._replicas.update(rows[is_replica & (stage >= Stage.QUEUED) & (stage < Stage.BOUND)].tolist())
             for row in self._waiting.keys() & rows[~waiting].tolist():
                 del self._waiting[row]
             self._waiting.update(dict.fromkeys(rows[waiting].tolist()))
@@ -27,11 +31,13 @@ class Neighbours:
             return np.inf
         self._marked = bool(self._waiting)
         most = max(tuning.LEAST_NEIGHBOUR_PODS, tuning.NEIGHBOUR_STEPS // max(1, len(t.nodes)))
-        return _mark(t, np.fromiter(reversed(self._waiting), np.int64, min(most, len(self._waiting))), now)
+        rows = np.fromiter(reversed(self._waiting), np.int64, min(most, len(self._waiting)))
+        return _mark(t, rows, bool(self._replicas), now)
 
 
 @kernel
-def _mark(t: Tables, rows: np.ndarray, now: float) -> float:
+def _mark(t: Tables, rows: np.ndarray, replica_waits: bool, now: float) -> float:
+    """A replica of ours goes before them in their scheduler's queue, so room made for it feeds nobody."""
     pods, wake = t.pods, np.inf
     for row in rows:
         if pods[row].yielded_at:
@@ -54,6 +60,7 @@ def _mark(t: Tables, rows: np.ndarray, now: float) -> float:
             if fits and now < until and pod.yielded_seconds < tuning.MOST_YIELD_SECONDS:
                 node.kept_for_foreign += fact.request
                 wake, pod.yielded_at = min(wake, until), now
+        node.is_foreign_waiting &= not replica_waits
         if is_reclaiming != node.is_reclaiming:
             node.is_reclaiming = is_reclaiming
             mark_due(node, now)

@@ -11,6 +11,8 @@ from allocator.compiled import inner, kernel
 from scheduler.policy.records import Rows, Table, blank, grown
 from scheduler.policy.state.rows import PodRow, Stage, Tables
 
+ABOVE_ALL = 2**31  # of the priorities that Kubernetes has
+
 
 class Obstacle(IntEnum):
     """Why the pods of a class still wait."""
@@ -19,6 +21,7 @@ class Obstacle(IntEnum):
     ROOM = 1
     QUOTA = 2
     BACKOFF = 3
+    VETTING = 4
 
 
 class Likeness(NamedTuple):
@@ -34,6 +37,10 @@ class Likeness(NamedTuple):
     failed_placements: int
     created: float
     not_before: float  # the end of a backoff
+    waits_for_quota: bool
+    unvetted: bool
+    outranks: bool
+    is_replica: bool
 
 
 class PodClass:
@@ -126,15 +133,19 @@ def _likeness_of(pod: PodRow) -> Likeness:
         namespace=fact.namespace,
         job=pod.job,
         min_pods=fact.min_pods,
-        priority=fact.priority,
+        priority=ABOVE_ALL if fact.replica else fact.priority,
         request=fact.request,
         floor=fact.spec if pod.resizing.is_refused else fact.floor,
         spec=fact.spec,
         memory=fact.memory,
         node_set=fact.node_set,
         failed_placements=pod.lifecycle.failed_placements,
-        created=fact.created,
+        created=max(fact.created, pod.lifecycle.eligible_at),
         not_before=pod.lifecycle.retry_at,
+        waits_for_quota=fact.waits_for_quota and not fact.replica,
+        unvetted=fact.unvetted,
+        outranks=pod.lifecycle.outranks,
+        is_replica=fact.replica,
     )
 
 
@@ -145,7 +156,7 @@ def _classify(pods: Table[PodRow], rows: np.ndarray) -> tuple[np.ndarray, np.nda
     likenesses, ends, count = [_likeness_of(pods[0])][:0], [0][:0], 0
     for at in range(len(rows)):
         pod = pods[rows[at]]
-        if pod.lifecycle.stage != Stage.QUEUED or not pod.fact.managed or pod.fact.held_back:
+        if pod.lifecycle.stage != Stage.QUEUED or not (pod.fact.managed or pod.fact.replica):
             others[at - count] = rows[at]
             continue
         queued[count], count = rows[at], count + 1

@@ -19,7 +19,7 @@ from scheduler.policy.admission.ranking import NOBODY, Ranking
 from scheduler.policy.admission.starvation import Drains, QuotaLine
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import Table, dtype_of
-from scheduler.policy.state.rows import NamespaceRow, Tables
+from scheduler.policy.state.rows import NamespaceRow, NodeRow, Tables
 
 
 class Admitted:
@@ -35,6 +35,7 @@ class Progress:
     memory: int
     slots: int
     admitted: int
+    vetting: int  # how many more pods may be
     blockers: int
     wasted: int  # nodes scanned in vain
     hopeful: int  # the candidates before it cannot be admitted
@@ -62,6 +63,7 @@ def choose(
     advice: np.ndarray,
     admitted: Table[Admitted],
     limit: int,
+    most_vetting: int,
     patience: float,
     now: float,
 ) -> tuple[int, float]:
@@ -71,9 +73,10 @@ def choose(
         scratch, candidates, advice, admitted, np.zeros(len(t.namespaces), _LINE), np.zeros(1, _PROGRESS)
     )
     progress, blockers = r.progress[0], np.empty(tuning.MOST_BLOCKER_CLASSES, np.int64)
+    progress.vetting = most_vetting - t.header[0].vetting
     _begin(r, patience, now)
     if not _any_fits(r):
-        return 0, _end(r, classes)
+        return 0, _end(r, classes, t.nodes)
     parts = np.empty(len(t.namespaces))
     for i in range(len(parts)):
         parts[i] = _part_of_cluster(r, t.namespaces[i])
@@ -95,7 +98,7 @@ def choose(
             if progress.room_shrank and not _any_fits(r):
                 break
         ranks.drop(ranking, it)
-    return progress.admitted, _end(r, classes)
+    return progress.admitted, _end(r, classes, t.nodes)
 
 
 @inner
@@ -103,7 +106,7 @@ def _begin(r: Round, patience: float, now: float) -> None:
     progress, schedulable = r.progress[0], 0
     progress.cpu = progress.memory = progress.slots = 1
     for node in r.t.nodes:
-        schedulable += node.is_schedulable
+        schedulable, node.is_draining = schedulable + node.is_schedulable, False
         progress.cpu += node.cpu
         progress.memory += node.memory
         progress.slots += node.slots
@@ -115,6 +118,8 @@ def _begin(r: Round, patience: float, now: float) -> None:
     )
     drains.tries_left = drains.nodes_left + tuning.SPARE_DRAIN_TRIES
     for it in r.candidates:
+        if it.like.is_replica and patience < np.inf:  # so that a node is drained for it at once
+            it.passed_at = min(it.passed_at, now - patience - tuning.WAKE_SLACK_SECONDS)
         starvation.note_waiting(drains, it, min(r.t.jobs[it.like.job].served_at, it.passed_at))
         if now - it.passed_at >= patience:
             it.is_overdue, it.spare, it.saturation = True, 0.0, np.inf
@@ -165,6 +170,8 @@ def _count(r: Round, pod: Admitted, sign: int) -> None:
     namespace.running += sign * like.request
     namespace.running_memory += sign * like.memory
     namespace.running_pods += sign
+    namespace.in_quota += sign * like.request
+    r.progress[0].vetting -= sign * like.unvetted
     it.pods -= sign
 
 
@@ -204,7 +211,8 @@ def _part_of_cluster(r: Round, namespace: NamespaceRow) -> float:
 @inner
 def _is_in_quota(r: Round, it: Candidate) -> bool:
     namespace = r.t.namespaces[it.like.namespace]
-    return namespace.running + r.lines[it.like.namespace].kept + it.like.request <= namespace.quota
+    taken = namespace.in_quota + r.lines[it.like.namespace].kept
+    return taken + it.like.request <= namespace.quota or not it.like.waits_for_quota
 
 
 @inner
@@ -215,6 +223,8 @@ def _is_held_up(r: Round, it: Candidate) -> bool:
             it.obstacle = Obstacle.QUOTA
         elif 0 < r.t.jobs[it.like.job].most_in_flight <= it.in_flight:
             it.obstacle = Obstacle.BACKOFF
+        elif it.like.unvetted and (r.t.jobs[it.like.job].vetting > 0 or r.progress[0].vetting <= 0):
+            it.obstacle = Obstacle.VETTING
     return it.obstacle != Obstacle.NONE
 
 
@@ -260,8 +270,10 @@ def _any_fits(r: Round) -> bool:
 
 
 @inner
-def _end(r: Round, classes: Table[PodClass]) -> float:
-    """Note why each class still waits, and which were passed over. Returns when to look again."""
+def _end(r: Round, classes: Table[PodClass], nodes: Table[NodeRow]) -> float:
+    """Note why each class still waits, which were passed over, and the drains. Returns when to look again."""
+    for i in range(len(nodes)):
+        nodes[i].is_draining = r.t.nodes[i].is_draining
     progress, wake, now = r.progress[0], np.inf, r.progress[0].drains.now
     for index, it in enumerate(r.candidates):
         if it.pods:

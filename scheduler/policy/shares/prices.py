@@ -6,22 +6,26 @@ from allocator.compiled import kernel
 from allocator.curves import CurveTable, best_response, value
 from scheduler.policy import tuning
 from scheduler.policy.state import lifecycle
-from scheduler.policy.state.rows import Tables
+from scheduler.policy.state.rows import Stage, Tables
 from scheduler.policy.state.totals import is_crowded
 
 
 @kernel
 def weights(t: Tables, rows: np.ndarray) -> np.ndarray:
-    """Weight is divided among namespaces, then among their jobs, then among a job's pods by request."""
+    """A job's weight is divided among its running and waiting pods by request.
+
+    A namespace's running pods then share all of its weight. If those that wait took some, it would lose
+    twice: with fewer pods running, and each of them lighter.
+    """
     total, result = np.zeros(len(t.namespaces)), np.empty(len(rows))
     for job in t.jobs:
         if job.elastic_pods:
-            total[job.namespace] += job.weight
+            total[job.namespace] += job.weight * job.running / max(job.running + job.waiting, 1)
     for i in range(len(rows)):
         pod = t.pods[rows[i]]
         job = t.jobs[pod.job]
-        of_job = t.namespaces[job.namespace].weight * job.weight / max(total[job.namespace], job.weight)
-        result[i] = of_job * pod.fact.request / max(job.running + job.waiting, 1)
+        own = job.weight * max(pod.fact.request, 1) / max(job.running + job.waiting, 1)
+        result[i] = t.namespaces[pod.fact.namespace].weight * own / max(total[pod.fact.namespace], own)
     return result
 
 
@@ -58,8 +62,13 @@ def _best_shares(t: Tables, curves: CurveTable, rows: np.ndarray, prices: np.nda
 def _on_priced_nodes(t: Tables, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     found, prices, count = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
     for row in rows:
-        node = t.nodes[t.pods[row].lifecycle.node]
-        if t.pods[row].counted.is_elastic and node.is_priced and is_crowded(node):
+        pod, node = t.pods[row], t.nodes[t.pods[row].lifecycle.node]
+        if (
+            pod.lifecycle.stage == Stage.PLANNED
+            and pod.counted.is_elastic
+            and node.is_priced
+            and is_crowded(node)
+        ):
             found[count], prices[count], count = row, node.price, count + 1
     return found[:count], prices[:count]
 

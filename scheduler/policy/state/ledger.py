@@ -159,19 +159,20 @@ def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, no
             pod.is_watched = is_watched
         elif fact.version < pod.fact.version:
             continue
-        if job.weight == 0:
-            job.faded_at = now
+        if not job.is_used:
+            job.is_used, job.faded_at = True, now
         if job.waiting == 0:
             job.served_at = now
-        job.weight, job.namespace = fact.job_weight, fact.namespace
+        job.namespace = fact.namespace
         was_bound = pod.lifecycle.stage == Stage.BOUND
         if was_bound and _problem_of(pod.fact) != _problem_of(fact):
             mark_due(t.nodes[pod.lifecycle.node], now)
         has_moved_on = not was_bound or pod.fact.kubelet != fact.kubelet
+        has_other_nodes = pod.fact.node_set != fact.node_set
         pod.fact, pod.job = fact, jobs[i]
         if fact.node != NO_NODE:
             note_status(pod, has_moved_on, now)
-        lifecycle.follow_fact(t, row, now)
+        lifecycle.follow_fact(t, row, has_other_nodes, now)
         news[count], count = row, count + 1
     return news[:count]
 
@@ -179,4 +180,4 @@ def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, no
 @inner
 def _problem_of(fact: Pod) -> tuple:
     """What a node's solve depends on, beside the totals."""
-    return fact.spec, fact.ceiling, fact.curve, fact.shape, fact.job_weight
+    return fact.spec, fact.ceiling, fact.curve, fact.shape

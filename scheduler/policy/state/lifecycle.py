@@ -1,6 +1,7 @@
 """The state machine of a pod's way to a node. Nothing else writes a pod's `lifecycle`.
 
-    QUEUED -> PLANNED -> RELEASED -> BINDING -> BOUND -> GONE
+    HELD <-> QUEUED -> PLANNED -> RELEASED -> BINDING -> BOUND -> GONE
+             QUEUED <-> VETTING
 
 A pod goes back to the queue if it loses its place, and is BOUND as soon as a fact says so.
 """
@@ -11,7 +12,7 @@ from allocator.compiled import inner, kernel
 from scheduler.policy import tuning
 from scheduler.policy.facts import NO_NODE, Outcome
 from scheduler.policy.state.resize import backoff, refuse
-from scheduler.policy.state.rows import Stage, Tables
+from scheduler.policy.state.rows import PodRow, Stage, Tables
 from scheduler.policy.state.totals import update_totals
 
 
@@ -25,19 +26,38 @@ def _enter(t: Tables, row: int, stage: Stage, now: float) -> None:
 
 
 @inner
-def follow_fact(t: Tables, row: int, now: float) -> None:
+def follow_fact(t: Tables, row: int, has_other_nodes: bool, now: float) -> None:
     pod = t.pods[row]
     fact, life, job = pod.fact, pod.lifecycle, t.jobs[pod.job]
     if fact.node != NO_NODE and life.stage != Stage.BOUND:
-        if life.stage != Stage.GONE and not fact.managed:
+        if life.stage != Stage.GONE and not (fact.managed or fact.replica):
             node = t.nodes[fact.node]
             node.has_foreign, life.took_our_room = True, node.wanted + fact.request > node.cpu
+        if life.stage != Stage.GONE and pod.resizing.is_refused:
+            refuse(pod, now)  # what refused it while it waited may let it grow back
         life.node, job.most_in_flight = fact.node, min(2 * job.most_in_flight, 1 << 40)
         _enter(t, row, Stage.BOUND, now)
-    elif life.stage == Stage.GONE:
+    elif life.stage < Stage.BINDING and (fact.gated_elsewhere or fact.deleting):
+        _enter(t, row, Stage.HELD, now)
+    elif life.stage < Stage.QUEUED or (life.stage == Stage.VETTING and not fact.unvetted):
+        if life.stage == Stage.HELD:
+            life.eligible_at = np.floor(now)  # so that a job's pods of one second stay alike
         _enter(t, row, Stage.QUEUED, now)
     else:
+        if life.stage == Stage.QUEUED and has_other_nodes:
+            life.retry_at = 0
         update_totals(t, row, now)
+
+
+@inner
+def vet(t: Tables, row: int, now: float) -> None:
+    t.pods[row].lifecycle.retry_at = 0
+    _enter(t, row, Stage.VETTING, now)
+
+
+@inner
+def outrank(pod: PodRow) -> None:
+    pod.lifecycle.outranks = True
 
 
 @inner
@@ -75,9 +95,10 @@ def requeue(t: Tables, row: int, has_failed: bool, now: float) -> None:
 @kernel
 def note_failed_releases(t: Tables, rows: np.ndarray, outcome: int, now: float) -> None:
     for row in rows:
-        life = t.pods[row].lifecycle
-        if life.stage == Stage.RELEASED and outcome == Outcome.REFUSED:
-            refuse(t.pods[row])
+        pod, life = t.pods[row], t.pods[row].lifecycle
+        if life.stage == Stage.VETTING or (life.stage == Stage.RELEASED and outcome == Outcome.REFUSED):
+            if life.stage == Stage.RELEASED and life.share != pod.fact.spec:  # so try it as it is
+                refuse(pod, now + tuning.LONGEST_BACKOFF_SECONDS)
             requeue(t, row, True, now)
         elif life.stage == Stage.RELEASED:
             life.retry_at = now + tuning.RELEASE_BACKOFF_PART * backoff(life.failed_releases)

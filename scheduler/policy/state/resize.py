@@ -2,7 +2,7 @@
 
     ACKNOWLEDGED -> WANTED -> SENT -> ACKNOWLEDGED
                                    -> DEFERRED    taken back after a while, tried again later
-                                   -> INFEASIBLE  taken back; the pod is fixed load from then on
+                                   -> INFEASIBLE  taken back; the pod is fixed load for a while
                                    -> FAILED      refused or never acknowledged; tried again after a backoff
 
 A grow counts from the moment that it is sent. A shrink counts only once it is fully acknowledged.
@@ -12,7 +12,7 @@ import numpy as np
 
 from allocator.compiled import inner, kernel
 from scheduler.policy import tuning
-from scheduler.policy.facts import Cause, Kubelet, Outcome
+from scheduler.policy.facts import Cause, Kubelet, Outcome, Pod
 from scheduler.policy.state.rows import PodRow, Resize, Resizing, Stage, Tables
 from scheduler.policy.state.totals import update_totals
 
@@ -29,8 +29,25 @@ def _fail(resizing: Resizing, now: float) -> None:
 
 
 @inner
-def refuse(pod: PodRow) -> None:
-    pod.resizing.is_refused = True
+def refuse(pod: PodRow, until: float) -> None:
+    pod.resizing.is_refused, pod.resizing.refused_until = True, until
+
+
+@inner
+def forgive(t: Tables, row: int, now: float) -> float:
+    """End a refusal that has run out. Returns when it will have."""
+    pod = t.pods[row]
+    if now < pod.resizing.refused_until:
+        return pod.resizing.refused_until
+    if not _is_infeasible(pod.fact):
+        pod.resizing.is_refused = False
+        update_totals(t, row, now)
+    return np.inf
+
+
+@inner
+def _is_infeasible(fact: Pod) -> bool:
+    return fact.kubelet == Kubelet.INFEASIBLE and fact.spec != fact.actual
 
 
 @inner
@@ -39,8 +56,9 @@ def note_status(pod: PodRow, has_moved_on: bool, now: float) -> None:
     fact, resizing = pod.fact, pod.resizing
     if has_moved_on:
         resizing.since = now
-    if fact.kubelet == Kubelet.INFEASIBLE and fact.spec != fact.actual:
-        refuse(pod)
+    if fact.managed and _is_infeasible(fact):
+        is_owed = fact.actual < fact.request
+        refuse(pod, now + (backoff(resizing.failures + 1) if is_owed else tuning.REFUSED_SECONDS))
     if not resizing.is_writing and fact.version >= resizing.confirming_version:
         resizing.held, resizing.largest_sent = max(resizing.held, resizing.largest_sent), 0
     is_final = fact.kubelet == Kubelet.ACKNOWLEDGED or fact.kubelet == Kubelet.INFEASIBLE

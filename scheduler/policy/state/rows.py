@@ -16,11 +16,13 @@ UNMEASURED = -1.0
 
 class Stage(IntEnum):
     GONE = 0
-    QUEUED = 1
-    PLANNED = 2  # it has a node, where room is being made
-    RELEASED = 3  # room is kept while kube-scheduler looks at it
-    BINDING = 4
-    BOUND = 5
+    HELD = 1  # by another gate or by its deletion, so it counts for nothing
+    QUEUED = 2
+    VETTING = 3  # kube-scheduler is being asked where it may run
+    PLANNED = 4  # it has a node, where room is being made
+    RELEASED = 5  # room is kept while kube-scheduler looks at it
+    BINDING = 6
+    BOUND = 7
 
 
 class Resize(IntEnum):
@@ -37,6 +39,7 @@ class Lifecycle:
 
     stage: int
     since: float
+    eligible_at: float = -np.inf  # when another gate let it go
     node: int = NO_NODE
     share: int  # with which it is to start
     rank: float  # its place in the order of release
@@ -45,6 +48,7 @@ class Lifecycle:
     failed_placements: int  # times that it had room, and kube-scheduler did not place it
     open_bindings: int  # that may yet succeed
     is_binding_done: bool
+    outranks: bool  # kube-scheduler would preempt for it
     took_our_room: bool  # it is another scheduler's, and came to a crowded node
 
 
@@ -62,9 +66,10 @@ class Resizing:
     failures: int
     retry_at: float
     grow_at: float
+    refused_until: float
     is_writing: bool
     is_stalled: bool  # its resizes do not go through for now
-    is_refused: bool  # so it is fixed load
+    is_refused: bool  # so it is fixed load, until then
 
 
 class Counted:
@@ -74,6 +79,8 @@ class Counted:
     job: int = NO_ROW
     namespace: int
     request: int
+    in_quota: int
+    weight: float
     committed: int
     promised: int
     floor: int
@@ -86,6 +93,7 @@ class Counted:
     after: int
     is_long_running: bool
     is_elastic: bool
+    is_vetting: bool
     is_in_flight: bool  # between the queue and a node
 
 
@@ -142,13 +150,17 @@ class NodeRow:
 
 class JobRow:
     namespace: int
-    weight: float  # 0 in a free row
+    is_used: bool
+    weight: float = 1.0
+    stated_weight: float  # summed over its pods that state one
+    weighted_pods: int
     running: int  # requests
     waiting: int
     waiting_memory: int
     pods: int
     running_pods: int
     elastic_pods: int
+    vetting: int
     in_flight: int
     most_in_flight: int  # 0 for any number
     attained: float  # requested millicore-seconds so far; it fades, as do the next two
@@ -165,13 +177,15 @@ class NamespaceRow:
     running: int  # requests
     running_memory: int
     running_pods: int
-    long_running: int
+    in_quota: int  # requests
+    long_running: int  # the part of that which never ends
 
 
 class Header:
     switches: Switches
     watched: int  # how many rows
     backlog: int  # resizes that are ready to be sent
+    vetting: int  # pods
     changes: int  # of the totals, so far
     use_ratio: float = 1.0  # of all pods
     is_measured: bool

@@ -23,6 +23,7 @@ def update_totals(t: Tables, row: int, now: float) -> None:
             _recount(pod, header.switches.resizes)
             counted.size_class = size_class(job)
         if counted.job != NO_ROW:
+            header.vetting += sign * counted.is_vetting
             _add_to_job(counted, t.jobs[counted.job], t.namespaces[counted.namespace], sign, now)
             if counted.node != NO_NODE:
                 _add_to_node(counted, t.nodes[counted.node], sign)
@@ -43,14 +44,15 @@ def update_totals(t: Tables, row: int, now: float) -> None:
 
 @inner
 def _what_shares_depend_on(it: Counted) -> tuple:
-    return it.node, it.committed, it.floor, it.wanted, it.is_elastic, it.is_in_flight, it.job
+    return it.node, it.committed, it.floor, it.wanted, it.is_elastic, it.is_in_flight, it.job, it.weight
 
 
 @inner
 def _recount(pod: PodRow, may_resize: bool) -> None:
     fact, life, counted = pod.fact, pod.lifecycle, pod.counted
-    counted.job, counted.node = NO_ROW if life.stage == Stage.GONE else pod.job, life.node
+    counted.job, counted.node = NO_ROW if life.stage < Stage.QUEUED else pod.job, life.node
     counted.namespace, counted.request, counted.memory = fact.namespace, fact.request, fact.memory
+    counted.in_quota, counted.weight = fact.request * fact.counts_in_quota, fact.job_weight
     counted.promised = life.share if life.stage == Stage.PLANNED else 0
     counted.committed = life.share if life.stage == Stage.RELEASED else 0
     if life.stage == Stage.BINDING:
@@ -64,6 +66,7 @@ def _recount(pod: PodRow, may_resize: bool) -> None:
     counted.expected_use = pod.expected_use if may_resize else share
     counted.is_long_running = fact.long_running or not fact.managed
     counted.foreign_taken = counted.committed if life.took_our_room else 0
+    counted.is_vetting = life.stage == Stage.VETTING
     counted.is_in_flight = Stage.PLANNED <= life.stage < Stage.BOUND
 
 
@@ -81,6 +84,11 @@ def _add_to_job(counted: Counted, job: JobRow, namespace: NamespaceRow, sign: in
         )
     job.pods += sign
     job.elastic_pods += sign * counted.is_elastic
+    if counted.weight:
+        job.weighted_pods += sign
+        job.stated_weight = job.stated_weight + sign * counted.weight if job.weighted_pods else 0.0
+        job.weight = job.stated_weight / job.weighted_pods if job.weighted_pods else 1.0
+    job.vetting += sign * counted.is_vetting
     job.in_flight += sign * counted.is_in_flight
     if counted.node == NO_NODE:
         job.waiting += sign * counted.request
@@ -91,7 +99,8 @@ def _add_to_job(counted: Counted, job: JobRow, namespace: NamespaceRow, sign: in
         namespace.running += sign * counted.request
         namespace.running_memory += sign * counted.memory
         namespace.running_pods += sign
-        namespace.long_running += sign * counted.request * counted.is_long_running
+        namespace.in_quota += sign * counted.in_quota
+        namespace.long_running += sign * counted.in_quota * counted.is_long_running
 
 
 @inner
@@ -160,13 +169,15 @@ def mark_due(node: NodeRow, at: float) -> None:
 @inner
 def is_elastic(pod: PodRow) -> bool:
     fact = pod.fact
-    may_move = fact.managed and not (pod.resizing.is_refused or fact.held_back)
+    may_move = fact.managed and not (pod.resizing.is_refused or fact.deleting)
     return may_move and (fact.floor < fact.ceiling or fact.spec != fact.request)
 
 
 @inner
 def needs_watching(pod: PodRow) -> bool:
     resizing = pod.resizing
+    if resizing.is_refused and pod.lifecycle.stage != Stage.GONE:
+        return True
     if pod.lifecycle.stage != Stage.BOUND:
         return pod.lifecycle.stage > Stage.QUEUED
     is_settled = resizing.state == Resize.ACKNOWLEDGED and pod.fact.kubelet == Kubelet.ACKNOWLEDGED
