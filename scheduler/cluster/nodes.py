@@ -8,8 +8,8 @@ from scheduler.cluster.ids import Ids
 from scheduler.kube import Changes
 from scheduler.kube.quantities import LARGEST, count, millicores, parse
 from scheduler.kube.records import Node, PodSpec
+from scheduler.placement.node_set import Placement, Site
 from scheduler.pods import footprint
-from scheduler.pods.placement import Placement, Site
 from scheduler.policy import Policy
 from scheduler.policy.facts import ANYWHERE
 

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduler.kube import records
-from scheduler.pods.placement import Placement, Site
+from scheduler.placement.node_set import Placement, Site
 from tests.support.builders import (
     a_pod,
     container,

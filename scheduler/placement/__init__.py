@@ -1,0 +1,1 @@
+"""Pure functions that say where a waiting pod may run. kube-scheduler has the last word."""
