@@ -61,7 +61,6 @@ class CurveTable:
 
 
 NO_CURVES = CurveTable()  # for calls with built-in curves alone; never added to
-SHARED = CurveTable()
 
 
 def _key(row: np.ndarray) -> bytes:

@@ -74,10 +74,16 @@ data:
       resourceName: cpushare-scheduler
       resourceNamespace: cpushare-system
       retryPeriod: 1s
+    percentageOfNodesToScore: 100
     podInitialBackoffSeconds: 1
     podMaxBackoffSeconds: 1
     profiles:
     - plugins:
+        multiPoint:
+          disabled:
+          - name: NodeResourcesFit
+          enabled:
+          - name: NodeResourcesFit
         preScore:
           disabled:
           - name: NodeResourcesFit
@@ -302,7 +308,7 @@ spec:
         app.kubernetes.io/name: cpushare
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: b696f8627299c33247d3b4c836801919c132bfc78d0f3b43ad1c20f21ae0750c
+        checksum/config: c409d1562455aba11b23d0b9e39353cd64bdb5fe90a55010515bbda1a4cb4f2f
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
     spec:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.cluster.nodes import Nodes
 from scheduler.cluster.pods import Pods
@@ -23,13 +24,14 @@ MOST_UNTOLD = 128  # pods; a larger batch would hold up the question that comes 
 
 class Cluster:
     def __init__(
-        self, policy: Policy, config: Config, seal: Seal, clock: Clock, scheduler: str | None
+        self, policy: Policy, config: Config, seal: Seal, clock: Clock, scheduler: str | None, home: str = ""
     ) -> None:
-        """Pods opt in by naming `scheduler`. With None, all count as opted in."""
+        """Pods opt in by naming `scheduler`. With None, all count as opted in. `home` is our namespace."""
         self._policy, self.clock = policy, clock
         self.nodes = Nodes(policy, config.node_pool.labels)
         self.namespaces = Namespaces(policy, config.namespaces.weights)
-        membership = Membership(scheduler, config.namespaces.allow)
+        membership = Membership(scheduler, config.namespaces.allow, home)
+        self.budgets = Budgets()
         self.pods = Pods(self.nodes, self.namespaces, membership, policy.curves, config.pods, seal, clock)
 
     @property

@@ -6,9 +6,10 @@ import numpy as np
 
 from scheduler.cluster.ids import Ids
 from scheduler.kube import Changes
-from scheduler.kube.quantities import LARGEST, count, millicores, parse
+from scheduler.kube.quantities import LARGEST, MOST_BYTES, count, memory_bytes, millicores
 from scheduler.kube.records import Node, PodSpec
-from scheduler.placement.node_set import Placement, Site
+from scheduler.placement.node_set import NodeSet, Site
+from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.policy import Policy
 from scheduler.policy.facts import ANYWHERE
@@ -20,74 +21,90 @@ class Nodes:
         self._pool = tuple(pool.items())
         self.ids: Ids[str] = Ids()  # also of nodes that are gone but still have pods
         self.present: dict[str, int] = {}
-        self.shunned: set[int] = set()  # by a PreferNoSchedule taint
-        self.placements: Ids[Placement] = Ids(first=ANYWHERE + 1)
+        self.soft_tainted: set[int] = set()  # by a PreferNoSchedule taint
+        self.node_sets: Ids[NodeSet] = Ids(first=ANYWHERE + 1)
         self._names: dict[str, str] = {}  # by UID
-        self._seen: dict[int, tuple[str, tuple[int, int, int, bool]]] = {}  # UID and figures
-        self._sites: dict[int, Site] = {}
+        self._seen: dict[int, tuple[str, tuple[int, int, int]]] = {}  # UID and figures
+        self.sites: dict[int, Site] = {}
         self._moved: set[int] = set()
-        self._masks: dict[Placement, np.ndarray] = {}
-        self._new: set[Placement] = set()
-        self._devices_offered: set[str] = set()  # others may come from a driver that nodes do not list
-        self._devices_used: Counter[tuple[int, str]] = Counter()
+        self._masks: dict[NodeSet, np.ndarray] = {}
+        self._new: set[NodeSet] = set()
+        self._scarce_offered: set[str] = set()  # others may come from a driver that nodes do not list
+        self._scarce_used: Counter[tuple[int, str]] = Counter()
 
     def apply(self, changes: Changes[Node]) -> bool:
         """Whether anything that matters changed; most updates of a node are heartbeats."""
         changed = [self._forget(uid) for uid in changes.deleted]
         return any(changed + [self._observe(node) for node in changes.updated])
 
-    def hold_placement(self, spec: PodSpec, managed: bool) -> int:
-        placement = Placement.of(spec)
+    def hold_node_set(self, spec: PodSpec, managed: bool, verdict: Verdict | None) -> int:
+        node_set = NodeSet.of(spec)
         if managed:
-            placement = placement._replace(selector=placement.selector + self._pool)
-        if placement not in self._masks:
-            self._new.add(placement)
-        return self.placements.hold(placement)
+            node_set = node_set._replace(selector=node_set.selector + self._pool)
+        if verdict and verdict.ruled_out is None:
+            node_set = node_set._replace(only=verdict.offered)
+        elif verdict and verdict.ruled_out:
+            node_set = node_set._replace(never=verdict.ruled_out - verdict.offered)
+        if node_set not in self._masks:
+            self._new.add(node_set)
+        return self.node_sets.hold(node_set)
 
-    def count_devices(self, node: int, spec: PodSpec, sign: int) -> None:
+    def count_scarce(self, node: int, spec: PodSpec, sign: int) -> None:
         """A pod has come to the node (1) or left it (-1)."""
-        for name, amount in footprint.devices(spec):
-            self._devices_used[node, name] += sign * amount
+        for name, amount in footprint.scarce(spec):
+            self._scarce_used[node, name] += sign * amount
             self._moved.add(node)
 
+    def allows(self, node_set: int, node: int) -> bool:
+        return (
+            node_set != ANYWHERE
+            and node in self.sites
+            and self.node_sets.keys[node_set].allows(self.sites[node])
+        )
+
+    def free_of_scarce(self, node: int) -> dict[str, int]:
+        return {
+            name: amount - self._scarce_used[node, name] for name, amount in self.sites[node].scarce.items()
+        }
+
     def flush(self) -> None:
-        """Bring the placements up to date. Call it before the policy hears of pods that use them."""
+        """Bring the node sets up to date. Call it before the policy hears of pods that use them."""
         if self._moved:
-            for placement, mask in self._masks.items():
-                self._draw(placement, mask, self._moved)
+            for node_set, mask in self._masks.items():
+                self._draw(node_set, mask, self._moved)
             self._moved = set()
         while self._new:
-            placement = self._new.pop()
-            named = placement.named_nodes
+            node_set = self._new.pop()
+            named = node_set.named_nodes
             nodes = (
-                self._sites
+                self.sites
                 if named is None
                 else (self.present[name] for name in named if name in self.present)
             )
-            self._draw(placement, np.zeros(0, bool), set(nodes))
+            self._draw(node_set, np.zeros(0, bool), set(nodes))
 
     def retell(self, policy: Policy) -> None:
         for number, (_, figures) in self._seen.items():
             policy.observe_node(number, *figures)
-        for placement, mask in self._masks.items():
-            policy.observe_node_set(self.placements.of[placement], mask)
+        for node_set, mask in self._masks.items():
+            policy.observe_node_set(self.node_sets.of[node_set], mask)
 
     def sweep(self) -> None:
         self.ids.sweep()
-        for placement in self.placements.sweep():
-            self._masks.pop(placement, None)
+        for node_set in self.node_sets.sweep():
+            self._masks.pop(node_set, None)
 
-    def _draw(self, placement: Placement, old: np.ndarray, nodes: set[int]) -> None:
+    def _draw(self, node_set: NodeSet, old: np.ndarray, nodes: set[int]) -> None:
         mask = np.zeros(self.ids.end, bool)
         mask[: len(old)] = old
-        sites = self._sites
-        mask[list(nodes)] = [node in sites and placement.allows(sites[node]) for node in nodes]
-        for name, amount in placement.devices:
-            for node in nodes & sites.keys() if name in self._devices_offered else ():
-                mask[node] &= self._devices_used[node, name] + amount <= sites[node].devices.get(name, 0)
-        if placement not in self._masks or not np.array_equal(mask, old):
-            self._masks[placement] = mask
-            self._policy.observe_node_set(self.placements.of[placement], mask)
+        sites = self.sites
+        mask[list(nodes)] = [node in sites and node_set.allows(sites[node]) for node in nodes]
+        for name, amount in node_set.scarce:
+            for node in nodes & sites.keys() if name in self._scarce_offered else ():
+                mask[node] &= self._scarce_used[node, name] + amount <= sites[node].scarce.get(name, 0)
+        if node_set not in self._masks or not np.array_equal(mask, old):
+            self._masks[node_set] = mask
+            self._policy.observe_node_set(self.node_sets.of[node_set], mask)
 
     def _observe(self, node: Node) -> bool:
         name, uid, allocatable = node.metadata.name, node.metadata.uid, node.status.allocatable
@@ -97,21 +114,21 @@ class Nodes:
         self._names[uid] = name
         figures = (
             millicores(allocatable.get("cpu", "0")),
-            min(int(parse(allocatable.get("memory", "0")) / 2**20), LARGEST),
+            min(memory_bytes(allocatable.get("memory", "0")), MOST_BYTES - 1),
             min(count(allocatable.get("pods", "0")), LARGEST),
-            not node.spec.unschedulable,
         )
         site = Site.of(node)
-        (self.shunned.add if site.taints != node.spec.taints else self.shunned.discard)(number)
-        resized, moved = self._seen.get(number) != (uid, figures), self._sites.get(number) != site
+        is_soft_tainted = any(taint.effect == "PreferNoSchedule" for taint in node.spec.taints)
+        (self.soft_tainted.add if is_soft_tainted else self.soft_tainted.discard)(number)
+        resized, moved = self._seen.get(number) != (uid, figures), self.sites.get(number) != site
         if resized:
             self._seen[number] = (uid, figures)
             self._policy.observe_node(number, *figures)
-        if not self._devices_offered.issuperset(site.devices):
-            self._devices_offered.update(site.devices)
-            self._moved.update(self._sites)
+        if not self._scarce_offered.issuperset(site.scarce):
+            self._scarce_offered.update(site.scarce)
+            self._moved.update(self.sites)
         if moved:
-            self._sites[number] = site
+            self.sites[number] = site
             self._moved.add(number)
         return resized or moved
 
@@ -120,9 +137,9 @@ class Nodes:
         number = self.present.get(name)
         if number is None or self._seen[number][0] != uid:  # a new node has taken the name
             return False
-        del self.present[name], self._seen[number], self._sites[number]
+        del self.present[name], self._seen[number], self.sites[number]
         self._moved.add(number)
-        self.shunned.discard(number)
+        self.soft_tainted.discard(number)
         self._policy.forget_node(number)
         self.ids.drop(number)
         return True

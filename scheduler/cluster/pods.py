@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -12,12 +12,14 @@ from allocator.curves import CurveTable
 from allocator.errors import UserError
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.cluster.nodes import Nodes
+from scheduler.cluster.verdicts import Verdicts
 from scheduler.config import PodRules
 from scheduler.kube.records import Pod
+from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.pods.fact import NO_CURVE, Numbers, fact_of
 from scheduler.pods.filling import NO_HOST, Host
-from scheduler.pods.opt_in import Membership, OptIn, opt_in
+from scheduler.pods.opt_in import Membership, OptIn, is_replica, opt_in
 from scheduler.pods.original import Seal, find
 from scheduler.pods.quota import counted_until
 from scheduler.pods.reading import Reading, read_pod, slim
@@ -40,6 +42,8 @@ class Entry(msgspec.Struct, gc=False, eq=False):
     created: float
     reading: Reading | None = None  # of an opted-in pod
     owns_pods: bool = False
+    verdict: Verdict | None = None  # while it waits
+    victims: dict[str, list[str]] | None = None  # the UIDs that it was last allowed to preempt, by node
     writing: int = 0  # how many writes to it are under way
     released: bool = False  # the policy has chosen its node
     turned_away: bool = False  # by our filter, so kube-scheduler may have shelved it
@@ -69,6 +73,8 @@ class Pods:
         self.managed: Counter[int] = Counter()  # opted-in pods, by namespace id
         # Called with an opted-in pod as it is now, and with its last fact and reading.
         self.on_change: Callable[[Entry, facts.Pod | None, Reading | None], None] = lambda *_: None
+        self.verdicts = Verdicts(nodes.sites, self._bound_in)
+        self.replicas: dict[str, Entry] = {}  # of cpushare itself, by UID
         self.hosts: dict[str, Host] = {}  # by the node's name
         self.changed_namespaces: set[str] = set()  # since their quotas were last looked at
         # What the policy has not heard yet.
@@ -125,11 +131,32 @@ class Pods:
         if fact.node == facts.NO_NODE:
             self._ended.append(uid)
         else:
-            self._nodes.count_devices(fact.node, entry.pod.spec, -1)
+            self._count_on_node(fact.node, entry.pod, -1)
+        if self.replicas.pop(uid, None):
+            self._look_after_replicas()
         self._drop_places(fact)
         self._namespaces.ids.drop(fact.namespace)
         self._count_children(metadata.owner_references, -1, metadata.namespace)
         self._curves.release(fact.id)
+
+    def note_offer(self, entry: Entry, nodes: list[str]) -> bool:
+        """Take in the nodes that passed kube-scheduler's filters. Returns whether that may be news."""
+        verdict = entry.verdict or (Verdict() if entry.fact.unvetted else None)
+        if verdict is None or verdict.ruled_out == frozenset() or verdict.offered.issuperset(nodes):
+            return False
+        entry.verdict = verdict._replace(offered=verdict.offered.union(nodes))
+        self._read(entry.pod, entry)
+        return True
+
+    def note_preemption(self, entry: Entry) -> None:
+        """kube-scheduler has found victims, so its last word on the pod, if any, may be out of date.
+
+        Its next comes only after our answer, and it may not ask again for minutes.
+        """
+        if entry.fact.unvetted or entry.verdict:
+            verdict = entry.verdict or Verdict()
+            entry.verdict = verdict._replace(ruled_out=self.verdicts.ruled_out(entry.pod))
+            self._read(entry.pod, entry)
 
     def has_ended(self, uid: str) -> bool:
         """Whether the pod was lately deleted while it waited."""
@@ -142,11 +169,14 @@ class Pods:
         self.changed_namespaces.add(metadata.namespace)
         opted = opt_in(self._membership, spec.scheduler_name, metadata.namespace)
         managed = opted is not OptIn.OUT
+        waits = managed and not spec.node_name
+        verdict = self.verdicts.read(pod, entry.verdict if entry else None) if waits else None
+        can_ask = waits and self._membership.scheduler is not None
         ids = Numbers(
             last.id if last else next(self._ids),
             nodes.ids.hold(spec.node_name) if spec.node_name else facts.NO_NODE,
             last.namespace if last else self._namespaces.hold(metadata.namespace),
-            facts.ANYWHERE if spec.node_name else nodes.hold_placement(spec, managed),
+            facts.ANYWHERE if spec.node_name else nodes.hold_node_set(spec, managed, verdict),
         )
         owns_pods = (entry is not None and entry.owns_pods) or metadata.uid in self._children
         created = entry.created if entry else self._clock.creation(metadata.creation_timestamp)
@@ -166,9 +196,10 @@ class Pods:
             owns_pods=owns_pods,
             quota=tenancy.quota,
             counts_in_quota=metadata.deletion_timestamp is None or self._still_counts(pod),
+            unvetted=can_ask and verdict is None and self.verdicts.needs_one(pod),
         )
         if spec.node_name and (last is None or last.node == facts.NO_NODE):
-            nodes.count_devices(fact.node, spec, 1)
+            self._count_on_node(fact.node, pod, 1)
         owners = entry.pod.metadata.owner_references if entry else ()
         if entry:
             self._drop_places(entry.fact)
@@ -179,6 +210,10 @@ class Pods:
             )
             self.by_name.setdefault(metadata.namespace, {})[metadata.name] = entry
             self.managed[fact.namespace] += managed
+        entry.verdict = verdict
+        if not managed and is_replica(self._membership, metadata):
+            self.replicas[metadata.uid] = entry
+            self._look_after_replicas()
         if owners != metadata.owner_references:
             self._count_children(owners, -1, metadata.namespace)
             self._count_children(metadata.owner_references, 1, metadata.namespace)
@@ -215,6 +250,30 @@ class Pods:
         self._curves.release(number)
         return reading, NO_CURVE if asked.points else (asked.curve, asked.shape)
 
+    def _look_after_replicas(self) -> None:
+        """Ask for room for each replica that finds none, unless one that is leaving will give it some."""
+        leaving = [
+            found.fact for found in self.replicas.values() if found.fact.deleting and found.pod.spec.node_name
+        ]
+        for entry in self.replicas.values():
+            fact = entry.fact
+            givers = (old for old in leaving if old.held >= fact.spec and old.memory >= fact.memory)
+            giver = next((old for old in givers if self._nodes.allows(fact.node_set, old.node)), None)
+            if giver and fact.node == facts.NO_NODE:
+                leaving.remove(giver)
+            needs_room = fact.unschedulable and not (giver or fact.deleting)
+            entry.fact = self.untold[fact.id] = fact._replace(replica=needs_room, waits_for_quota=False)
+
+    def _count_on_node(self, node: int, pod: Pod, sign: int) -> None:
+        self._nodes.count_scarce(node, pod.spec, sign)
+        self.verdicts.count(pod, sign)
+
+    def _bound_in(self, namespaces: Collection[str] | None) -> Iterator[Pod]:
+        for namespace in self.by_name if namespaces is None else namespaces:
+            yield from (
+                entry.pod for entry in self.by_name.get(namespace, {}).values() if entry.pod.spec.node_name
+            )
+
     def _still_counts(self, pod: Pod) -> bool:
         until = counted_until(pod)
         self._leaving.pop(pod.metadata.uid, None)
@@ -224,7 +283,7 @@ class Pods:
 
     def _drop_places(self, fact: facts.Pod) -> None:
         self._nodes.ids.drop(fact.node)
-        self._nodes.placements.drop(fact.node_set)
+        self._nodes.node_sets.drop(fact.node_set)
 
     def _count_children(self, owners: tuple, step: int, namespace: str) -> None:
         for owner in owners:

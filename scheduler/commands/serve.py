@@ -139,10 +139,10 @@ class Server:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
 
-    def _cluster(self, seal: Seal, scheduler: str | None) -> Cluster:
+    def _cluster(self, seal: Seal, scheduler: str | None, home: str = "") -> Cluster:
         options = self._options
         policy = Policy(options.config.policy, options.strategy, CurveTable())
-        return Cluster(policy, options.config, seal, Clock(options.time_scale), scheduler)
+        return Cluster(policy, options.config, seal, Clock(options.time_scale), scheduler, home)
 
     async def _rehearse(self, client: Client) -> None:
         self._metrics.dry_run.set(1)
@@ -187,7 +187,7 @@ class Server:
     async def _lead(self, client: Client, election: Election, seal: Seal) -> None:
         """Nothing is kept from one term to the next: another replica may have written in between."""
         options, monitor = self._options, self._monitor
-        cluster = self._cluster(seal, options.scheduler_name)
+        cluster = self._cluster(seal, options.scheduler_name, election.namespace)
         controller = Controller(
             client,
             Patcher(election.client),
@@ -210,6 +210,7 @@ class Server:
             monitor.ready = False
             await controller.finish()
 
+        election.stays = controller.owes_room
         self._extender.serve_for(controller)
         monitor.controller, monitor.source = controller, (controller.follower, cluster, cluster.policy)
         try:

@@ -1,6 +1,7 @@
 """One term as leader: a fresh copy of the cluster, and the loop that ticks its policy and solves batches."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -28,6 +29,7 @@ REST = 3  # after a tick, the loop is left to requests for this many times as lo
 LONGEST_REST = 0.05
 PLAN_SECONDS = 0.25
 DRAIN_SECONDS = 5
+SUCCESSOR_SECONDS = 20
 
 
 class Controller:
@@ -81,8 +83,16 @@ class Controller:
         finally:
             self._stop()
 
+    def owes_room(self) -> bool:
+        """Whether a replica of cpushare waits for room, which only a leader can make."""
+        return self.working and any(entry.fact.replica for entry in self.cluster.pods.replicas.values())
+
     async def finish(self) -> None:
-        """Begin nothing new, and let the writes that are under way end."""
+        """See our successor onto a node. Then begin nothing new, and let the writes under way end."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(SUCCESSOR_SECONDS):
+                while self.owes_room():
+                    await self.news.wait()
         self._stop()
         await self.background.drain(DRAIN_SECONDS)
 

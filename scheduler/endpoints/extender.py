@@ -11,8 +11,10 @@ from msgspec import Raw
 from scheduler.cluster.pods import Entry
 from scheduler.control.binding import Binder
 from scheduler.control.controller import Controller
+from scheduler.control.preemption import Victims, choose_victims
 from scheduler.endpoints.http import Verb
 from scheduler.kube.records import Record
+from scheduler.placement.verdict import OUR_REASON
 
 WATCH_SECONDS = 3.0  # that we wait for our watch to show what kube-scheduler's has
 
@@ -50,9 +52,17 @@ class _NodeList(Record, frozen=True):
     items: list[Raw] | None = None
 
 
+class _Victim(msgspec.Struct, rename={"uid": "UID"}):
+    uid: str = ""
+    metadata: _Identity = _Identity()  # in its place, without nodeCacheCapable
+
+
 class _Victims(msgspec.Struct, rename={"pods": "Pods", "violations": "NumPDBViolations"}):
-    pods: list[_Named] | None = None
+    pods: list[_Victim] | None = None
     violations: int = 0
+
+    def read(self) -> Victims:
+        return Victims([pod.uid or pod.metadata.uid for pod in self.pods or ()], self.violations)
 
 
 class Offer(msgspec.Struct, rename="pascal"):
@@ -76,7 +86,7 @@ class Binding(msgspec.Struct, rename={"uid": "PodUID", "node": "Node"}):
 
 class Preemption(msgspec.Struct, rename="pascal"):
     pod: _Named
-    node_name_to_meta_victims: dict[str, Raw] | None = None
+    node_name_to_meta_victims: dict[str, _Victims] | None = None
     node_name_to_victims: dict[str, _Victims] | None = None
 
 
@@ -104,14 +114,16 @@ class Extender:
         if entry is None or self._term is None:
             return {"Error": self._why_not()}
         controller = self._term[0]
-        if not entry.released:
+        if is_news := controller.cluster.pods.note_offer(entry, names):
+            controller.wake()
+        if is_news or not entry.released:
             controller.catch_up()
         cluster = controller.cluster
         nodes = _ids(controller, names)
         passed = np.flatnonzero(cluster.policy.filter(entry.fact.id, nodes))
         # With one node left kube-scheduler skips prioritize and all its own scoring. So choose here, unless
         # it has preferences to weigh: the pod's, a taint's, or its own to spread a service.
-        undecided = offer.pod.has_preferences or entry.fact.long_running or cluster.nodes.shunned
+        undecided = offer.pod.has_preferences or entry.fact.long_running or cluster.nodes.soft_tainted
         if len(passed) > 1 and not undecided:
             passed = passed[[cluster.policy.score(entry.fact.id, nodes[passed]).argmax()]]
         taken = passed.tolist()
@@ -123,7 +135,7 @@ class Extender:
             entry.turned_away = True
             view = cluster.policy.describe_pod(entry.fact.id)
             reply["FailedNodes"] = dict.fromkeys(
-                names, f"cpushare: {(view and view.waits_because) or 'no room'}"
+                names, f"{OUR_REASON}{(view and view.waits_because) or 'no room'}"
             )
         return reply
 
@@ -144,20 +156,23 @@ class Extender:
 
     async def preempt(self, preemption: Preemption) -> dict[str, Any]:
         entry = await self._find(preemption.pod.metadata)
-        victims: dict[str, Any] = {}
+        chosen: dict[str, Victims] = {}
         if entry and self._term:
             controller = self._term[0]
+            controller.cluster.pods.note_preemption(entry)
+            controller.cluster.policy.outrank(entry.fact.id)
+            controller.wake()
             controller.catch_up()
             entry.turned_away = True
-            if controller.working and controller.cluster.policy.may_preempt(entry.fact.id):
-                victims = preemption.node_name_to_meta_victims or {
-                    node: {
-                        "Pods": [{"UID": pod.metadata.uid} for pod in found.pods or ()],
-                        "NumPDBViolations": found.violations,
-                    }
-                    for node, found in (preemption.node_name_to_victims or {}).items()
-                }
-        return {"NodeNameToMetaVictims": victims}
+            if controller.working:
+                given = preemption.node_name_to_meta_victims or preemption.node_name_to_victims or {}
+                proposed = {node: found.read() for node, found in given.items()}
+                chosen = choose_victims(controller.cluster, entry, proposed)
+        reply = {
+            node: {"Pods": [{"UID": uid} for uid in victims.uids], "NumPDBViolations": victims.violations}
+            for node, victims in chosen.items()
+        }
+        return {"NodeNameToMetaVictims": reply}
 
     async def _find(self, pod: _Identity) -> Entry | None:
         """The pod, once we know as much as the caller, whose word alone could revive a deleted pod."""

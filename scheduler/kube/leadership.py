@@ -54,10 +54,12 @@ class Election:
         contact: dict[str, str],
     ) -> None:
         """Only we can listen on `port`, so a holder of the same name was us before a crash."""
-        self._client, self._namespace, self._hostname = client, namespace, hostname
+        self._client, self.namespace, self._hostname = client, namespace, hostname
         self._identity = f"{hostname}_{port}"
         self._standalone, self._contact = standalone, contact
         self.client = client.writing_through(self._send)  # whose writes go out only while we lead
+        # Whether to go on leading while no kube-scheduler does.
+        self.stays: Callable[[], bool] = lambda: False
         self._valid_until = 0.0
         self._taken = False  # the Lease may be in our name, by this process's doing
         self._seen_version = ""
@@ -169,14 +171,14 @@ class Election:
         return not self._valid_until and time.monotonic() > self._free_at
 
     async def _read(self) -> Lease | None:
-        return await read_lease(self._client, self._namespace, names.WRITER_LEASE)
+        return await read_lease(self._client, self.namespace, names.WRITER_LEASE)
 
     async def _scheduler_leads(self) -> bool:
         if self._standalone:
             return True
-        lease = await read_lease(self._client, self._namespace, names.SCHEDULER_LEASE)
+        lease = await read_lease(self._client, self.namespace, names.SCHEDULER_LEASE)
         holder = (lease and lease.spec.holder_identity) or ""  # HOSTNAME_uuid
-        return holder.rpartition("_")[0] == self._hostname and is_live(lease)
+        return holder.rpartition("_")[0] == self._hostname if is_live(lease) else self.stays()
 
     async def _write(self, last: Lease | None, holder: str | None) -> None:
         metadata: dict = {"name": names.WRITER_LEASE, "annotations": self._contact}
@@ -187,4 +189,4 @@ class Election:
         method, name = ("PUT", names.WRITER_LEASE) if last else ("POST", "")
         body = {"metadata": metadata, "spec": spec}
         self._taken = True
-        await self._client.request(method, lease_path(self._namespace, name), body, timeout=MARGIN)
+        await self._client.request(method, lease_path(self.namespace, name), body, timeout=MARGIN)

@@ -12,6 +12,7 @@ _SUFFIXES = {
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d+)|([KMGTPE]i|[numkMGTPE]?))", re.ASCII)
 # The API server accepts a request of 1e30 cores. Capped here, a million such pods still add up in 64 bits.
 LARGEST = 2**40
+MOST_BYTES = 2**45  # 32 TiB; the same for a quarter of a million pods
 
 
 def parse(text: str) -> Fraction:
@@ -31,8 +32,12 @@ def millicores(text: str) -> int:
 
 
 @lru_cache(maxsize=4096)
+def memory_bytes(text: str) -> int:
+    return min(math.ceil(parse(text)), MOST_BYTES)
+
+
 def mebibytes(text: str) -> int:
-    return min(math.ceil(parse(text) / 2**20), LARGEST)
+    return math.ceil(memory_bytes(text) / 2**20)
 
 
 @lru_cache(maxsize=1024)

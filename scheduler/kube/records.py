@@ -51,6 +51,7 @@ class Named(Record, frozen=True):
 class Amounts(Record, frozen=True):
     cpu: str | None = None
     memory: str | None = None
+    ephemeral_storage: str | None = field(default=None, name="ephemeral-storage")
 
 
 def is_device(resource: str) -> bool:
@@ -105,8 +106,19 @@ class Projection(Record, frozen=True):
     sources: tuple[Source, ...] | None = None
 
 
+class Claim(Record, frozen=True):
+    claim_name: str = ""
+
+
 class Volume(Source, frozen=True):
     projected: Projection = Projection()
+    claim: Claim | None = field(default=None, name="persistentVolumeClaim")
+    ephemeral: Record | None = None
+    name: str = ""  # kept only where a claim is named after it, so that like pods' volumes are equal
+
+    def __post_init__(self) -> None:
+        if self.ephemeral is None:
+            force_setattr(self, "name", "")
 
     @property
     def resource_fields(self) -> list[ResourceField]:
@@ -119,12 +131,19 @@ class Volume(Source, frozen=True):
         ]
 
 
+class Port(Record, frozen=True):
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
 class Container(Record, frozen=True, cache_hash=True):
     name: str = ""
     resources: Resources = Resources()
     resize_policy: tuple[ResizeRule, ...] = ()
     restart_policy: str = ""  # "Always" makes an init container a sidecar
     env: tuple[Variable, ...] = ()  # only those that show a request or a limit are kept
+    ports: tuple[Port, ...] = ()
 
     def __post_init__(self) -> None:
         if self.env:
@@ -156,8 +175,39 @@ class NodeAffinity(Record, frozen=True):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
+class Selector(Record, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_labels: dict[str, str] | None = None  # at once turned into expressions, which can be hashed
+
+    def __post_init__(self) -> None:
+        labels = (Requirement(key, "In", (value,)) for key, value in (self.match_labels or {}).items())
+        force_setattr(self, "match_expressions", (*self.match_expressions, *labels))
+        force_setattr(self, "match_labels", None)
+
+
+class PodTerm(Record, frozen=True):
+    topology_key: str = ""
+    label_selector: Selector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+
+
+class PodAffinity(Record, frozen=True):
+    required: tuple[PodTerm, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
 class Affinity(Record, frozen=True):
     node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(Record, frozen=True):
+    topology_key: str = ""
+    max_skew: int = 1
+    min_domains: int = 1
+    when_unsatisfiable: str = ""
+    label_selector: Selector | None = None
 
 
 class Toleration(Record, frozen=True):
@@ -184,6 +234,8 @@ class PodSpec(Record, frozen=True):
     os: Named = Named()
     restart_policy: str = "Always"
     volumes: tuple[Volume, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
 
 
 class Condition(Record, frozen=True):

@@ -13,9 +13,18 @@ clientConnection:
   burst: 1000
 podInitialBackoffSeconds: 1
 podMaxBackoffSeconds: 1
+# So that the node where room was made is among those offered.
+percentageOfNodesToScore: 100
 profiles:
   - schedulerName: cpushare
     plugins:
+      # This moves the check of resources behind all other filters. A node that is then said to be short of
+      # CPU would take the pod if it had room.
+      multiPoint:
+        disabled:
+          - name: NodeResourcesFit
+        enabled:
+          - name: NodeResourcesFit
       # These two rank nodes by requests, which on a crowded node are cpushare's own output.
       score:
         disabled:

@@ -1,9 +1,7 @@
-"""Which nodes a pod's selector, required node affinity, tolerations and devices allow.
-
-kube-scheduler has the last word. This only keeps the queue from making room where a pod cannot go.
-"""
+"""Which nodes a pod's selector, required node affinity, tolerations and devices allow."""
 
 import operator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from scheduler.kube.quantities import count
@@ -17,51 +15,70 @@ from scheduler.kube.records import (
     Toleration,
     is_device,
 )
-from scheduler.pods.footprint import Devices, devices
+from scheduler.pods.footprint import STORAGE, Devices, scarce
+
+CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 class Site(NamedTuple):
-    """What placement depends on in a node."""
+    """What a node set depends on in a node."""
 
     name: str
     labels: dict[str, str]
     taints: tuple[Taint, ...]
-    devices: dict[str, int]
+    scarce: dict[str, int]
 
     @classmethod
     def of(cls, node: Node) -> "Site":
         taints = tuple(taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
-        devices = {name: count(text) for name, text in node.status.allocatable.items() if is_device(name)}
-        return cls(node.metadata.name, node.metadata.labels, taints, devices)
+        amounts = {
+            name: count(text)
+            for name, text in node.status.allocatable.items()
+            if is_device(name) or name == STORAGE
+        }
+        return cls(
+            node.metadata.name, node.metadata.labels, taints + (CORDON,) * node.spec.unschedulable, amounts
+        )
 
 
-class Placement(NamedTuple):
+class NodeSet(NamedTuple):
     selector: tuple[tuple[str, str], ...]
     affinity: NodeSelector | None
     tolerations: tuple[Toleration, ...]
-    devices: Devices
+    scarce: Devices
+    only: frozenset[str] | None = None  # by a verdict of kube-scheduler's, as is the next
+    never: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, spec: PodSpec) -> "Placement":
+    def of(cls, spec: PodSpec) -> "NodeSet":
         affinity = spec.affinity.node_affinity.required
-        return cls(tuple(spec.node_selector.items()), affinity, spec.tolerations, devices(spec))
+        return cls(tuple(spec.node_selector.items()), affinity, spec.tolerations, scarce(spec))
 
     @property
-    def named_nodes(self) -> tuple[str, ...] | None:
+    def named_nodes(self) -> Collection[str] | None:
         """The only nodes that it can allow, for a pod such as a DaemonSet's, each of which names its own."""
         match self.affinity:
             case NodeSelector((NodeTerm(match_fields=(Requirement(operator="In", values=names),)),)):
                 return names
-        return None
+        return self.only
 
     def allows(self, site: Site) -> bool:
-        for key, value in self.selector:
-            if site.labels.get(key) != value:
-                return False
+        if site.name in self.never or (self.only is not None and site.name not in self.only):
+            return False
         for taint in site.taints:
             if not any(_tolerates(toleration, taint) for toleration in self.tolerations):
                 return False
-        return not self.affinity or any(_matches(term, site) for term in self.affinity.node_selector_terms)
+        return self.selects(site)
+
+    def selects(self, site: Site) -> bool:
+        for key, value in self.selector:
+            if site.labels.get(key) != value:
+                return False
+        return is_selected(site, self.affinity)
+
+
+def is_selected(site: Site, selector: NodeSelector | None) -> bool:
+    return not selector or any(_matches(term, site) for term in selector.node_selector_terms)
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
@@ -74,15 +91,15 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
 
 def _matches(term: NodeTerm, site: Site) -> bool:
     for requirement in term.match_fields:
-        if not _meets(site.name, requirement):
+        if not meets(site.name, requirement):
             return False
     for requirement in term.match_expressions:
-        if not _meets(site.labels.get(requirement.key), requirement):
+        if not meets(site.labels.get(requirement.key), requirement):
             return False
     return bool(term.match_fields or term.match_expressions)
 
 
-def _meets(value: str | None, requirement: Requirement) -> bool:
+def meets(value: str | None, requirement: Requirement) -> bool:
     match requirement.operator:
         case "In":
             return value in requirement.values

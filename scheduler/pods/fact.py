@@ -36,6 +36,7 @@ def fact_of(
     owns_pods: bool,
     quota: Quota | None,
     counts_in_quota: bool,
+    unvetted: bool,
 ) -> facts.Pod:
     """`reading` is None for a pod of another scheduler."""
     metadata, spec = pod.metadata, pod.spec
@@ -60,14 +61,16 @@ def fact_of(
         memory=footprint.memory(pod),
         namespace=ids.namespace,
         job=_job_of(pod, owns_pods) if reading else 0,
-        job_weight=(reading.annotations.weight if reading else 0.0) or 1.0,
+        job_weight=reading.annotations.weight if reading else 0.0,
         curve=curve[0],
         shape=curve[1],
         priority=spec.priority,
         node_set=ids.node_set,
         created=float(math.floor(created)),  # so that the queue can treat a job's pods of one second as one
         gated=gated,
-        held_back=len(spec.scheduling_gates) > gated or metadata.deletion_timestamp is not None,
+        gated_elsewhere=len(spec.scheduling_gates) > gated,
+        deleting=metadata.deletion_timestamp is not None,
+        unvetted=unvetted,
         unschedulable=verdict is not None and verdict.reason == "Unschedulable",
         kubelet=standing.kubelet,
         long_running=spec.restart_policy == "Always",

@@ -12,7 +12,6 @@ OS = "kubernetes.io/os"
 # A Spark driver is known by this label before it has executors, and so before it could be shrunk.
 SPARK_ROLE = "spark-role"
 KUEUE_MANAGED, KUEUE_GROUP = "kueue.x-k8s.io/managed", "kueue.x-k8s.io/pod-group-name"
-LABELS = (SPARK_ROLE, KUEUE_MANAGED, KUEUE_GROUP)  # all that we read
 _OVERRIDE = f"set {names.ALPHA} or {names.BETA} to have it resized"
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from scheduler.kube.quantities import count, mebibytes, millicores
-from scheduler.kube.records import Amounts, Container, Pod, PodSpec
+from scheduler.kube.quantities import count, memory_bytes, millicores
+from scheduler.kube.records import Amounts, Container, ContainerStatus, Pod, PodSpec
 from scheduler.policy.facts import Kubelet
 
 Containers = tuple[Container, ...]
 Devices = tuple[tuple[str, int], ...]
+STORAGE = "ephemeral-storage"
 
 
 class Demand(NamedTuple):
@@ -36,7 +37,7 @@ def cpu_of(amounts: Amounts) -> int:
 
 
 def memory_of(amounts: Amounts) -> int:
-    return mebibytes(amounts.memory) if amounts.memory else 0
+    return memory_bytes(amounts.memory) if amounts.memory else 0
 
 
 def is_sidecar(init_container: Container) -> bool:
@@ -66,11 +67,41 @@ def spec_cpu(pod: Pod) -> int:
 
 
 def memory(pod: Pod) -> int:
-    """The MiB that the pod's spec asks for."""
+    """In bytes. A container counts at the largest of its spec, unless that is infeasible, and its status."""
     spec = pod.spec
     if spec.resources and spec.resources.requests.memory:
         return memory_of(spec.resources.requests) + memory_of(spec.overhead)
-    return max(_asked(spec.containers, spec.init_containers, memory_of)) + memory_of(spec.overhead)
+    pending = pod.condition("PodResizePending")
+    is_infeasible = pending is not None and pending.reason == "Infeasible"
+    statuses = pod.status.container_statuses + pod.status.init_container_statuses
+    return _memory(spec.containers, spec.init_containers, statuses, is_infeasible) + memory_of(spec.overhead)
+
+
+@lru_cache(maxsize=1024)
+def _memory(
+    apps: Containers, inits: Containers, statuses: tuple[ContainerStatus, ...], infeasible: bool
+) -> int:
+    shown = {
+        status.name: max(memory_of(status.resources.requests), memory_of(status.allocated_resources))
+        for status in statuses
+        if status.resources is not None
+    }
+
+    def request(container: Container) -> int:
+        wanted = 0 if infeasible and container.name in shown else memory_of(container.resources.requests)
+        return max(wanted, shown.get(container.name, 0))
+
+    return max(_add_up(apps, inits, request))
+
+
+def scarce(spec: PodSpec) -> Devices:
+    """What else the pod takes that a node can run out of: devices, and ephemeral storage."""
+    storage = max(_asked(spec.containers, spec.init_containers, _storage_of))
+    return devices(spec) + (((STORAGE, storage),) if storage else ())
+
+
+def _storage_of(amounts: Amounts) -> int:
+    return count(amounts.ephemeral_storage or "0")
 
 
 def devices(spec: PodSpec) -> Devices:

@@ -5,7 +5,10 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+from scheduler.kube.records import Metadata
 from scheduler.support import names
+
+_REPLICA = {"app.kubernetes.io/name": "cpushare", "app.kubernetes.io/component": "scheduler"}
 
 
 class OptIn(Enum):
@@ -19,6 +22,11 @@ class Membership(NamedTuple):
 
     scheduler: str | None = names.SCHEDULER  # with None every pod is ours, as in a dry run
     namespaces: tuple[str, ...] = ("*",)  # patterns
+    home: str = ""  # the namespace of our own replicas
+
+
+def is_replica(membership: Membership, metadata: Metadata) -> bool:
+    return metadata.namespace == membership.home and metadata.labels.items() >= _REPLICA.items()
 
 
 @lru_cache(maxsize=4096)

@@ -73,7 +73,6 @@ def read_pod(
 def slim(pod: Pod) -> Pod:
     """The pod less all that is never read again, sharing what it has in common with others."""
     metadata, spec, status = pod.metadata, pod.spec, pod.status
-    labels = {key: metadata.labels[key] for key in fixed_load.LABELS if key in metadata.labels}
     annotations = {key: text for key, text in metadata.annotations.items() if key.startswith(_ANNOTATIONS)}
     bound = bool(spec.node_name)
     conditions = tuple(found for found in status.conditions if _matters(found))
@@ -90,7 +89,7 @@ def slim(pod: Pod) -> Pod:
             metadata.creation_timestamp,
             metadata.deletion_timestamp,
             metadata.deletion_grace_period_seconds,
-            labels or _NO_LABELS,
+            _shared_labels(tuple(metadata.labels.items())),
             annotations,
             _shared(metadata.owner_references),
         ),
@@ -106,11 +105,15 @@ def slim(pod: Pod) -> Pod:
             spec.priority_class_name,
             spec.active_deadline_seconds,
             _NO_LABELS if bound else spec.node_selector,
-            _NOWHERE.affinity if bound else _shared(spec.affinity),
+            _NOWHERE.affinity
+            if bound and not spec.affinity.pod_anti_affinity.required
+            else _shared(spec.affinity),
             () if bound else _shared(spec.tolerations),
             spec.os,
             intern(spec.restart_policy),
-            _downward(spec.volumes),
+            _that_matter(spec.volumes),
+            () if bound else spec.topology_spread_constraints,
+            spec.resource_claims,
         ),
         PodStatus(
             intern(status.phase),
@@ -132,8 +135,13 @@ def _matters(condition: Condition) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _downward(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
-    return tuple(volume for volume in volumes if volume.resource_fields)
+def _that_matter(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
+    return tuple(volume for volume in volumes if volume.resource_fields or volume.claim or volume.ephemeral)
+
+
+@lru_cache(maxsize=512)
+def _shared_labels(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return {intern(key): intern(value) for key, value in items}
 
 
 @lru_cache(maxsize=512)

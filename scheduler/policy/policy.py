@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from allocator.curves.measured import SHARED, CurveTable
+from allocator.curves.measured import CurveTable
 from allocator.problems import Solutions
 from scheduler.policy import describing, tuning
 from scheduler.policy.admission import advice, handover
@@ -39,12 +39,12 @@ class Plan(NamedTuple):
 class Policy:
     """Tell it facts and the outcomes of writes, then call `tick` and carry out the plan."""
 
-    def __init__(self, settings: Settings, strategy: Strategy, curves: CurveTable = SHARED) -> None:
+    def __init__(self, settings: Settings, strategy: Strategy, curves: CurveTable | None = None) -> None:
         """`curves` holds the measured curves that facts name."""
-        self.settings, self.strategy, self.curves = settings, strategy, curves
+        self.settings, self.strategy, self.curves = settings, strategy, curves or CurveTable()
         self.batch_pods = tuning.BATCH_PODS  # the most in one batch
         self._ledger, self._queue = Ledger(strategy.switches, settings.headroom), Queue()
-        self._batcher, self._sender = Batcher(self._ledger, settings, curves), Sender(settings)
+        self._batcher, self._sender = Batcher(self._ledger, settings, self.curves), Sender(settings)
         self._neighbours, self._exposer = Neighbours(), Exposer(self._ledger, self._queue, settings)
         self._advice: dict[int, int] = {}  # a planner's node for a row, until the next round
         self._ticked_at = 0.0
@@ -180,9 +180,9 @@ class Policy:
         if (row := self._ledger.rows.get(pod)) is None:
             return False
         life = self._ledger.t.pods[row].lifecycle
-        # If it has had room before and was still not placed, what is in its way is not CPU.
-        was_not_helped = life.stage == Stage.RELEASED and life.failed_placements > 0
-        return bool(was_not_helped or self._queue.obstacle_of(row) in (Obstacle.ROOM, Obstacle.BACKOFF))
+        # If it has twice had room and was still not placed, what is in its way is not CPU.
+        was_not_helped = life.failed_placements + (life.stage == Stage.RELEASED) >= 2
+        return bool(was_not_helped or self._queue.obstacle_of(row) == Obstacle.ROOM)
 
     def outrank(self, pod: int) -> None:
         """kube-scheduler would preempt for this pod, so neither saturation nor express room keeps it out."""

@@ -57,7 +57,7 @@ def blank(kind: Any) -> Any:
     return table
 
 
-def grown(table: Table[R], size: int, kind: type[R]) -> Table[R]:
+def grown(table: Table[R], size: int, kind: Any) -> Table[R]:
     """The table with at least `size` rows. It grows by a factor, so that copying stays linear."""
     if size <= len(table):
         return table

@@ -203,10 +203,10 @@ def test_rules_1_2_5_and_7_hold_under_late_repeated_and_lost_events(seed):
         if sum(fact.request for fact in residents) <= cpu:
             assert all(fact.actual >= fact.request for fact in residents), "rule 5"
 
-    # Contention ends: on a larger cluster every pod runs, with at least its request and no more unless it may.
-    survivors, capacity = list(world.pods), list(world.capacity)
+    # Contention ends: on a larger cluster every pod runs, and has its request.
+    survivors = list(world.pods)
     world.set_quota(1, None)
-    for node in range(len(capacity)):
+    for node in range(len(world.capacity)):
         world.capacity[node] = 50_000
         world.policy.observe_node(node, 50_000, 100, 110)
     world.run(750, step=10)

@@ -3,7 +3,7 @@
 import pytest
 
 from scheduler.kube import records
-from scheduler.placement.node_set import Placement, Site
+from scheduler.placement.node_set import NodeSet, Site
 from tests.support.builders import (
     a_pod,
     container,
@@ -44,5 +44,5 @@ def requiring(*expressions, field="matchExpressions"):
 def test_selectors_affinity_and_taints_decide_where_room_is_made(spec, taint, allowed):
     taints = [{"key": "pool", "value": "batch", "effect": taint}] if taint else []
     node = {"metadata": {"name": "n", "labels": {"zone": "a", "cores": "8"}}, "spec": {"taints": taints}}
-    placement = Placement.of(stored(a_pod(TWO, **spec)).spec)
-    assert placement.allows(Site.of(stored(node, records.Node))) == allowed
+    node_set = NodeSet.of(stored(a_pod(TWO, **spec)).spec)
+    assert node_set.allows(Site.of(stored(node, records.Node))) == allowed

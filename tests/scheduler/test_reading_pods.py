@@ -223,3 +223,16 @@ def test_a_figure_that_is_only_spelt_differently_needs_no_patch():
     assert sizing.changes(
         stored(a_pod(container(cpu="1000m"), container("b", "1"))), {"main": 1000, "b": 9}
     ) == {"b": 9}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "reason", "counted"),
+    [("250M", "", 1 << 30), ("1500M", "Deferred", 1_500_000_000), ("100Gi", "Infeasible", 1 << 30)],
+)
+def test_memory_counts_in_bytes_at_the_larger_of_a_feasible_spec_and_the_status(wanted, reason, counted):
+    status = {
+        "containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "1", "memory": "1Gi"}}}],
+        "conditions": [{"type": "PodResizePending", "reason": reason}] if reason else [],
+    }
+    pod = a_pod(container(cpu="1", memory=wanted), nodeName="node") | {"status": status}
+    assert show(a_cluster(), pod).fact.memory == counted

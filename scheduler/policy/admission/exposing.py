@@ -16,13 +16,13 @@ class Exposer:
     def __init__(self, ledger: Ledger, queue: Queue, settings: Settings) -> None:
         self._ledger, self._queue, self._settings = ledger, queue, settings
         self._paused_until = self._looked_at = -np.inf
-        self._asked: set[int] = set()  # rows that were let out, until a fact shows it
+        self._asked: set[int] = set()  # queued rows that were let out
         self._seen: tuple[int, bytes] | None = None  # the queue at the last look
         self._due = np.inf  # when, in that queue, the next pod will have waited long enough
 
     def sync(self, rows: np.ndarray) -> None:
         for row in self._asked.intersection(rows.tolist()) if self._asked else ():
-            if not (row in self._queue.class_of and self._ledger.t.pods[row].fact.gated):
+            if row not in self._queue.class_of:
                 self._asked.remove(row)
 
     def expose(self, now: float) -> tuple[list[int], float]:

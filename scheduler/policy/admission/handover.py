@@ -115,10 +115,10 @@ def release(t: Tables, rows: np.ndarray, limit: int, now: float) -> tuple[np.nda
             )
             continue
         node = t.nodes[life.node]
-        free, least = room_of(node), fact.spec if pod.counted.is_elastic else min(life.share, fact.spec)
+        free, least = room_of(node), fact.spec if t.header[0].switches.resizes else min(life.share, fact.spec)
         if pod.counted.is_elastic and is_crowded(node):
             least = min(fact.floor, fact.spec) if node.is_priced else node.cpu + 1
-        elif pod.counted.is_elastic and life.share != least:
+        elif life.share != least:
             lifecycle.replan(t, row, life.node, least, now)
         if free < least and node.solved_at <= life.since:
             node.solved_at = -np.inf

@@ -129,20 +129,22 @@ class Queue:
 @inner
 def _likeness_of(pod: PodRow) -> Likeness:
     fact = pod.fact
+    priority = ABOVE_ALL if fact.replica else fact.priority
+    floor = fact.spec if pod.resizing.is_refused else fact.floor
     return Likeness(
         namespace=fact.namespace,
         job=pod.job,
         min_pods=fact.min_pods,
-        priority=ABOVE_ALL if fact.replica else fact.priority,
+        priority=priority,
         request=fact.request,
-        floor=fact.spec if pod.resizing.is_refused else fact.floor,
+        floor=floor,
         spec=fact.spec,
         memory=fact.memory,
         node_set=fact.node_set,
         failed_placements=pod.lifecycle.failed_placements,
         created=max(fact.created, pod.lifecycle.eligible_at),
         not_before=pod.lifecycle.retry_at,
-        waits_for_quota=fact.waits_for_quota and not fact.replica,
+        waits_for_quota=fact.waits_for_quota,
         unvetted=fact.unvetted,
         outranks=pod.lifecycle.outranks,
         is_replica=fact.replica,

@@ -12,20 +12,30 @@ from scheduler.policy.state.totals import is_crowded
 
 @kernel
 def weights(t: Tables, rows: np.ndarray) -> np.ndarray:
-    """A job's weight is divided among its running and waiting pods by request.
+    """Weight is divided among namespaces, then among their jobs, then among a job's pods by request.
 
-    A namespace's running pods then share all of its weight. If those that wait took some, it would lose
+    Waiting pods take the same part of every namespace's weight. Else one with more of them would lose
     twice: with fewer pods running, and each of them lighter.
     """
-    total, result = np.zeros(len(t.namespaces)), np.empty(len(rows))
+    total, running = np.zeros((2, len(t.namespaces)))
     for job in t.jobs:
         if job.elastic_pods:
-            total[job.namespace] += job.weight * job.running / max(job.running + job.waiting, 1)
+            total[job.namespace] += job.weight
+            running[job.namespace] += job.weight * job.running / max(job.running + job.waiting, 1)
+    of_all = of_running = 0.0
+    for i, namespace in enumerate(t.namespaces):
+        if running[i]:
+            of_all, of_running = (
+                of_all + namespace.weight,
+                of_running + namespace.weight * (running[i] / total[i]),
+            )
+    result = np.empty(len(rows))
     for i in range(len(rows)):
-        pod = t.pods[rows[i]]
-        job = t.jobs[pod.job]
-        own = job.weight * max(pod.fact.request, 1) / max(job.running + job.waiting, 1)
-        result[i] = t.namespaces[pod.fact.namespace].weight * own / max(total[pod.fact.namespace], own)
+        fact, job = t.pods[rows[i]].fact, t.jobs[t.pods[rows[i]].job]
+        own = fact.namespace
+        evened = (of_running / of_all) / (running[own] / total[own]) if running[own] else 1.0
+        of_job = t.namespaces[own].weight * job.weight / max(total[own], job.weight)
+        result[i] = evened * of_job * fact.request / max(job.running + job.waiting, 1)
     return result
 
 
@@ -53,8 +63,10 @@ def scores(t: Tables, curves: CurveTable, row: int, nodes: np.ndarray) -> np.nda
 
 def _best_shares(t: Tables, curves: CurveTable, rows: np.ndarray, prices: np.ndarray) -> np.ndarray:
     facts = t.pods.view().take(rows)["fact"]
-    bounds = (facts[name] - facts["unresizable"] for name in ("request", "floor", "ceiling"))
-    share = best_response(facts["curve"], facts["shape"], weights(t, rows), *bounds, prices, curves)
+    request, floor, ceiling = (facts[name] - facts["unresizable"] for name in ("request", "floor", "ceiling"))
+    share = best_response(
+        facts["curve"], facts["shape"], weights(t, rows), request, floor, ceiling, prices, curves
+    )
     return share.astype(np.int64) + facts["unresizable"]
 
 

@@ -30,7 +30,7 @@ def follow_fact(t: Tables, row: int, has_other_nodes: bool, now: float) -> None:
     pod = t.pods[row]
     fact, life, job = pod.fact, pod.lifecycle, t.jobs[pod.job]
     if fact.node != NO_NODE and life.stage != Stage.BOUND:
-        if life.stage != Stage.GONE and not (fact.managed or fact.replica):
+        if Stage.GONE < life.stage < Stage.PLANNED and not fact.managed:
             node = t.nodes[fact.node]
             node.has_foreign, life.took_our_room = True, node.wanted + fact.request > node.cpu
         if life.stage != Stage.GONE and pod.resizing.is_refused:

@@ -1,0 +1,84 @@
+"""Spares those of kube-scheduler's victims that need not go once the node's pods have shrunk."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from scheduler.cluster.budgets import DisruptionBudget
+from scheduler.cluster.cluster import Cluster
+from scheduler.cluster.pods import Entry
+from scheduler.placement.constraints import conflict, selects
+from scheduler.pods import footprint
+
+
+class Victims(NamedTuple):
+    uids: list[str]  # the most important first
+    violations: int  # of disruption budgets
+
+
+def choose_victims(cluster: Cluster, entry: Entry, proposed: dict[str, Victims]) -> dict[str, Victims]:
+    """By node; kube-scheduler then picks one. None at all if the pod is not to preempt just now."""
+    if not cluster.policy.may_preempt(entry.fact.id) or _has_evicted_unseen(cluster, entry, proposed):
+        return {}
+    needed = {node: _needed(cluster, entry, node, its) for node, its in proposed.items()}
+    # Where shrinking should do and yet no node was planned, something else is in the pod's way.
+    chosen = {node: victims if victims.uids else proposed[node] for node, victims in needed.items()}
+    entry.victims = {node: victims.uids for node, victims in chosen.items()}
+    return chosen
+
+
+def _has_evicted_unseen(cluster: Cluster, entry: Entry, proposed: dict[str, Victims]) -> bool:
+    """Whether kube-scheduler no longer has one of the pod's last victims, and we still count it.
+
+    It is asked once, since a pod can also drop off the list by being spared.
+    """
+    last = entry.victims or {}
+    gone = (uid for node in last.keys() & proposed for uid in last[node] if uid not in proposed[node].uids)
+    is_unseen, entry.victims = any(uid in cluster.pods.by_uid for uid in gone), None
+    return is_unseen
+
+
+def _needed(cluster: Cluster, entry: Entry, node: str, proposed: Victims) -> Victims:
+    """As kube-scheduler does, it spares first the pods that a budget protects, then the higher priorities."""
+    policy, number = cluster.policy, cluster.nodes.present.get(node)
+    if number is None or (room := policy.describe_room(number)).cpu >= entry.fact.spec:
+        return proposed  # none was chosen for its CPU
+
+    def takes(pod: Entry) -> Counter[str]:
+        view = policy.describe_pod(pod.fact.id)
+        assert view
+        return Counter(dict(footprint.scarce(pod.pod.spec), cpu=view.least, memory=pod.fact.memory, pods=1))
+
+    victims = [found for uid in proposed.uids if (found := cluster.pods.by_uid.get(uid))]
+    wanted, free = takes(entry), Counter(cpu=room.cpu_at_floors, memory=room.memory, pods=room.slots)
+    free.update(cluster.nodes.free_of_scarce(number))
+    offered = set(free)
+    for victim in victims:
+        free.update(takes(victim))
+    protected = _protected(victims, cluster.budgets.values())
+    for victim in sorted(victims, key=lambda it: (it.fact.deleting, it not in protected, -it.fact.priority)):
+        its = takes(victim)
+        fits = all(
+            free[name] - its[name] >= amount for name, amount in wanted.items() if amount and name in offered
+        )
+        if fits and not conflict(entry.pod, victim.pod):
+            free.subtract(its)
+            victims.remove(victim)
+    uids = [victim.pod.metadata.uid for victim in victims]
+    return Victims(uids, len(_protected(victims, cluster.budgets.values())))
+
+
+def _protected(victims: list[Entry], budgets: Iterable[DisruptionBudget]) -> set[Entry]:
+    """Those beyond what a budget allows."""
+    protected = set()
+    for budget in budgets:
+        selector, status = budget.spec.selector, budget.status
+        covered = [
+            victim
+            for victim in victims
+            if victim.pod.metadata.namespace == budget.metadata.namespace
+            and victim.pod.metadata.name not in status.disrupted_pods
+            and selects(selector, victim.pod.metadata.labels)
+        ]
+        protected.update(covered[max(0, status.disruptions_allowed) :])
+    return protected
