@@ -36,10 +36,6 @@ def memory_bytes(text: str) -> int:
     return min(math.ceil(parse(text)), MOST_BYTES)
 
 
-def mebibytes(text: str) -> int:
-    return math.ceil(memory_bytes(text) / 2**20)
-
-
 @lru_cache(maxsize=1024)
 def count(text: str) -> int:
     return min(math.ceil(parse(text)), 2**62)

@@ -23,7 +23,7 @@ def a_pod(name, cpu, *, shown=None, allocated=None, memory="0", phase="Running",
 
 
 def audit(*events):
-    auditor = Auditor({"node": Load(cpu=2000, memory=100, pods=3)})
+    auditor = Auditor({"node": Load(cpu=2000, memory=100 << 20, pods=3)})
     for event in events:
         auditor.observe(event if isinstance(event, Changes) else Changes([event], []))
     return auditor
@@ -36,7 +36,7 @@ def audit(*events):
         ([a_pod("a", "1"), a_pod("b", "1"), a_pod("a", "2", shown="1", allocated="1")], "cpu 3000"),
         ([a_pod("a", "1", shown="2"), a_pod("b", "1")], "cpu 3000"),
         ([a_pod("a", "1", allocated="2"), a_pod("b", "1")], "cpu 3000"),
-        ([a_pod("a", "1", memory="101Mi")], "memory 101"),
+        ([a_pod("a", "1", memory="101Mi")], f"memory {101 << 20}"),
         ([a_pod(name, "1m") for name in "abcd"], "pods 4"),
     ],
     ids=["binding", "grow", "shrink not shown", "shrink not allocated", "memory", "pod limit"],

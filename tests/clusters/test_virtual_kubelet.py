@@ -60,6 +60,14 @@ def test_a_pod_that_does_not_fit_fails_for_good(pods):
     assert pods.wait_for_phase("memory", "Failed")["status"]["reason"] == "OutOfmemory"
 
 
+def test_memory_is_counted_in_bytes(pods):
+    for name, amount in (("a", 2**29 + 1), ("b", 2**29 - 1)):
+        manifest = a_pod(name, "100m", **HERE)
+        manifest["spec"]["containers"][0]["resources"]["requests"]["memory"] = str(amount)
+        pods.submit(manifest)
+        pods.wait_for_phase(name)
+
+
 def test_a_grow_is_deferred_until_there_is_room_and_infeasible_past_the_node(pods):
     for name in ("a", "b"):
         pods.create(name, "1", **HERE)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.kube.quantities import mebibytes, millicores
+from scheduler.kube.quantities import memory_bytes, millicores
 
 
 @pytest.mark.parametrize(
@@ -25,5 +25,5 @@ def test_a_quantity_with_thousands_of_digits_is_only_very_large_or_very_small():
     assert (millicores("9" * 9000), millicores("1." + "0" * 9000)) == (2**40, 1000)
 
 
-def test_memory_is_rounded_up_to_mebibytes():
-    assert [mebibytes(text) for text in ("1Gi", "1G", "1", "128974848000m")] == [1024, 954, 1, 123]
+def test_memory_is_rounded_up_to_bytes():
+    assert [memory_bytes(text) for text in ("1Gi", "1G", "1", "1500m")] == [2**30, 10**9, 1, 2]

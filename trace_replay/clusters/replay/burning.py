@@ -9,6 +9,7 @@ from allocator.errors import UserError
 from scheduler.kube import Client, list_all
 from scheduler.kube.records import Node, Pod
 from trace_replay.clusters.replay.entry import Entry
+from trace_replay.clusters.virtual.accounting import MIB
 from trace_replay.clusters.virtual.audit import Load, allocatable, load_of
 from trace_replay.results.measure import measure
 from trace_replay.simulator import simulate
@@ -61,7 +62,8 @@ async def free_room(client: Client) -> Nodes:
     for pod in await list_all(client, "/api/v1/pods", Pod):
         if pod.spec.node_name in free and not pod.ended:
             free[pod.spec.node_name] -= load_of(pod)
-    usable = [room for room in free.values() if (room >= (100, BURNER_MEMORY, 1)).all()]
+    rooms = (room // (1, MIB, 1) for room in free.values())
+    usable = [room for room in rooms if (room >= (100, BURNER_MEMORY, 1)).all()]
     if not usable:
         raise UserError("--burn needs a real node that has no taint and at least 100m of CPU unrequested")
     return Nodes(*np.array(usable).T)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
-from scheduler.kube.quantities import mebibytes, millicores
+from scheduler.kube.quantities import memory_bytes, millicores
 from scheduler.kube.records import Amounts, Container, Pod
+
+MIB = 2**20  # memory is in bytes here, and in MiB in a workload and the node model
 
 
 def cpu_requested(pod: Pod) -> int:
@@ -56,4 +58,4 @@ def _cpu(amounts: Amounts) -> int:
 
 
 def _memory(amounts: Amounts) -> int:
-    return mebibytes(amounts.memory or "0")
+    return memory_bytes(amounts.memory or "0")

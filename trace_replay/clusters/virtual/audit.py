@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from scheduler.kube import Changes
-from scheduler.kube.quantities import mebibytes, millicores
+from scheduler.kube.quantities import memory_bytes, millicores
 from scheduler.kube.records import Node, Pod
 from trace_replay.clusters.virtual import accounting
 
@@ -21,7 +21,7 @@ NOTHING = Load(0, 0, 0)
 
 def allocatable(node: Node) -> Load:
     figures = node.status.allocatable
-    return Load(millicores(figures["cpu"]), mebibytes(figures["memory"]), int(figures["pods"]))
+    return Load(millicores(figures["cpu"]), memory_bytes(figures["memory"]), int(figures["pods"]))
 
 
 def load_of(pod: Pod) -> Load:

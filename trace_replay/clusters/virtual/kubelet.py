@@ -159,7 +159,7 @@ class VirtualKubelet:
             resident.node,
             now,
             share=accounting.cpu_requested(pod),
-            memory=accounting.memory_requested(pod),
+            memory=accounting.memory_requested(pod) / accounting.MIB,
             limit=accounting.cpu_limit(pod),
             duration=work.duration,
             demand=work.demand or 1e-3,

@@ -85,7 +85,7 @@ async def _register(writer: Writer, port: int) -> None:
 def _pod_metrics(use: Use, measurement: Measurement) -> dict[str, Any]:
     """The model knows only the pod's total, which is shown as its first container's."""
     metadata = use.pod.metadata
-    total = {"cpu": f"{round(use.millicores * 1e6)}n", "memory": f"{accounting.memory_requested(use.pod)}Mi"}
+    total = {"cpu": f"{round(use.millicores * 1e6)}n", "memory": str(accounting.memory_requested(use.pod))}
     return {
         "metadata": {"name": metadata.name, "namespace": metadata.namespace},
         "timestamp": measurement.timestamp,

@@ -12,6 +12,7 @@ from scheduler.kube.quantities import cpu_text
 from scheduler.kube.records import Pod
 from trace_replay.clusters.binaries import KUBERNETES_VERSION
 from trace_replay.clusters.control_plane.writing import Writer
+from trace_replay.clusters.virtual.accounting import MIB
 from trace_replay.clusters.virtual.audit import Load, load_of
 from trace_replay.workload import Nodes
 
@@ -34,9 +35,8 @@ class VirtualNodes:
     owners: Sequence[dict[str, Any]] = ()
 
     def __post_init__(self) -> None:
-        figures = zip(
-            self.sizes.cpu.tolist(), self.sizes.memory.tolist(), self.sizes.pods.tolist(), strict=True
-        )
+        sizes = self.sizes
+        figures = zip(sizes.cpu.tolist(), (sizes.memory * MIB).tolist(), sizes.pods.tolist(), strict=True)
         self.allocatable = {f"{self.prefix}-{index}": Load(*load) for index, load in enumerate(figures)}
 
     async def register(self, writer: Writer) -> None:
@@ -100,7 +100,7 @@ class VirtualNodes:
 def _room(load: Load) -> dict[str, Any]:
     amounts = {
         "cpu": cpu_text(load.cpu),
-        "memory": f"{load.memory}Mi",
+        "memory": f"{-(-load.memory // 1024)}Ki",
         "pods": str(load.pods),
         "ephemeral-storage": "1Ti",
     }
