@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-gpu test-kind test-kubelet test-slow lint
+.PHONY: install demo test test-gpu test-kind test-kubelet test-slow test-uncompiled lint
 
 install: $(INSTALLED)
 
@@ -30,6 +30,10 @@ test-kind: install
 
 test-kubelet: install
 	$(BIN)/pytest -m 'kubelet and not slow'
+
+test-uncompiled: install
+	CPUSHARE_UNCOMPILED=scheduler.policy $(BIN)/python -m coverage run --branch --source scheduler/policy -m pytest tests/policy
+	$(BIN)/python -m coverage report --fail-under 90
 
 test-slow: install
 	$(BIN)/pytest -m slow
