@@ -198,7 +198,7 @@ def test_the_same_containers_run_after_every_step(life, release, count):
     print(uninstall.stdout)
     left = life.shrunken()
     assert left and left < before and uninstall.returncode
-    assert set(re.findall(rf"{life.pods.namespace}/(\S+)", uninstall.stdout)) == left | {"waits"}
+    assert set(re.findall(rf"{life.pods.namespace}/([\w-]+)", uninstall.stdout)) == left | {"waits"}
     assert f"Requests restored: {len(before - left)}." in uninstall.stdout
 
     for node in life.workers:
