@@ -53,7 +53,7 @@ class Controller:
         self._stopping = False
         self._events = Events(client, config.events_per_second, hostname, metrics)
         self._writer = Writer(
-            patcher, cluster, config.pods, seal, self.background, self._events, metrics, self.wake
+            patcher, cluster, config, seal, self.background, self._events, metrics, self.wake
         )
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
         cluster.pods.on_change = self._observed
@@ -76,7 +76,7 @@ class Controller:
                 self.background.run(),
                 self._events.run(),
                 self._writer.begin_writes(),
-                self._writer.repair_records(),
+                self._writer.keep_repairing(),
                 self._keep_quotas(),
                 *([self._keep_planning()] if self._planner != "none" else []),
             )
@@ -166,4 +166,4 @@ class Controller:
 
     def _observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
         self._events.observed(entry, last, before)
-        self._writer.check_record(entry)
+        self._writer.check(entry)

@@ -9,6 +9,7 @@ from allocator.errors import UserError
 from scheduler.kube import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
 from scheduler.kube.records import Pod
 from scheduler.pods.filling import Figures, Host, harmless_figures
+from scheduler.pods.opt_in import Patch
 from scheduler.pods.original import Original, requests_of
 from scheduler.pods.sizing import cpu_figures
 from scheduler.pods.tenancy import Tenancy
@@ -87,14 +88,17 @@ class Patcher:
         """
         path = "/status/containerStatuses/0/resources/requests/cpushare.io~1recount"
         for step in ({"op": "add", "path": path, "value": "0"}, {"op": "remove", "path": path}):
-            unchanged = {
-                "op": "replace",
-                "path": "/metadata/resourceVersion",
-                "value": pod.metadata.resource_version,
-            }
-            pod = await self._patch(pod, "/status", [unchanged, step], JSON_PATCH)
+            pod = await self.amend(pod, [step], "/status")
         await asyncio.sleep(RECOUNT_SECONDS)
         return pod
+
+    async def amend(self, pod: Pod, steps: Patch, subresource: str = "") -> Pod:
+        unchanged = {
+            "op": "replace",
+            "path": "/metadata/resourceVersion",
+            "value": pod.metadata.resource_version,
+        }
+        return await self._patch(pod, subresource, [unchanged, *steps], JSON_PATCH)
 
     async def ungate(self, pod: Pod) -> Pod:
         gates = [{"$patch": "delete", "name": names.GATE}]

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
-from scheduler.config import PodRules
+from scheduler.config import Config
 from scheduler.control.events import Events
 from scheduler.control.pod_writes import Patcher, outcome_of, recount_may_help
 from scheduler.kube import ApiError
@@ -18,6 +18,7 @@ from scheduler.kube.records import Pod
 from scheduler.metrics import Metrics
 from scheduler.pods import footprint, original, sizing
 from scheduler.pods.filling import NO_HOST, Host, largest
+from scheduler.pods.opt_in import tolerate
 from scheduler.pods.reading import Reading
 from scheduler.policy import Plan
 from scheduler.policy.facts import NO_NODE, Cause, Outcome
@@ -51,7 +52,7 @@ class Writer:
         self,
         patcher: Patcher,
         cluster: Cluster,
-        rules: PodRules,
+        config: Config,
         seal: original.Seal,
         background: Background,
         events: Events,
@@ -60,11 +61,11 @@ class Writer:
     ) -> None:
         self._patcher, self._cluster, self._background = patcher, cluster, background
         self._events, self._metrics, self._on_news = events, metrics, on_news
-        self._rules, self._seal = rules, seal
+        self._config, self._seal = config, seal
         self._turns = {kind: asyncio.Semaphore(CONCURRENT_WRITES) for kind in ("release", "resize", "repair")}
         self._node_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._planned: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
-        self._stale: dict[str, float] = {}  # when to repair each UID's record, soonest first
+        self._stale: dict[str, float] = {}  # when to repair each pod, by UID, soonest first
         self._any_stale = asyncio.Event()
 
     def carry_out(self, plan: Plan) -> None:
@@ -86,39 +87,48 @@ class Writer:
     def park(self, entry: Entry) -> None:
         assert entry.reading
         pod, limits = entry.pod, self._cluster.namespaces.tenancy(entry.pod.metadata.namespace).limits
-        lowest = sizing.lowest(pod, original.requests_of(pod, entry.reading.original), limits, self._rules)
+        lowest = sizing.lowest(
+            pod, original.requests_of(pod, entry.reading.original), limits, self._config.pods
+        )
         if not entry.writing and (requests := sizing.changes(pod, lowest)):
             share = footprint.cpu_demand(pod.spec, requests).total
             self._planned.put_nowait(partial(self._park, _Write("repair", entry, share), requests))
 
-    def check_record(self, entry: Entry) -> None:
-        if entry.reading and entry.reading.record_is_stale and not entry.writing:
+    def check(self, entry: Entry) -> None:
+        if self._needs_repair(entry):
             self._stale.setdefault(entry.pod.metadata.uid, time.monotonic() + REPAIR_AFTER_SECONDS)
             self._any_stale.set()
 
-    async def repair_records(self) -> None:
-        """Rewrite `original-cpu` after an edit, a failed resize or someone else's, for the next leader."""
+    async def keep_repairing(self) -> None:
         while True:
             await self._any_stale.wait()
             uid, due = next(iter(self._stale.items()))
             await asyncio.sleep(due - time.monotonic())
             del self._stale[uid]
             entry = self._cluster.pods.by_uid.get(uid)
-            if entry and entry.reading and entry.reading.record_is_stale and not entry.writing:
+            if entry and self._needs_repair(entry):
                 write = _Write("repair", entry, footprint.spec_cpu(entry.pod))
                 await asyncio.gather(self._repair(write), asyncio.sleep(1 / REPAIRS_PER_SECOND))
-                await asyncio.sleep(write.retry_after)
+                if write.outcome not in (Outcome.DONE, Outcome.CONFLICT):
+                    await asyncio.sleep(max(write.retry_after, REPAIR_AFTER_SECONDS))
             if not self._stale:
                 self._any_stale.clear()
 
+    def _needs_repair(self, entry: Entry) -> bool:
+        """Its record is out of date, or it came in while the webhook was away and lacks our tolerations."""
+        stale = entry.reading is not None and entry.reading.record_is_stale
+        return not entry.writing and (stale or bool(tolerate(entry.pod.spec, self._config.node_pool)))
+
     async def _repair(self, write: _Write) -> None:
         record, condition = write.reading.original, write.pod.condition(names.ORIGINAL)
-        assert record
         edited = condition and condition.message != write.pod.metadata.annotations.get(names.ORIGINAL)
         async with self._attempt(write, NO_NODE):
-            self._took(write, await self._patcher.record(write.pod, self._seal.close(record)))
-            if edited:
-                self._events.record_restored(write.entry)
+            if record and write.reading.record_is_stale:
+                self._took(write, await self._patcher.record(write.pod, self._seal.close(record)))
+                if edited:
+                    self._events.record_restored(write.entry)
+            if steps := tolerate(write.pod.spec, self._config.node_pool):
+                self._took(write, await self._patcher.amend(write.pod, steps))
 
     async def _park(self, write: _Write, requests: dict[str, int]) -> None:
         async with self._attempt(write, NO_NODE):
@@ -214,7 +224,7 @@ class Writer:
                 self._events.refused(write.entry, write.share, error.message)
         finally:
             write.entry.writing -= 1
-            self.check_record(write.entry)
+            self.check(write.entry)
             self._on_news()
 
 

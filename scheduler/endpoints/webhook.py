@@ -9,14 +9,13 @@ from msgspec.structs import replace
 
 from scheduler.cluster.quota_guard import QuotaGuard
 from scheduler.config import NodePool
-from scheduler.kube.records import Named, Pod, PodStatus, Record, Toleration
+from scheduler.kube.records import Named, Pod, PodStatus, Record
 from scheduler.pods import original, sizing
-from scheduler.pods.opt_in import Membership, OptIn, opt_in
+from scheduler.pods.opt_in import Membership, OptIn, Patch, append, opt_in, tolerate
 from scheduler.support import names
 
 _GATE = Named(names.GATE)
 _decode_pod = msgspec.json.Decoder(Pod).decode
-Patch = list[dict[str, Any]]
 
 
 class _Options(Record, frozen=True):
@@ -41,7 +40,7 @@ class Review(Record, frozen=True):
 class Webhook:
     def __init__(self, scheduler: str, pool: NodePool, seal: original.Seal, guard: QuotaGuard) -> None:
         self._membership, self._seal, self._guard = Membership(scheduler), seal, guard
-        self._tolerations = [Toleration(**msgspec.structs.asdict(found)) for found in pool.tolerations]
+        self._pool = pool
 
     async def review(self, review: Review) -> dict[str, Any]:
         request = review.request
@@ -76,8 +75,8 @@ class Webhook:
         ours = opt_in(self._membership, spec.scheduler_name, request.namespace) is not OptIn.OUT
         patch: Patch = []
         if ours and not spec.node_name:
-            patch += _append("schedulingGates", spec.scheduling_gates, [_GATE])
-            patch += _append("tolerations", spec.tolerations, self._tolerations)
+            patch += append("schedulingGates", spec.scheduling_gates, [_GATE])
+            patch += tolerate(spec, self._pool)
         elif _GATE in spec.scheduling_gates:
             # A copy of a waiting pod, or one that a later webhook gave a node or another scheduler. With our
             # gate it would be refused, or wait for ever.
@@ -93,13 +92,6 @@ class Webhook:
 
     def _originals(self, pod: Pod) -> dict[str, int]:
         return original.requests_of(pod, original.find(pod, self._seal).record)
-
-
-def _append(field: str, present: tuple, wanted: list) -> Patch:
-    missing = [item for item in wanted if item not in present]
-    if missing and not present:
-        return [{"op": "add", "path": f"/spec/{field}", "value": missing}]
-    return [{"op": "add", "path": f"/spec/{field}/-", "value": item} for item in missing]
 
 
 def _as_first_asked(pod: Pod, originals: dict[str, int]) -> Patch:

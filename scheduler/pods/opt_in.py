@@ -1,13 +1,17 @@
-"""Which pods are ours. The webhook's matchConditions only spare it the calls that would change nothing."""
+"""Which pods are ours, and what such a pod is given."""
 
 from enum import Enum
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from scheduler.kube.records import Metadata
+from msgspec.structs import asdict
+
+from scheduler.config import NodePool
+from scheduler.kube.records import Metadata, PodSpec, Toleration
 from scheduler.support import names
 
+Patch = list[dict[str, Any]]  # a JSON patch
 _REPLICA = {"app.kubernetes.io/name": "cpushare", "app.kubernetes.io/component": "scheduler"}
 
 
@@ -35,3 +39,19 @@ def opt_in(membership: Membership, scheduler_name: str, namespace: str) -> OptIn
         return OptIn.OUT
     allowed = any(fnmatchcase(namespace, pattern) for pattern in membership.namespaces)
     return OptIn.IN if allowed else OptIn.QUEUED
+
+
+def tolerate(spec: PodSpec, pool: NodePool) -> Patch:
+    """Add those of the pool's tolerations that a waiting pod lacks."""
+    if spec.node_name or not pool.tolerations:
+        return []
+    return append(
+        "tolerations", spec.tolerations, [Toleration(**asdict(found)) for found in pool.tolerations]
+    )
+
+
+def append(field: str, present: tuple, wanted: list) -> Patch:
+    missing = [item for item in wanted if item not in present]
+    if missing and not present:
+        return [{"op": "add", "path": f"/spec/{field}", "value": missing}]
+    return [{"op": "add", "path": f"/spec/{field}/-", "value": item} for item in missing]

@@ -136,6 +136,14 @@ async def test_our_gate_follows_what_a_later_webhook_makes_of_a_pod(rig, pods, s
         assert is_gated(await asyncio.to_thread(wait_for, taken)) == (value == "cpushare")
 
 
+def test_a_pod_that_the_webhook_missed_still_gets_the_node_pools_tolerations(rig, pods):
+    rig.nodes(taints=({"key": "pool", "effect": "NoSchedule"},))
+    with rig.without_webhook(pods):
+        pods.create("missed", "1")
+    tolerations = pods.wait_for_phase("missed")["spec"]["tolerations"]
+    assert [found["key"] for found in tolerations].count("pool") == 1 < len(tolerations)
+
+
 async def test_the_webhook_adds_the_node_pools_tolerations_once():
     gate = Webhook(
         "cpushare", NodePool({}, (PoolToleration("pool", "Exists"),)), SEAL, QuotaGuard(None, SEAL)

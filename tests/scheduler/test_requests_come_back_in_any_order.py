@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from scheduler.cluster.quota_guard import QuotaGuard
-from scheduler.config import NodePool, PodRules
+from scheduler.config import Config, NodePool
 from scheduler.control import quotas
 from scheduler.control.events import Events
 from scheduler.control.pod_writes import Patcher
@@ -49,9 +49,9 @@ class Leader:
         self.cluster.apply_nodes(Changes([stored(NODE, records.Node)], []))
         events = Events(None, 0, "", METRICS)
         self.writer = Writer(
-            Patcher(api), self.cluster, PodRules(), SEAL, background, events, METRICS, lambda: None
+            Patcher(api), self.cluster, Config(), SEAL, background, events, METRICS, lambda: None
         )
-        self.cluster.pods.on_change = lambda entry, *_: self.writer.check_record(entry)
+        self.cluster.pods.on_change = lambda entry, *_: self.writer.check(entry)
 
         async def follow(kind, apply):
             async for changes in api.watch(None, kind):
@@ -64,7 +64,7 @@ class Leader:
                 follow("pods", self.cluster.apply_pods),
                 background.run(),
                 self.writer.begin_writes(),
-                self.writer.repair_records(),
+                self.writer.keep_repairing(),
                 quotas.keep_quotas(self.cluster, self.writer.park, lambda: None),
             )
         )

@@ -17,6 +17,7 @@ from trace_replay.clusters.control_plane.replicas import Replica, grant_access, 
 
 CONFIG = {
     "namespaces": {"allow": ["test-*", "heavy"], "weights": {"heavy": 3}},
+    "nodePool": {"tolerations": [{"key": "pool", "operator": "Exists"}]},
     "measuredUseSeconds": 0.5,
     "eventsPerSecond": 200,
     "policy": {"growAfterSeconds": 0.1, "solveIntervalSeconds": 0.05, "exposeAfterSeconds": 2},
