@@ -166,7 +166,7 @@ class Writer:
     async def _release(self, write: _Write, node: int) -> None:
         fact, entry = write.fact, write.entry
         async with self._attempt(write, node):
-            if write.share != write.spec:
+            if write.share != write.spec and not (write.reading.parked and node == NO_NODE):
                 await self._set_share(write, node, None)  # which also wakes the pod
             elif not fact.gated and (fact.unschedulable or entry.turned_away):
                 self._took(write, await self._patcher.wake(write.pod))

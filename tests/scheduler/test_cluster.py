@@ -28,7 +28,7 @@ def test_nothing_is_kept_of_pods_and_nodes_that_are_gone():
         cluster.nodes.apply(Changes([], [node.metadata.uid]))
         cluster.apply_pods(Changes([], ["uid-a", "uid-b"]))
         assert not len(cluster.policy.describe_nodes().node)
-    assert max(cluster.nodes.ids.end, cluster.namespaces.ids.end, cluster.nodes.placements.end) <= 2
+    assert max(cluster.nodes.ids.end, cluster.namespaces.ids.end, cluster.nodes.node_sets.end) <= 2
     assert not (cluster.pods.by_uid or cluster.pods.by_id or cluster.pods.by_name)
 
 

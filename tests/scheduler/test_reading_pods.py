@@ -103,7 +103,7 @@ def test_a_bad_annotation_is_named_and_makes_the_pod_fixed_load(given_terms, nam
     [({}, 0), ({"weight": "x"}, 0), ({"weight": 16, "alpha": "half"}, 16), ({"weight": 16, "aplha": 1}, 16)],
 )
 def test_a_pod_states_its_jobs_weight_only_if_that_can_be_read(given, weight):
-    assert show(a_cluster(), a_pod(TWO, annotations=terms(**given))).reading.annotations.weight == weight
+    assert show(a_cluster(), a_pod(TWO, annotations=terms(**given))).fact.job_weight == weight
 
 
 def test_the_operators_defaults_and_caps_apply():

@@ -160,6 +160,34 @@ def test_a_pod_that_was_lowered_before_it_bound_grows_within_a_full_quota(rig, n
     assert "recount" not in json.dumps(pods.get("worker")["status"])
 
 
+def test_a_pod_that_is_older_than_its_quota_runs_and_a_lost_pod_stops_counting(rig, node, pods):
+    neighbours = rig.pods()
+    fill(neighbours, "resident", cpu="4", annotations=FIRM)
+    pods.create("older", "3")
+    add_quota(pods, {"requests.cpu": "2"})
+    neighbours.delete("resident")
+    pods.wait_for_share("older", 3000)
+    pods.delete("older")
+
+    rig.plane.request("POST", "/api/v1/nodes", {"metadata": {"name": "dead"}})
+    add_quota(neighbours, {"requests.cpu": "4"})
+    neighbours.create("lost", "3", nodeName="dead", terminationGracePeriodSeconds=1)
+    lost = rig.plane.request("DELETE", f"{neighbours.path}/lost")["metadata"]
+    quota = f"/api/v1/namespaces/{neighbours.namespace}/resourcequotas/cpu"
+
+    def admitted():
+        """Any pod that ends makes the quota's controller count again."""
+        created = neighbours.create("prompt", "0", scheduler="nobody")["metadata"]["creationTimestamp"]
+        neighbours.delete("prompt")
+        return (
+            created > lost["deletionTimestamp"]
+            and rig.plane.request("GET", quota)["status"]["used"]["requests.cpu"] == "0"
+        )
+
+    wait_for(admitted, "the quota to forget the lost pod", every=0.3)
+    fill(neighbours, "replacement", cpu="3")
+
+
 @pytest.mark.parametrize(
     ("limit", "limits"),
     [
