@@ -148,7 +148,11 @@ class Election:
         try:
             # Read even while we may not lead, so that the last writer's time runs out meanwhile.
             lease = await self._read()
-            if not (self._is_free(lease) & await self._scheduler_leads()):
+            free = self._is_free(lease)
+            if not (free & await self._scheduler_leads()):
+                if free and not self._valid_until and lease and lease.spec.holder_identity == self._identity:
+                    # Our last term ended out of the API server's reach. Spare the next leader the wait.
+                    await self._write(lease, None)
                 self._valid_until = 0.0
                 return False
             await self._write(lease, self._identity)

@@ -173,6 +173,21 @@ async def test_after_a_crash_nobody_leads_until_the_last_write_has_expired(clust
     await writing
 
 
+async def test_a_lease_that_could_not_be_given_up_in_an_outage_is_given_up_after_it(cluster, pods, rivals):
+    proxy, leader, _ = rivals
+    outage = proxy.inject("", status=503)
+    await leader.keep()
+    await leader.resign()
+    elect(cluster.plane, pods.namespace, "b")
+    outage.lift()
+    rounds = asyncio.Event()
+    standing_by = asyncio.create_task(leader.win(rounds.set))
+    await rounds.wait()
+    standing_by.cancel()
+    lease = cluster.plane.request("GET", lease_path(pods.namespace, names.WRITER_LEASE))
+    assert not lease["spec"].get("holderIdentity")
+
+
 async def test_a_scheduler_that_has_stopped_renewing_makes_nobody_the_writer(cluster, pods):
     class StillWaiting(Exception):
         pass
