@@ -32,6 +32,12 @@ class Selected(NamedTuple):
     end: float
 
 
+class _Survey(NamedTuple):
+    span: tuple[float, float]  # the first and the last arrival in the whole table
+    tasks: pd.DataFrame  # of the outer jobs and the sample's
+    total: int
+
+
 @dataclass(frozen=True)
 class TaskTable:
     """A job arrives with its first task. Its rows may lie anywhere, so choosing jobs takes several passes.
@@ -47,16 +53,21 @@ class TaskTable:
         reasons: list[str] = []
         given = selection.start is not None and selection.duration is not None
         whole = not selection.windowed and selection.sample == 1
-        start, end = selection.window(*(0, np.inf) if given or whole else self._span())
-        near = self._jobs_near(start, end, selection) if selection.windowed else None
-        tasks, total = self._rows_of(near, selection)
-        if selection.windowed:
+        if whole:
+            (start, end), (tasks, total) = (0.0, np.inf), self._rows_of(None)
+        elif selection.windowed:
+            start, end = selection.window(*(0, np.inf) if given else self._survey().span)
+            tasks, total = self._rows_of(self._jobs_near(start, end, selection))
             tasks = tasks[tasks.arrival.between(start, end, inclusive="left")]
+        else:
+            span, tasks, total = self._survey(selection)
+            start, end = selection.window(*span)
+            tasks = tasks[selection.sampled(tasks.job_name.unique())[job_numbers(tasks)]]
         kept, quiet = self._replayable(tasks, reasons), max(QUIET_END * (end - start), 1)
         if whole:
             start, end = selection.window(*self._ends(kept, reasons))
         elif given and not (kept.arrival.min() < start + quiet and kept.arrival.max() >= end - quiet):
-            start, end = selection.window(*self._span())
+            start, end = selection.window(*self._survey().span)
         notes.append(
             f"Alibaba cluster-trace-v2018, {self.path.name}: {total:,} rows; "
             f"arrivals in seconds {start:.0f}-{end:.0f}."
@@ -73,8 +84,8 @@ class TaskTable:
         self._ends(kept, reasons)
         return Selected(kept, tasks.job_name, start, end)
 
-    def _span(self) -> tuple[float, float]:
-        """The first and the last arrival in the whole table, without holding all of it."""
+    def _survey(self, sample: Selection | None = None) -> _Survey:
+        """Find the table's ends without holding all of it. A sample is read in the same pass."""
         count = OUTER_ROWS
         while True:
             outer = tables.gather([], _STARTS)
@@ -85,9 +96,12 @@ class TaskTable:
                 outer = outer.filter((starts <= early) | (starts >= late))
             jobs = pc.unique(outer["job_name"]) if early < late else None
             reasons: list[str] = []
-            kept = self._replayable(self._rows_of(jobs, Selection())[0], reasons)
+            tasks, total = self._rows_of(jobs, sample)
+            kept = self._replayable(
+                tasks if jobs is None else tasks[tasks.job_name.isin(jobs.to_pylist())], reasons
+            )
             if jobs is None or (kept.arrival.min() <= early and kept.arrival.max() >= late):
-                return self._ends(kept, reasons)
+                return _Survey(self._ends(kept, reasons), tasks, total)
             count *= 16
 
     def _ends(self, kept: pd.DataFrame, reasons: list[str]) -> tuple[float, float]:
@@ -105,15 +119,14 @@ class TaskTable:
             self._check_size(parts)
         return pc.unique(pa.chunked_array(parts, pa.string()))
 
-    def _rows_of(self, jobs: pa.Array | None, selection: Selection) -> tuple[pd.DataFrame, int]:
-        """The rows of these jobs, or of all, that are in the sample; and how many the table has."""
+    def _rows_of(self, jobs: pa.Array | None, sample: Selection | None = None) -> tuple[pd.DataFrame, int]:
+        """The rows of these jobs and of the sample's, or with None of all; and how many the table has."""
         parts, total = [], 0
         for rows in tables.for_lookup(timed_blocks(self.path, TASKS), len(jobs or ())):
             total += len(rows)
             if jobs is not None:
-                rows = rows.filter(pc.is_in(rows["job_name"], jobs))
-            if selection.sample < 1:
-                rows = rows.filter(pc.is_in(rows["job_name"], _sampled(rows["job_name"], selection)))
+                wanted = pa.concat_arrays([jobs, _sampled(rows["job_name"], sample)]) if sample else jobs
+                rows = rows.filter(pc.is_in(rows["job_name"], wanted))
             parts.append(rows)
             self._check_size(parts)
         tasks = tables.gather(parts, TASKS).to_pandas()
