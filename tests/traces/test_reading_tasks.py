@@ -206,3 +206,10 @@ def test_openb_takes_neither_a_total_nor_a_repeat_for_a_node(tmp_path, row, faul
     (tmp_path / "node_list.csv").write_text(f"sn,cpu_milli,memory_mib\na,4000,4096\nb,4000,4096\n{row}\n")
     with pytest.raises(UserError, match=fault) if fault else nullcontext():
         assert traces.read(tmp_path).machine_cpu.tolist() == [4000, 4000]
+
+
+def test_an_instance_row_too_many_changes_no_other_task(tmp_path):
+    tasks = a_task(), a_task(job="j_2", pods=20)
+    rows = an_instance("a") + "".join(an_instance(f"b{n}", job="j_2", end=101 + n) for n in range(15))
+    clean = read(tmp_path, *tasks, batch_instance=rows)
+    assert_same_jobs(read(tmp_path, *tasks, batch_instance=rows + an_instance("a")), clean)

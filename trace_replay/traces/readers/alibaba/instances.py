@@ -29,10 +29,11 @@ def pods(
     left_out: Counter[str] = Counter()
     runs = _finished_runs(path, tasks, left_out) if path else _RUN.empty_table()
     found = np.bincount(runs["task"].to_numpy(), minlength=len(tasks))
-    left_out["their task has more of them than its instance_num"] += int(np.maximum(found - width, 0).sum())
+    surplus = np.maximum(found - width, 0)
+    left_out["their task has more of them than its instance_num"] += int(surplus.sum())
 
     # Each task's own runs, or else its estimate, are dealt round its pods.
-    order = _shuffled_within_tasks(runs)
+    order = _shuffled_within_tasks(runs, found - surplus, surplus)
     durations = np.concatenate([tables.numbers(runs, "duration")[order], estimate])
     uses = np.concatenate([tables.numbers(runs, "use")[order], np.full(len(tasks), np.nan)])
     first = np.where(found > 0, offsets(found)[:-1], len(runs) + np.arange(len(tasks)))
@@ -61,13 +62,16 @@ def pods(
     return np.maximum(duration, 1, out=duration), np.maximum(demand, LEAST_DEMAND, out=demand)
 
 
-def _shuffled_within_tasks(runs: pa.Table) -> Ints:
+def _shuffled_within_tasks(runs: pa.Table, used: Ints, surplus: Ints) -> Ints:
     """An order that owes nothing to the file's: some copies list the quickest instances first."""
     task = key = runs["task"].to_numpy().astype(np.int64)
     for name in "duration", "use":  # one packed key sorts several times faster than three
         key = key << 20 | np.nan_to_num(tables.numbers(runs, name)).clip(0, 2**20 - 1).astype(np.int64)
     order = np.argsort(key, kind="stable")
-    return order[np.argsort(task[order] + np.random.default_rng(0).random(len(order)) / 2)]
+    # Surplus rows draw last, or one of them would change the order in every later task.
+    random = np.random.default_rng(0).random
+    draws = np.insert(random(used.sum()), np.repeat(used.cumsum(), surplus), random(surplus.sum()))
+    return order[np.argsort(task[order] + draws / 2)]
 
 
 def _finished_runs(path: Path, tasks: pd.DataFrame, left_out: Counter[str]) -> pa.Table:
