@@ -11,7 +11,8 @@ from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
 from scheduler.endpoints.answers import ADDRESS, POD, ContainerAnswer, NodeAnswer, PodAnswer
 from scheduler.endpoints.http import Address
-from scheduler.pods.footprint import cpu_of
+from scheduler.pods.footprint import cpu_of, standing
+from scheduler.pods.original import requests_of
 
 
 def contact(address: Address, pod: str | None) -> dict[str, str]:
@@ -84,9 +85,10 @@ def _pod(cluster: Cluster, entry: Entry) -> PodAnswer:
             if fact.floor == fact.ceiling
             else "it is ending, or a resize of it was refused"
         )
-    originals = reading.original.requests if reading and reading.original else {}
+    originals = requests_of(entry.pod, reading.original if reading else None)
     shares = {found.name: cpu_of(found.resources.requests) for found in entry.pod.spec.containers}
     verdict = entry.pod.condition("PodScheduled")
+    now = standing(entry.pod)  # the policy counts a pod that waits for its quota at its request
     return PodAnswer(
         pod=entry.name,
         stage=view.stage,
@@ -94,8 +96,8 @@ def _pod(cluster: Cluster, entry: Entry) -> PodAnswer:
         request=fact.request,
         floor=fact.floor,
         ceiling=fact.ceiling,
-        share=fact.spec,
-        in_force=fact.actual,
+        share=now.spec,
+        in_force=now.actual,
         target=view.target,
         resize=view.resize,
         use=view.use,
