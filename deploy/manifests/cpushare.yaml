@@ -506,7 +506,8 @@ webhooks:
       path: /gate
   failurePolicy: Ignore
   matchConditions:
-  - expression: '!request.options.?fieldManager.orValue('''').startsWith(''cpushare'')'
+  - expression: '!request.options.?fieldManager.orValue('''').startsWith(''cpushare'')
+      || !authorizer.group('''').resource(''pods'').subresource(''binding'').check(''create'').allowed()'
     name: not-our-resize
   - expression: request.namespace != 'cpushare-system' || object.spec.?schedulerName.orValue('')
       == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')

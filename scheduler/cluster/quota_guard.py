@@ -16,7 +16,9 @@ from scheduler.kube import Client, Watch
 from scheduler.kube.quantities import cpu_text, millicores
 from scheduler.kube.records import Pod, ResourceQuota
 from scheduler.pods import original
+from scheduler.pods.opt_in import Membership, OptIn, opt_in
 from scheduler.pods.quota import LIMITS, REQUESTS, PodKind, Quota, charges, counted_until
+from scheduler.support import names
 from scheduler.support.tasks import Background, race
 
 PATIENCE_SECONDS = 2.0  # within the webhook's time-out; after it the pod is let in
@@ -72,8 +74,8 @@ class _Account:
 
 
 class QuotaGuard:
-    def __init__(self, client: Client, seal: original.Seal) -> None:
-        self._client, self._seal = client, seal
+    def __init__(self, client: Client, seal: original.Seal, scheduler: str = names.SCHEDULER) -> None:
+        self._client, self._seal, self._membership = client, seal, Membership(scheduler)
         self._quotas: defaultdict[str, dict[str, tuple[str, Quota]]] = defaultdict(dict)  # namespace, UID
         self._homes: dict[str, str] = {}  # each quota's namespace, by UID
         self._accounts: dict[str, _Account] = {}
@@ -128,9 +130,14 @@ class QuotaGuard:
                     verdict = None
         return verdict
 
+    def originals(self, pod: Pod) -> dict[str, int]:
+        """Another scheduler's pod may carry a copied record, but nobody will grow it."""
+        if opt_in(self._membership, pod.spec.scheduler_name, pod.metadata.namespace) is OptIn.OUT:
+            return {}
+        return original.requests_of(pod, original.find(pod, self._seal).record)
+
     def _charge(self, pod: Pod) -> _Charge:
-        originals = original.requests_of(pod, original.find(pod, self._seal).record)
-        return _Charge(PodKind.of(pod), charges(pod, originals))
+        return _Charge(PodKind.of(pod), charges(pod, self.originals(pod)))
 
     async def _follow_quotas(self) -> None:
         async for changes in Watch(self._client, "/api/v1/resourcequotas", ResourceQuota, patience=120):
@@ -149,7 +156,9 @@ class QuotaGuard:
         account = self._accounts[namespace]
 
         async def follow() -> None:
-            async for changes in Watch(self._client, f"/api/v1/namespaces/{namespace}/pods", Pod, NOT_ENDED):
+            async for changes in Watch(
+                self._client, f"/api/v1/namespaces/{namespace}/pods", Pod, NOT_ENDED, patience=120
+            ):
                 for uid in changes.deleted:
                     account.book(uid, None)
                 for pod in changes.updated:

@@ -219,9 +219,9 @@ class _Restorer:
         except ApiError as error:
             if outcome_of(error) == Outcome.UNKNOWN:
                 self._perhaps_resized.add(uid)
-            elif recount_may_help(pod, error) and uid not in self._recounted:
+            elif recount_may_help(pod, error) and pod.metadata.namespace not in self._recounted:
                 await self._patcher.have_quota_recounted(pod)
-                self._recounted.add(uid)
+                self._recounted.add(pod.metadata.namespace)
                 self._unsettled = True
             raise
         self._resized[uid], self._progress_at = _name(pod), time.monotonic()

@@ -36,10 +36,11 @@ from scheduler.pods.original import Seal
 from scheduler.policy import Policy, Strategy, warming
 from scheduler.support import names
 from scheduler.support.clock import Clock
-from scheduler.support.tasks import race
+from scheduler.support.tasks import Pulse, race
 
 log = logging.getLogger(__name__)
 
+KEY_SECONDS = 60  # between looks at the Secret
 GIL_SECONDS = 0.0005  # the longest that the solver's thread keeps a request waiting
 
 
@@ -85,7 +86,7 @@ class Server:
         self._metrics = Metrics()
         self._monitor, self._extender = Monitor(self._metrics), Extender()
         self._solving = Solving(options.solver, self._metrics, options.expect_gpu)
-        self._stop = asyncio.Event()
+        self._stop, self._key_changed = asyncio.Event(), Pulse()
 
     async def run(self) -> None:
         options = self._options
@@ -115,7 +116,7 @@ class Server:
             await stack.enter_async_context(
                 listening("extender", app, options.extender_address, options.extender_tls)
             )
-            guard = QuotaGuard(client, seal)
+            guard = QuotaGuard(client, seal, options.scheduler_name)
             if options.webhook_tls:
                 webhook = Webhook(options.scheduler_name, options.config.node_pool, seal, guard)
                 app = json_app({"gate": (Review, webhook.review)}, self._metrics)
@@ -123,7 +124,11 @@ class Server:
                     listening("webhook", app, options.webhook_address, options.webhook_tls)
                 )
             await self._get_ready()
-            await race(self._take_turns(client, namespace, seal), guard.run())
+            await race(
+                self._take_turns(client, namespace, seal),
+                guard.run(),
+                self._keep_key(client, namespace, seal),
+            )
 
     def _warm_up(self) -> None:
         warming.warm_up()
@@ -171,6 +176,14 @@ class Server:
                 await election.resign()
         log.info("stopped")
 
+    async def _keep_key(self, client: Client, namespace: str, seal: Seal) -> None:
+        while True:
+            await asyncio.sleep(KEY_SECONDS)
+            before = seal.key
+            await self._take_up_key(client, namespace, seal)
+            if seal.key != before:
+                self._key_changed.fire()  # a new term reads every record, and seals it anew
+
     async def _take_up_key(self, client: Client, namespace: str, seal: Seal) -> None:
         """The Secret may have been emptied or changed since we started, and all replicas must use one key."""
         try:
@@ -214,7 +227,7 @@ class Server:
         self._extender.serve_for(controller)
         monitor.controller, monitor.source = controller, (controller.follower, cluster, cluster.policy)
         try:
-            await race(controller.run(), election.keep(), until_stopped())
+            await race(controller.run(), election.keep(), until_stopped(), self._key_changed.wait())
         finally:
             self._extender.serve_for(None)
             monitor.controller = monitor.source = None

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 CONCURRENT_WRITES = 64
 CONCURRENT_WRITES_A_NODE = 8  # so that a node whose writes hang cannot take every turn
 PARK_AGAIN_SECONDS = 10
+RECOUNT_AGAIN_SECONDS = 5  # one recount serves all the pods of a namespace
 REPAIRS_PER_SECOND = 50
 REPAIR_AFTER_SECONDS = 1.0  # by when a resize that met a conflict has been tried again, with a new record
 
@@ -67,6 +68,7 @@ class Writer:
         self._planned: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
         self._stale: dict[str, float] = {}  # when to repair each pod, by UID, soonest first
         self._any_stale = asyncio.Event()
+        self._recount_at: dict[str, float] = {}  # by namespace
 
     def carry_out(self, plan: Plan) -> None:
         entries = self._cluster.pods.by_id
@@ -195,8 +197,14 @@ class Writer:
         try:
             self._took(write, await self._patcher.resize(write.pod, requests, record, tenancy, host))
         except ApiError as error:
-            if not recount_may_help(write.pod, error):
+            namespace, now = write.pod.metadata.namespace, time.monotonic()
+            if (
+                tenancy.overdrawn
+                or now < self._recount_at.get(namespace, 0)
+                or not recount_may_help(write.pod, error)
+            ):
                 raise
+            self._recount_at[namespace] = now + RECOUNT_AGAIN_SECONDS
             self._took(write, await self._patcher.have_quota_recounted(write.pod))
             self._took(write, await self._patcher.resize(write.pod, requests, record, tenancy, host))
 

@@ -48,12 +48,11 @@ class Webhook:
         objection = ""
         if request.operation == "CREATE":
             patch, objection = await self._review_new(request)
-        elif request.sub_resource == "resize" and request.options == _Options(names.FIELD_MANAGER):
-            patch = _without_defaults(request)
         elif request.sub_resource == "resize":
+            patch = _without_defaults(request) if request.options == _Options(names.FIELD_MANAGER) else []
             pod, before = _decode_pod(request.object), _decode_pod(request.old_object)
             objection = await self._guard.objection(
-                request.namespace, pod, self._originals(pod), before, request.dry_run
+                request.namespace, pod, self._guard.originals(pod), before, request.dry_run
             )
         response: dict[str, Any] = {"uid": request.uid, "allowed": not objection}
         if objection:
@@ -85,13 +84,14 @@ class Webhook:
             )
         # A saved copy of a pod that we resized. With a node named, a larger request might not fit, and the
         # kubelet would fail the pod; so that one keeps its record, and the leader grows it later.
-        originals = self._originals(pod) if ours or not spec.node_name else {}
+        originals = (
+            original.requests_of(pod, original.find(pod, self._seal).record)
+            if ours or not spec.node_name
+            else {}
+        )
         if originals and not spec.node_name:
             patch += _as_first_asked(pod, originals)
         return patch, await self._guard.objection(request.namespace, pod, originals, None, request.dry_run)
-
-    def _originals(self, pod: Pod) -> dict[str, int]:
-        return original.requests_of(pod, original.find(pod, self._seal).record)
 
 
 def _as_first_asked(pod: Pod, originals: dict[str, int]) -> Patch:

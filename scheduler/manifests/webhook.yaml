@@ -31,7 +31,10 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize], scope: Namespaced}
     matchConditions:
       - name: not-our-resize
-        expression: "!request.options.?fieldManager.orValue('').startsWith('cpushare')"
+        # Anyone can name a field manager, but not everyone may bind pods.
+        expression: >-
+          !request.options.?fieldManager.orValue('').startsWith('cpushare') ||
+          !authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
 
   # A LimitRange adds its defaults to a resize of an older pod, and a memory limit could get the pod killed.
   - name: defaults.cpushare.io

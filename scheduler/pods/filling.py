@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from allocator.errors import UserError
 from scheduler.kube.quantities import count, cpu_text, millicores
-from scheduler.kube.records import Node, Pod
+from scheduler.kube.records import Node, Pod, ResizeRule
 from scheduler.pods.fixed_load import OS
 from scheduler.pods.footprint import cpu_demand, cpu_of
 from scheduler.pods.quota import LIMITS
@@ -46,17 +46,18 @@ def harmless_figures(
     for lack in tenancy.lacks(pod, originals):
         container, resource = lack.container, lack.resource
         sides = figures.setdefault(container.name, {"requests": {}, "limits": {}})
-        if getattr(container.resources.requests, resource) is None:
-            sides["requests"][resource] = "0"  # or it would be made equal to the limit
+        if getattr(container.resources.requests, resource) is None:  # or it would be made equal to the limit
+            least = (rule.min.memory for rule in tenancy.limits if rule.min.memory and resource == "memory")
+            sides["requests"][resource] = max(least, key=count, default="0")
         if lack.side == "limits" and resource == "memory":
             sides["limits"]["memory"] = _memory_limit(lack, tenancy, host)
         elif lack.side == "limits":
-            request = requests.get(container.name, cpu_of(container.resources.requests))
-            least = max(originals.get(container.name, 0), request)
-            # A limit that a quota counts is kept small.
-            counted = any(LIMITS in quota.hard for quota in tenancy.quotas.values())
-            roomy = cpu_demand(pod.spec, originals).total if counted else millicores(host.cpu)
-            sides["limits"]["cpu"] = cpu_text(_cpu_limit(lack, tenancy, request, least, roomy))
+            sides["limits"]["cpu"] = cpu_text(_cpu_limit(lack, pod, requests, originals, tenancy, host))
+        changes = any(side.get(resource, "0") != "0" for side in sides.values())
+        if changes and ResizeRule(resource, "RestartContainer") in container.resize_policy:
+            raise UserError(
+                f"the {resource} figure that {lack.wanted_by} wants would restart container {container.name}"
+            )
     return figures
 
 
@@ -68,11 +69,20 @@ def _memory_limit(lack: Lack, tenancy: Tenancy, host: Host) -> str:
     return host.memory
 
 
-def _cpu_limit(lack: Lack, tenancy: Tenancy, request: int, least: int, roomy: int) -> int:
-    roomy = cpu_of(lack.container.resources.limits) or max(least, roomy)
-    limit = min(roomy, highest_limit(tenancy.limits, request, "Container", "Pod"))
+def _cpu_limit(
+    lack: Lack, pod: Pod, requests: dict[str, int], originals: dict[str, int], tenancy: Tenancy, host: Host
+) -> int:
+    name, has = lack.container.name, lack.container.resources
+    request = requests.get(name, cpu_of(has.requests))
+    least, whole = max(originals.get(name, 0), request), cpu_demand(pod.spec, originals).total
+    # A limit that a quota counts is kept small.
+    counted = any(LIMITS in quota.hard for quota in tenancy.quotas.values())
+    limit = cpu_of(has.limits) or max(least, whole if counted else millicores(host.cpu))
+    # What the pod as a whole may have is shared out by request.
+    pods_most = highest_limit(tenancy.limits, cpu_demand(pod.spec, requests).total, "Pod")
+    limit = min(
+        limit, highest_limit(tenancy.limits, request, "Container"), pods_most * max(least, 1) // whole
+    )
     if limit < least:
-        raise UserError(
-            f"{lack.wanted_by} would limit container {lack.container.name} to less than its request"
-        )
+        raise UserError(f"{lack.wanted_by} would limit container {name} to less than its request")
     return limit

@@ -62,11 +62,10 @@ def must_keep_request(pod: Pod, originals: dict[str, int], tenancy: Tenancy, rul
     return ""
 
 
-def may_get_own_cores(pod: Pod) -> str:
-    """The static CPU manager decides by the request at the pod's start, and refuses to change it later."""
-    whole = (cpu_of(found.resources.requests) % 1000 == 0 for found in pod.spec.containers)
-    if is_guaranteed(pod) and not pod.spec.node_name and any(whole):
-        return "it is Guaranteed and not yet bound, and its node may give it whole cores of its own"
+def must_start_in_full(pod: Pod) -> str:
+    """The static CPU manager goes by the request at the pod's start, and refuses to change it later."""
+    if is_guaranteed(pod) and not pod.spec.node_name:
+        return "it is Guaranteed and not yet bound, and its node may fix its CPU for life when it starts"
     return ""
 
 

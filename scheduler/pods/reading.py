@@ -53,7 +53,7 @@ def read_pod(
         reason = "its namespace is not in the operator's namespaces.allow"
     reason = reason or asked.error or fixed_load.must_keep_request(pod, originals, tenancy, rules)
     if not reason and asked.explicit:
-        reason = fixed_load.may_get_own_cores(pod)
+        reason = fixed_load.must_start_in_full(pod)
     elif not reason:
         reason = fixed_load.better_left_alone(pod, originals, owns_pods, rules)
     alpha, beta = (1.0, 1.0) if reason else (asked.alpha, asked.beta)

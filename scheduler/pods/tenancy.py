@@ -120,15 +120,23 @@ class Tenancy:
     def lacks(self, pod: Pod, originals: Mapping[str, int]) -> list[Lack]:
         if not (self.limit_ranges or self.quotas):
             return []
-        wanted = dict(self._wanted_by_limit_ranges)
+        wanted = dict(self._wanted_by_limit_ranges["Container"])
         for name, quota in self.quotas.items():
             if quota.covers(PodKind.of(pod)):
                 wanted |= {key: f"ResourceQuota {name}" for key in _FIGURES if ".".join(key) in quota.hard}
+        everything = pod.spec.containers + pod.spec.init_containers
         missing = [
             Lack(container, side, resource, rule)
             for (side, resource), rule in wanted.items()
-            for container in pod.spec.containers + pod.spec.init_containers
+            for container in everything
             if getattr(getattr(container.resources, side), resource) is None
+        ]
+        # A rule for the whole pod is content with one container's figure.
+        first = next((found for found in everything if found.name in originals), everything[0])
+        missing += [
+            Lack(first, side, resource, rule)
+            for (side, resource), rule in self._wanted_by_limit_ranges["Pod"].items()
+            if not any(getattr(getattr(found.resources, side), resource) for found in everything)
         ]
         return missing + [
             Lack(container, "limits", "cpu", f"LimitRange {name}")
@@ -141,25 +149,25 @@ class Tenancy:
         ]
 
     @cached_property
-    def _wanted_by_limit_ranges(self) -> dict[tuple[str, str], str]:
-        """The API server has already turned a container's max and min into defaults."""
-        wanted = {}
+    def _wanted_by_limit_ranges(self) -> dict[str, dict[tuple[str, str], str]]:
+        """By the rule's type, then side and resource."""
+        wanted: dict[str, dict[tuple[str, str], str]] = {"Container": {}, "Pod": {}}
         for name, limits in self.limit_ranges.items():
-            for limit in limits:
+            for limit in (found for found in limits if found.type in wanted):
                 sides = {
-                    "requests": [limit.default_request],
-                    "limits": [limit.default, limit.max_limit_request_ratio],
+                    "requests": (limit.default_request, limit.min),
+                    "limits": (limit.default, limit.max, limit.max_limit_request_ratio),
                 }
-                for side, resource in _FIGURES if limit.type == "Container" else ():
+                for side, resource in _FIGURES:
                     if any(getattr(amounts, resource) for amounts in sides[side]):
-                        wanted[side, resource] = f"LimitRange {name}"
+                        wanted[limit.type][side, resource] = f"LimitRange {name}"
         return wanted
 
 
-def highest_limit(limits: Iterable[Limit], request: int, *kinds: str) -> int:
+def highest_limit(limits: Iterable[Limit], request: int, kind: str) -> int:
     """The CPU limit that LimitRanges accept beside a request."""
     highest = LARGEST
-    for rule in (found for found in limits if found.type in kinds):
+    for rule in (found for found in limits if found.type == kind):
         highest = min(highest, cpu_of(rule.max) or LARGEST)
         if ratio := rule.max_limit_request_ratio.cpu:
             highest = min(highest, math.floor(request * parse(ratio)))

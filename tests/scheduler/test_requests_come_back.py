@@ -141,7 +141,8 @@ def test_a_pod_that_gets_past_the_webhook_waits_without_holding_the_quota(rig, n
         wait_for(lambda: created_now() > made["creationTimestamp"], "the next second")
         pods.submit(extra)
     assert "lowered while it waits" in rig.event(pods, "extra", "OverQuota")
-    assert "quota" in rig.run("explain", "pod/extra").stdout
+    shown = json.loads(rig.run("explain", "pod/extra", "--json").stdout)
+    assert "quota" in shown["waitsBecause"] and shown["share"] == 0
     neighbours.delete("neighbour")
     pods.wait_for_share("a", 2000)
     pods.wait_for_share("b", 2000)
@@ -193,6 +194,7 @@ def test_a_pod_that_is_older_than_its_quota_runs_and_a_lost_pod_stops_counting(r
     [
         ({"default": {"cpu": "500m", "memory": "64Mi", "ephemeral-storage": "1Gi"}}, None),
         ({"max": {"cpu": "3"}}, {"cpu": "3"}),
+        ({"type": "Pod", "max": {"cpu": "3"}}, {"cpu": "3"}),
         (None, {"cpu": "2"}),
     ],
 )
@@ -206,6 +208,20 @@ def test_a_rule_that_is_newer_than_a_pod_neither_keeps_it_shrunken_nor_limits_it
     neighbours.delete("neighbour")
     pods.wait_for_share("worker", 2000)
     assert resources(pods, "worker") == {"requests": {"cpu": "2"}} | ({"limits": limits} if limits else {})
+
+
+def test_a_newer_least_memory_request_is_met_unless_that_would_restart_the_pod(rig, node, pods):
+    restarts = [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]
+    pods.submit(a_pod(container(cpu="2", resizePolicy=restarts), name="touchy", restartPolicy="OnFailure"))
+    pods.wait_for_phase("touchy")
+    fill(pods, "worker")
+    neighbours = squeeze(rig, pods, "worker", "touchy", cpu="2500m")
+    add_limit_range(pods, min={"memory": "64Mi"})
+    rig.event(pods, "worker", "FixedLoad")
+    neighbours.delete("neighbour")
+    pods.wait_for_share("worker", 2000)
+    assert resources(pods, "worker") == {"requests": {"cpu": "2", "memory": "64Mi"}}
+    assert "would restart" in rig.event(pods, "touchy", "ResizeRefused")
 
 
 def test_a_cpu_limit_that_a_newer_limit_range_forbids_comes_down_so_that_the_request_can_return(

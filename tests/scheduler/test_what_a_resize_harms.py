@@ -75,11 +75,11 @@ def test_signs_on_the_pod_or_its_node(pod, reason):
     [
         (willing(guaranteed()), 2000),
         (willing(guaranteed(), nodeName="n"), 500),
-        (willing(guaranteed(cpu="2400m")), 600),
+        (willing(guaranteed(cpu="2400m")), 2400),
         (willing(guaranteed() | {"env": reading("limits.cpu")["env"]}, nodeName="n"), 2000),
     ],
 )
-def test_a_guaranteed_pod_starts_with_its_whole_cores_and_sees_its_own_limit(pod, floor):
+def test_a_guaranteed_pod_starts_in_full_and_sees_its_own_limit(pod, floor):
     assert show(a_cluster(), pod, "Guaranteed").fact.floor == floor
 
 
