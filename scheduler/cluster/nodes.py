@@ -7,7 +7,7 @@ import numpy as np
 from scheduler.cluster.ids import Ids
 from scheduler.kube import Changes
 from scheduler.kube.quantities import LARGEST, MOST_BYTES, count, memory_bytes, millicores
-from scheduler.kube.records import Node, PodSpec
+from scheduler.kube.records import Node, Pod, PodSpec
 from scheduler.placement.node_set import NodeSet, Site
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
@@ -27,6 +27,7 @@ class Nodes:
         self._seen: dict[int, tuple[str, tuple[int, int, int]]] = {}  # UID and figures
         self.sites: dict[int, Site] = {}
         self._moved: set[int] = set()
+        self._recounted: set[int] = set()  # whose scarce resources have been taken or freed
         self._masks: dict[NodeSet, np.ndarray] = {}
         self._new: set[NodeSet] = set()
         self._scarce_offered: set[str] = set()  # others may come from a driver that nodes do not list
@@ -53,14 +54,15 @@ class Nodes:
         """A pod has come to the node (1) or left it (-1)."""
         for name, amount in footprint.scarce(spec):
             self._scarce_used[node, name] += sign * amount
-            self._moved.add(node)
+            self._recounted.add(node)
 
-    def allows(self, node_set: int, node: int) -> bool:
-        return (
-            node_set != ANYWHERE
-            and node in self.sites
-            and self.node_sets.keys[node_set].allows(self.sites[node])
-        )
+    def allows(self, spec: PodSpec, name: str) -> bool:
+        return name in self.present and NodeSet.of(spec).allows(self.sites[self.present[name]])
+
+    def with_room_for(self, pod: Pod) -> frozenset[str]:
+        nodes = self._policy.nodes_with_room(footprint.spec_cpu(pod), footprint.memory(pod))
+        scarce = footprint.scarce(pod.spec)
+        return frozenset(self.sites[node].name for node in nodes if self._has_free(node, scarce))
 
     def free_of_scarce(self, node: int) -> dict[str, int]:
         return {
@@ -69,10 +71,11 @@ class Nodes:
 
     def flush(self) -> None:
         """Bring the node sets up to date. Call it before the policy hears of pods that use them."""
-        if self._moved:
+        if self._moved or self._recounted:
             for node_set, mask in self._masks.items():
-                self._draw(node_set, mask, self._moved)
-            self._moved = set()
+                if nodes := self._moved | self._recounted if node_set.scarce else self._moved:
+                    self._draw(node_set, mask, nodes)
+            self._moved, self._recounted = set(), set()
         while self._new:
             node_set = self._new.pop()
             named = node_set.named_nodes
@@ -99,12 +102,18 @@ class Nodes:
         mask[: len(old)] = old
         sites = self.sites
         mask[list(nodes)] = [node in sites and node_set.allows(sites[node]) for node in nodes]
-        for name, amount in node_set.scarce:
-            for node in nodes & sites.keys() if name in self._scarce_offered else ():
-                mask[node] &= self._scarce_used[node, name] + amount <= sites[node].scarce.get(name, 0)
+        for node in nodes & sites.keys() if node_set.scarce else ():
+            mask[node] &= self._has_free(node, node_set.scarce)
         if node_set not in self._masks or not np.array_equal(mask, old):
             self._masks[node_set] = mask
             self._policy.observe_node_set(self.node_sets.of[node_set], mask)
+
+    def _has_free(self, node: int, scarce: footprint.Devices) -> bool:
+        wanted = ((name, amount) for name, amount in scarce if name in self._scarce_offered)
+        return all(
+            self._scarce_used[node, name] + amount <= self.sites[node].scarce.get(name, 0)
+            for name, amount in wanted
+        )
 
     def _observe(self, node: Node) -> bool:
         name, uid, allocatable = node.metadata.name, node.metadata.uid, node.status.allocatable

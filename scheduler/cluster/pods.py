@@ -5,6 +5,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 
@@ -12,9 +13,11 @@ from allocator.curves import CurveTable
 from allocator.errors import UserError
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.cluster.nodes import Nodes
+from scheduler.cluster.replicas import Replicas, asking_for_room
 from scheduler.cluster.verdicts import Verdicts
 from scheduler.config import PodRules
 from scheduler.kube.records import Pod
+from scheduler.placement.constraints import is_solitary
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.pods.fact import NO_CURVE, Numbers, fact_of
@@ -73,8 +76,8 @@ class Pods:
         self.managed: Counter[int] = Counter()  # opted-in pods, by namespace id
         # Called with an opted-in pod as it is now, and with its last fact and reading.
         self.on_change: Callable[[Entry, facts.Pod | None, Reading | None], None] = lambda *_: None
-        self.verdicts = Verdicts(nodes.sites, self._bound_in)
-        self.replicas: dict[str, Entry] = {}  # of cpushare itself, by UID
+        self.verdicts = Verdicts(nodes, self._bound_in, can_ask=membership.scheduler is not None)
+        self.replicas = Replicas()
         self.hosts: dict[str, Host] = {}  # by the node's name
         self.changed_namespaces: set[str] = set()  # since their quotas were last looked at
         # What the policy has not heard yet.
@@ -133,7 +136,7 @@ class Pods:
         else:
             self._count_on_node(fact.node, entry.pod, -1)
         if self.replicas.pop(uid, None):
-            self._look_after_replicas()
+            self._reread_waiting_replicas()
         self._drop_places(fact)
         self._namespaces.ids.drop(fact.namespace)
         self._count_children(metadata.owner_references, -1, metadata.namespace)
@@ -153,7 +156,7 @@ class Pods:
 
         Its next comes only after our answer, and it may not ask again for minutes.
         """
-        if entry.fact.unvetted or entry.verdict:
+        if entry.fact.unvetted or (entry.verdict and entry.verdict.ruled_out != frozenset()):
             verdict = entry.verdict or Verdict()
             entry.verdict = verdict._replace(ruled_out=self.verdicts.ruled_out(entry.pod))
             self._read(entry.pod, entry)
@@ -171,12 +174,19 @@ class Pods:
         managed = opted is not OptIn.OUT
         waits = managed and not spec.node_name
         verdict = self.verdicts.read(pod, entry.verdict if entry else None) if waits else None
-        can_ask = waits and self._membership.scheduler is not None
+        is_ours, predecessor = not managed and is_replica(self._membership, metadata), None
+        if is_ours:
+            self.replicas[metadata.uid] = pod
+            if predecessor := self._predecessor_of(pod):
+                verdict = Verdict(offered=frozenset([predecessor.pod.spec.node_name]))
+            elif not spec.node_name:
+                verdict = Verdict(ruled_out=self.verdicts.ruled_out(pod))
         ids = Numbers(
             last.id if last else next(self._ids),
             nodes.ids.hold(spec.node_name) if spec.node_name else facts.NO_NODE,
             last.namespace if last else self._namespaces.hold(metadata.namespace),
             facts.ANYWHERE if spec.node_name else nodes.hold_node_set(spec, managed, verdict),
+            nodes.present.get(pod.status.nominated_node_name, facts.NO_NODE),
         )
         owns_pods = (entry is not None and entry.owns_pods) or metadata.uid in self._children
         created = entry.created if entry else self._clock.creation(metadata.creation_timestamp)
@@ -186,7 +196,7 @@ class Pods:
             reading, curve = self._read_managed(
                 pod, ids.pod, standing.spec, tenancy, opted, owns_pods, before
             )
-        fact = self.untold[ids.pod] = fact_of(
+        fact = fact_of(
             pod,
             standing,
             reading,
@@ -196,7 +206,11 @@ class Pods:
             owns_pods=owns_pods,
             quota=tenancy.quota,
             counts_in_quota=metadata.deletion_timestamp is None or self._still_counts(pod),
-            unvetted=can_ask and verdict is None and self.verdicts.needs_one(pod),
+            unvetted=waits and verdict is None and self.verdicts.needs_one(pod),
+            solitary=waits and is_solitary(spec),
+        )
+        fact = self.untold[ids.pod] = (
+            asking_for_room(fact, predecessor and predecessor.fact) if is_ours else fact
         )
         if spec.node_name and (last is None or last.node == facts.NO_NODE):
             self._count_on_node(fact.node, pod, 1)
@@ -211,9 +225,8 @@ class Pods:
             self.by_name.setdefault(metadata.namespace, {})[metadata.name] = entry
             self.managed[fact.namespace] += managed
         entry.verdict = verdict
-        if not managed and is_replica(self._membership, metadata):
-            self.replicas[metadata.uid] = entry
-            self._look_after_replicas()
+        if is_ours and spec.node_name:
+            self._reread_waiting_replicas()
         if owners != metadata.owner_references:
             self._count_children(owners, -1, metadata.namespace)
             self._count_children(metadata.owner_references, 1, metadata.namespace)
@@ -250,19 +263,13 @@ class Pods:
         self._curves.release(number)
         return reading, NO_CURVE if asked.points else (asked.curve, asked.shape)
 
-    def _look_after_replicas(self) -> None:
-        """Ask for room for each replica that finds none, unless one that is leaving will give it some."""
-        leaving = [
-            found.fact for found in self.replicas.values() if found.fact.deleting and found.pod.spec.node_name
-        ]
-        for entry in self.replicas.values():
-            fact = entry.fact
-            givers = (old for old in leaving if old.held >= fact.spec and old.memory >= fact.memory)
-            giver = next((old for old in givers if self._nodes.allows(fact.node_set, old.node)), None)
-            if giver and fact.node == facts.NO_NODE:
-                leaving.remove(giver)
-            needs_room = fact.unschedulable and not (giver or fact.deleting)
-            entry.fact = self.untold[fact.id] = fact._replace(replica=needs_room, waits_for_quota=False)
+    def _predecessor_of(self, pod: Pod) -> Entry | None:
+        uid = self.replicas.predecessor(pod.metadata.uid, partial(self._nodes.allows, pod.spec))
+        return self.by_uid[uid] if uid else None
+
+    def _reread_waiting_replicas(self) -> None:
+        for uid in self.replicas.waiting():
+            self._read(self.by_uid[uid].pod, self.by_uid[uid])
 
     def _count_on_node(self, node: int, pod: Pod, sign: int) -> None:
         self._nodes.count_scarce(node, pod.spec, sign)

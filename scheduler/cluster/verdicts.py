@@ -1,14 +1,14 @@
 """Turns kube-scheduler's word on a waiting pod into the nodes where room may be made for it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from typing import Any
 
+from scheduler.cluster.nodes import Nodes
 from scheduler.kube import Changes
 from scheduler.kube.records import NodeSelector, Object, Pod, PodTerm, Record
 from scheduler.placement import constraints
 from scheduler.placement.constraints import Neighbours
-from scheduler.placement.node_set import NodeSet, Site, is_selected
+from scheduler.placement.node_set import is_selected
 from scheduler.placement.verdict import (
     OUR_REASON,
     Verdict,
@@ -27,27 +27,37 @@ class _Claimant(Record, frozen=True):
 
 
 class _VolumeSpec(Record, frozen=True):
+    access_modes: tuple[str, ...] = ()
     claim_ref: _Claimant = _Claimant()
     node_affinity: _VolumeAffinity = _VolumeAffinity()
 
 
+class _VolumeStatus(Record, frozen=True):
+    phase: str = ""
+
+
 class PersistentVolume(Object, frozen=True):
+    status: _VolumeStatus = _VolumeStatus()
     spec: _VolumeSpec = _VolumeSpec()
 
 
 class Verdicts:
-    def __init__(self, sites: Mapping[int, Site], neighbours: Neighbours) -> None:
-        self._sites, self._neighbours = sites, neighbours
-        self._volumes: dict[str, _VolumeSpec] = {}  # those that are tied to nodes, by UID
+    def __init__(self, nodes: Nodes, neighbours: Neighbours, can_ask: bool) -> None:
+        """Without `can_ask`, as in a dry run, the messages are another scheduler's."""
+        self._nodes, self._neighbours, self._can_ask = nodes, neighbours, can_ask
+        self._claimants: dict[str, _Claimant] = {}  # by the volume's UID
+        self._volumes: dict[_Claimant, _VolumeSpec] = {}
         self._exclusive: dict[str, Pod] = {}  # bound, by UID
-        # Their anti-affinity, by the namespace that it is about; "" for all.
+        # An index of their anti-affinity, by the namespace that it is about; "" for all.
         self._repelling: defaultdict[str, Counter[PodTerm]] = defaultdict(Counter)
 
     def apply_volumes(self, changes: Changes[Any]) -> bool:
-        for uid in changes.deleted:
-            self._volumes.pop(uid, None)
-        tied = (volume for volume in changes.updated if volume.spec.node_affinity.required)
-        self._volumes.update((volume.metadata.uid, volume.spec) for volume in tied)
+        for uid in (*changes.deleted, *(volume.metadata.uid for volume in changes.updated)):
+            self._volumes.pop(self._claimants.pop(uid, _Claimant()), None)
+        for volume in changes.updated:
+            if volume.status.phase == "Bound":
+                self._claimants[volume.metadata.uid] = claimant = volume.spec.claim_ref
+                self._volumes[claimant] = volume.spec
         return False
 
     def count(self, pod: Pod, sign: int) -> None:
@@ -71,7 +81,7 @@ class Verdicts:
     def needs_one(self, pod: Pod) -> bool:
         terms = (term for about in ("", pod.metadata.namespace) for term in self._repelling.get(about, ()))
         is_repelled = any(constraints.selects(term.label_selector, pod.metadata.labels) for term in terms)
-        return is_repelled or constraints.has_constraints(pod.spec)
+        return self._can_ask and (is_repelled or constraints.has_constraints(pod.spec))
 
     def read(self, pod: Pod, last: Verdict | None) -> Verdict | None:
         """The verdict, brought up to date with the pod's PodScheduled condition."""
@@ -83,22 +93,38 @@ class Verdicts:
         ):
             return last
         message = condition.message
-        offered = last.offered if last and OUR_REASON in message else frozenset()
+        if not some_node_fails_a_constraint(message):
+            return Verdict(message, ruled_out=frozenset() if self._can_ask else self.ruled_out(pod))
         if not some_node_lacks_only_room(message):
             return Verdict(message)
-        return Verdict(
-            message, offered, self.ruled_out(pod) if some_node_fails_a_constraint(message) else frozenset()
+        offered, ruled_out = (
+            last.offered if last and OUR_REASON in message else frozenset(),
+            self.ruled_out(pod),
         )
+        if self._can_ask and (offered or OUR_REASON not in message):
+            ruled_out |= self._nodes.with_room_for(pod)  # unless offered, these have failed a constraint
+        return Verdict(message, offered, ruled_out)
 
     def ruled_out(self, pod: Pod) -> frozenset[str]:
-        node_set, own, claims = NodeSet.of(pod.spec), pod.metadata.namespace, constraints.claims(pod)
-        sites = {site.name: site for site in self._sites.values() if node_set.selects(site)}
+        sites = {site.name: site for site in self._nodes.sites.values()}
+        if self.holders_of_its_volumes(pod):
+            return frozenset(sites)
         found = constraints.ruled_out(pod, sites, self._neighbours, self._exclusive.values())
-        for volume in self._volumes.values() if claims else ():
-            if volume.claim_ref.namespace == own and volume.claim_ref.name in claims:
-                found.update(
-                    name
-                    for name, site in sites.items()
-                    if not is_selected(site, volume.node_affinity.required)
-                )
+        for volume in self._volumes_of(pod):
+            required = volume.node_affinity.required
+            found.update(name for name, site in sites.items() if not is_selected(site, required))
         return frozenset(found)
+
+    def holders_of_its_volumes(self, pod: Pod) -> set[str]:
+        """The UIDs of the bound pods that use one of its volumes that only one pod may use."""
+        sole = {
+            found.claim_ref.name
+            for found in self._volumes_of(pod)
+            if "ReadWriteOncePod" in found.access_modes
+        }
+        others = self._neighbours((pod.metadata.namespace,)) if sole else ()
+        return {other.metadata.uid for other in others if not sole.isdisjoint(constraints.claims(other))}
+
+    def _volumes_of(self, pod: Pod) -> list[_VolumeSpec]:
+        claimants = (_Claimant(pod.metadata.namespace, name) for name in constraints.claims(pod))
+        return [self._volumes[claimant] for claimant in claimants if claimant in self._volumes]

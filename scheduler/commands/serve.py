@@ -230,5 +230,6 @@ class Server:
             await race(controller.run(), election.keep(), until_stopped(), self._key_changed.wait())
         finally:
             self._extender.serve_for(None)
+            election.stays = lambda: False
             monitor.controller = monitor.source = None
         log.info("no longer leading")

@@ -84,15 +84,20 @@ class Controller:
             self._stop()
 
     def owes_room(self) -> bool:
-        """Whether a replica of cpushare waits for room, which only a leader can make."""
-        return self.working and any(entry.fact.replica for entry in self.cluster.pods.replicas.values())
+        """Whether a replica of cpushare waits for room, which only a leader can make, or soon may."""
+        pods, policy = self.cluster.pods, self.cluster.policy
+        for fact in (pods.by_uid[uid].fact for uid in pods.replicas.waiting() if self.working):
+            view = policy.describe_pod(fact.id)
+            if not fact.unschedulable or (fact.replica and view and view.stage != "released"):
+                return True
+        return False
 
     async def finish(self) -> None:
         """See our successor onto a node. Then begin nothing new, and let the writes under way end."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SUCCESSOR_SECONDS):
                 while self.owes_room():
-                    await self.news.wait()
+                    await self.ticked.wait()
         self._stop()
         await self.background.drain(DRAIN_SECONDS)
 

@@ -45,9 +45,8 @@ def _needed(cluster: Cluster, entry: Entry, node: str, proposed: Victims) -> Vic
         return proposed  # none was chosen for its CPU
 
     def takes(pod: Entry) -> Counter[str]:
-        view = policy.describe_pod(pod.fact.id)
-        assert view
-        return Counter(dict(footprint.scarce(pod.pod.spec), cpu=view.least, memory=pod.fact.memory, pods=1))
+        cpu = policy.least_cpu(pod.fact.id)
+        return Counter(dict(footprint.scarce(pod.pod.spec), cpu=cpu, memory=pod.fact.memory, pods=1))
 
     victims = [found for uid in proposed.uids if (found := cluster.pods.by_uid.get(uid))]
     wanted, free = takes(entry), Counter(cpu=room.cpu_at_floors, memory=room.memory, pods=room.slots)
@@ -55,13 +54,17 @@ def _needed(cluster: Cluster, entry: Entry, node: str, proposed: Victims) -> Vic
     offered = set(free)
     for victim in victims:
         free.update(takes(victim))
+    holders = cluster.pods.verdicts.holders_of_its_volumes(entry.pod)
+    is_ruled_out = entry.verdict is not None and node in (entry.verdict.ruled_out or ())
     protected = _protected(victims, cluster.budgets.values())
     for victim in sorted(victims, key=lambda it: (it.fact.deleting, it not in protected, -it.fact.priority)):
         its = takes(victim)
         fits = all(
             free[name] - its[name] >= amount for name, amount in wanted.items() if amount and name in offered
         )
-        if fits and not conflict(entry.pod, victim.pod):
+        if fits and not (
+            is_ruled_out and (victim.pod.metadata.uid in holders or conflict(entry.pod, victim.pod))
+        ):
             free.subtract(its)
             victims.remove(victim)
     uids = [victim.pod.metadata.uid for victim in victims]

@@ -1,6 +1,7 @@
 """kube-scheduler's four calls. filter, prioritize and preempt read only the ledger."""
 
 import asyncio
+import time
 from itertools import compress, repeat
 from typing import Any
 
@@ -16,6 +17,7 @@ from scheduler.endpoints.http import Verb
 from scheduler.kube.records import Record
 from scheduler.placement.verdict import OUR_REASON
 
+TERM_SECONDS = 25.0  # that a preemption waits for this replica to lead; kube-scheduler's time-out is 30
 WATCH_SECONDS = 3.0  # that we wait for our watch to show what kube-scheduler's has
 
 
@@ -155,6 +157,10 @@ class Extender:
         return {"Error": await self._term[1].bind(entry, binding.node)}
 
     async def preempt(self, preemption: Preemption) -> dict[str, Any]:
+        # After a refusal kube-scheduler may not ask again for minutes, and it schedules nothing without us.
+        deadline = time.monotonic() + TERM_SECONDS
+        while not (self._term and self._term[0].working) and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
         entry = await self._find(preemption.pod.metadata)
         chosen: dict[str, Victims] = {}
         if entry and self._term:

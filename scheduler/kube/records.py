@@ -207,6 +207,9 @@ class Spread(Record, frozen=True):
     max_skew: int = 1
     min_domains: int = 1
     when_unsatisfiable: str = ""
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
     label_selector: Selector | None = None
 
 
@@ -261,6 +264,7 @@ class PodStatus(Record, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    nominated_node_name: str = ""
 
 
 class Pod(Object, frozen=True):

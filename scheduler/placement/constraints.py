@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from scheduler.kube.records import Pod, PodSpec, PodTerm, Selector, Spread
-from scheduler.placement.node_set import Site, meets
+from scheduler.placement.node_set import NodeSet, Site, meets
+from scheduler.pods.footprint import devices
 
 # The bound pods of these namespaces; of all, for None.
 Neighbours = Callable[[Collection[str] | None], Iterable[Pod]]
@@ -16,15 +17,19 @@ Neighbours = Callable[[Collection[str] | None], Iterable[Pod]]
 
 def has_constraints(spec: PodSpec) -> bool:
     """Whether kube-scheduler may refuse a node for a reason that a node set does not hold."""
-    spreads = (spread.when_unsatisfiable == "DoNotSchedule" for spread in spec.topology_spread_constraints)
     holds_volume = any(volume.claim or volume.ephemeral for volume in spec.volumes)
-    needs_others = spec.affinity.pod_affinity.required or spec.resource_claims or any(spreads)
+    needs_others = spec.affinity.pod_affinity.required or spec.resource_claims or _hard_spreads(spec)
     return bool(holds_volume or needs_others or is_exclusive(spec))
 
 
 def is_exclusive(spec: PodSpec) -> bool:
     """Whether it keeps other pods off its node."""
     return bool(spec.affinity.pod_anti_affinity.required or _host_ports(spec))
+
+
+def is_solitary(spec: PodSpec) -> bool:
+    """Whether its binding can shut its node to a pod that is planned there too."""
+    return bool(is_exclusive(spec) or devices(spec) or spec.resource_claims)
 
 
 def claims(pod: Pod) -> list[str]:
@@ -55,18 +60,16 @@ def names(term: PodTerm, own: str, pod: Pod) -> bool:
 
 
 def conflict(pod: Pod, other: Pod) -> bool:
-    """Whether `other` may keep the pod off its node, whatever their resources."""
-    shares_claim = pod.metadata.namespace == other.metadata.namespace and set(claims(pod)) & set(
-        claims(other)
+    """Whether `other` may be what rules its node out for the pod."""
+    spreads = (spread.label_selector for spread in _hard_spreads(pod.spec))
+    is_counted = pod.metadata.namespace == other.metadata.namespace and any(
+        selects(selector, other.metadata.labels) for selector in spreads
     )
-    return bool(
-        shares_claim or _share_a_port(pod, other) or [*_repelling(pod, other), *_repelling(other, pod)]
-    )
+    return bool(is_counted or _share_a_port(pod, other) or [*_repelling(pod, other), *_repelling(other, pod)])
 
 
 def ruled_out(pod: Pod, sites: dict[str, Site], neighbours: Neighbours, exclusive: Iterable[Pod]) -> set[str]:
-    """`sites` holds the nodes that the pod's node selector and node affinity allow, and `exclusive` the
-    bound pods that are."""
+    """`exclusive` holds the bound pods that are."""
     spec, own, found = pod.spec, pod.metadata.namespace, set()
 
     def domain(other: Pod, key: str) -> tuple[str, str | None]:
@@ -84,24 +87,39 @@ def ruled_out(pod: Pod, sites: dict[str, Site], neighbours: Neighbours, exclusiv
             found.add(other.spec.node_name)
     found.update(name for name, site in sites.items() if not shut.isdisjoint(site.labels.items()))
     for term in spec.affinity.pod_affinity.required:
-        if wanted := named_by(term):
+        if term.namespace_selector in (None, Selector()) and (wanted := named_by(term)):
             found.update(name for name, site in sites.items() if wanted.isdisjoint(site.labels.items()))
-    for spread in spec.topology_spread_constraints:
-        if spread.when_unsatisfiable == "DoNotSchedule":
-            found.update(_too_skewed(pod, spread, sites, neighbours((own,))))
+    for spread in _hard_spreads(spec):
+        found.update(_too_skewed(pod, spread, sites, neighbours((own,))))
     return found
 
 
+def _hard_spreads(spec: PodSpec) -> list[Spread]:
+    return [
+        found for found in spec.topology_spread_constraints if found.when_unsatisfiable == "DoNotSchedule"
+    ]
+
+
 def _too_skewed(pod: Pod, spread: Spread, sites: dict[str, Site], others: Iterable[Pod]) -> Iterator[str]:
-    domains = {name: site.labels.get(spread.topology_key) for name, site in sites.items()}
-    counted = (other for other in others if other.metadata.deletion_timestamp is None)
-    alike = (other for other in counted if selects(spread.label_selector, other.metadata.labels))
-    counts, known = (
-        Counter(domains.get(other.spec.node_name) for other in alike),
-        {*domains.values()} - {None},
+    node_set, labels = NodeSet.of(pod.spec), pod.metadata.labels
+    domains = {
+        name: site.labels.get(spread.topology_key)
+        for name, site in sites.items()
+        if (spread.node_affinity_policy == "Ignore" or node_set.selects(site))
+        and (spread.node_taints_policy == "Ignore" or node_set.tolerates(site))
+    }
+    counts = Counter(
+        domains.get(other.spec.node_name)
+        for other in others
+        if other.metadata.deletion_timestamp is None
+        and selects(spread.label_selector, other.metadata.labels)
+        and all(
+            other.metadata.labels.get(key) == labels[key] for key in spread.match_label_keys if key in labels
+        )
     )
+    known = {*domains.values()} - {None}
     least = min(counts[domain] for domain in known) if len(known) >= spread.min_domains else 0
-    most = least + spread.max_skew - selects(spread.label_selector, pod.metadata.labels)
+    most = least + spread.max_skew - selects(spread.label_selector, labels)
     return (name for name, domain in domains.items() if domain is None or counts[domain] > most)
 
 

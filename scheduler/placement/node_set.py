@@ -65,10 +65,13 @@ class NodeSet(NamedTuple):
     def allows(self, site: Site) -> bool:
         if site.name in self.never or (self.only is not None and site.name not in self.only):
             return False
+        return self.selects(site) and self.tolerates(site)
+
+    def tolerates(self, site: Site) -> bool:
         for taint in site.taints:
             if not any(_tolerates(toleration, taint) for toleration in self.tolerations):
                 return False
-        return self.selects(site)
+        return True
 
     def selects(self, site: Site) -> bool:
         for key, value in self.selector:

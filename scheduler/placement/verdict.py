@@ -8,8 +8,11 @@ import re
 from typing import NamedTuple
 
 OUR_REASON = "cpushare: "  # begins each reason that our filter gives
-_LACKS_ONLY_ROOM = re.compile(rf"\b\d+ (Insufficient (cpu|memory)\b|Too many pods|{OUR_REASON})")
-_CONSTRAINT = re.compile(r"affinity rules|topology spread|free ports|[Vv]olume")
+_ROOM = f"Insufficient |Too many pods|{OUR_REASON}"
+_NODE_SET = r"node\(s\) (had untolerated taint|didn't match Pod's node affinity|were unschedulable)"
+_LACKS_ONLY_ROOM = re.compile(rf"[:,] \d+ ({_ROOM})")
+# A reason without a count is about the pod itself, such as a claim that does not exist.
+_CONSTRAINT = re.compile(rf"[:,] \d+ (?!{_ROOM}|{_NODE_SET})|nodes are available: \D")
 
 
 class Verdict(NamedTuple):

@@ -23,6 +23,7 @@ class Numbers(NamedTuple):
     node: int
     namespace: int
     node_set: int
+    nominated: int
 
 
 def fact_of(
@@ -37,6 +38,7 @@ def fact_of(
     quota: Quota | None,
     counts_in_quota: bool,
     unvetted: bool,
+    solitary: bool,
 ) -> facts.Pod:
     """`reading` is None for a pod of another scheduler."""
     metadata, spec = pod.metadata, pod.spec
@@ -71,6 +73,8 @@ def fact_of(
         gated_elsewhere=len(spec.scheduling_gates) > gated,
         deleting=metadata.deletion_timestamp is not None,
         unvetted=unvetted,
+        solitary=solitary,
+        nominated=ids.nominated,
         unschedulable=verdict is not None and verdict.reason == "Unschedulable",
         kubelet=standing.kubelet,
         long_running=spec.restart_policy == "Always",

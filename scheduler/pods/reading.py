@@ -123,6 +123,7 @@ def slim(pod: Pod) -> Pod:
             conditions,
             _shared(status.container_statuses),
             _shared(status.init_container_statuses),
+            status.nominated_node_name,
         ),
     )
 

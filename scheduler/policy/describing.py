@@ -7,7 +7,7 @@ import numpy as np
 from allocator.compiled import kernel
 from scheduler.policy.admission.queue import Obstacle, Queue
 from scheduler.policy.shares.prices import weights
-from scheduler.policy.state.rows import Resize, Stage, Tables
+from scheduler.policy.state.rows import PodRow, Resize, Stage, Tables
 
 _OBSTACLES = {
     Obstacle.NONE: "pods that are ahead of it go first",
@@ -17,6 +17,7 @@ _OBSTACLES = {
         "or the rest is kept for a pod that has waited longer"
     ),
     Obstacle.BACKOFF: "kube-scheduler could not place it or a pod of its job; it will be tried again",
+    Obstacle.TURN: "another pod with devices, host ports or anti-affinity is being placed on its node",
     Obstacle.VETTING: "kube-scheduler is being asked where the pods ahead of it may run",
 }
 _NO_NODES = "its constraints rule out every node"
@@ -35,7 +36,6 @@ class PodView(NamedTuple):
     stage: str  # queued, planned, released, binding or bound
     node: int
     share: int  # what the spec asks for now
-    least: int  # the CPU that it can do with
     target: int | None  # the share that it is about to get
     resize: str  # acknowledged, wanted, sent, deferred, infeasible or failed
     elastic: bool
@@ -85,7 +85,6 @@ def describe_pod(t: Tables, queue: Queue, row: int) -> PodView:
         stage=(Stage.QUEUED if stage < Stage.PLANNED else stage).name.lower(),
         node=int(pod.lifecycle.node),
         share=int(pod.fact.spec),
-        least=int(pod.counted.floor if stage >= Stage.PLANNED or pod.counted.is_elastic else pod.fact.spec),
         target=int(pod.resizing.target if stage == Stage.BOUND else pod.lifecycle.share) or None,
         resize=Resize(pod.resizing.state).name.lower(),
         elastic=bool(pod.counted.is_elastic),
@@ -97,6 +96,20 @@ def describe_pod(t: Tables, queue: Queue, row: int) -> PodView:
         if has_nodes
         else _NO_NODES,
     )
+
+
+def least_cpu(pod: PodRow) -> int:
+    """What the pod can do with."""
+    return int(
+        pod.counted.floor if pod.lifecycle.stage >= Stage.PLANNED or pod.counted.is_elastic else pod.fact.spec
+    )
+
+
+def nodes_with_room(t: Tables, cpu: int, memory: int) -> list[int]:
+    """As they are, with no pod shrunk."""
+    nodes = t.nodes.view()
+    fits = (nodes["committed"] + cpu <= nodes["cpu"]) & (nodes["used_memory"] + memory <= nodes["memory"])
+    return np.flatnonzero(fits & (nodes["pods"] < nodes["slots"])).tolist()
 
 
 def describe_room(t: Tables, number: int) -> Room:

@@ -47,6 +47,8 @@ class Pod(NamedTuple):
     gated_elsewhere: bool = False
     deleting: bool = False
     unvetted: bool = False  # kube-scheduler must say where it may run, before room is made for it
+    solitary: bool = False  # once bound it may shut its node to others, by a device, a port or anti-affinity
+    nominated: int = NO_NODE  # where kube-scheduler has preempted for it
     unschedulable: bool = False  # its scheduler's last verdict
     kubelet: int = 0  # a Kubelet
     long_running: bool = False  # it never ends by itself (restartPolicy Always), so no pod waits for it to

@@ -22,7 +22,6 @@ from scheduler.policy.shares.batches import Batch, Batcher
 from scheduler.policy.shares.sending import Sender
 from scheduler.policy.state import lifecycle, resize
 from scheduler.policy.state.ledger import Ledger
-from scheduler.policy.state.rows import Stage
 from scheduler.policy.state.use import note_use
 from scheduler.policy.strategy import Strategy
 
@@ -48,12 +47,13 @@ class Policy:
         self._neighbours, self._exposer = Neighbours(), Exposer(self._ledger, self._queue, settings)
         self._advice: dict[int, int] = {}  # a planner's node for a row, until the next round
         self._ticked_at = 0.0
+        self._stuck_at = np.inf  # when no pod will have been admitted for a while
 
-    def observe_node(self, node: int, cpu: int, memory: int, pods: int, schedulable: bool = True) -> None:
-        self._ledger.observe_node(node, cpu, memory, pods, schedulable, known=True)
+    def observe_node(self, node: int, cpu: int, memory: int, pods: int) -> None:
+        self._ledger.observe_node(node, cpu, memory, pods, known=True)
 
     def forget_node(self, node: int) -> None:
-        self._ledger.observe_node(node, 0, 0, 0, schedulable=False, known=False)
+        self._ledger.observe_node(node, 0, 0, 0, known=False)
 
     def observe_node_set(self, node_set: int, nodes: np.ndarray) -> None:
         """Say which node ids are in a set. Those past the end of `nodes` are not."""
@@ -105,9 +105,9 @@ class Policy:
         """Plan pods onto nodes. Returns their rows, and when to look again."""
         queue, t, settings, switches = self._queue, self._ledger.t, self.settings, self.strategy.switches
         if not queue.members:
-            t.nodes.view()["is_draining"] = False
+            t.nodes.view()["is_draining"], self._stuck_at = False, np.inf
             return _NO_ROWS, np.inf
-        candidates = candidates_of(self._ledger, queue, settings, self.strategy, now)
+        candidates = candidates_of(self._ledger, queue, settings, self.strategy, now >= self._stuck_at, now)
         advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
         limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
         patience = float(settings.max_passed_over_seconds) if switches.bounds_waiting else np.inf
@@ -115,8 +115,11 @@ class Policy:
         count, wake = choose(
             t, queue.classes, candidates, advised, admitted, limit, settings.max_released, patience, now
         )
+        self._stuck_at = np.inf if count else min(self._stuck_at, now + tuning.EXPRESS_IDLE_SECONDS)
         if not count:
-            return _NO_ROWS, wake
+            return _NO_ROWS, min(
+                wake, self._stuck_at
+            ) if now < self._stuck_at and switches.keeps_express_room else wake
         rows = queue.take(admitted["pod_class"][:count].tolist())
         has_room_left = handover.plan(t, rows, admitted, now)
         if switches.prices_newcomers:
@@ -177,12 +180,11 @@ class Policy:
 
     def may_preempt(self, pod: int) -> bool:
         """Only a pod that shrinking cannot make room for. Tick first, so that admission has seen it."""
-        if (row := self._ledger.rows.get(pod)) is None:
+        row = self._ledger.rows.get(pod)
+        if row is None or (obstacle := self._queue.obstacle_of(row)) is None:
             return False
-        life = self._ledger.t.pods[row].lifecycle
-        # If it has twice had room and was still not placed, what is in its way is not CPU.
-        was_not_helped = life.failed_placements + (life.stage == Stage.RELEASED) >= 2
-        return bool(was_not_helped or self._queue.obstacle_of(row) == Obstacle.ROOM)
+        was_not_helped = self._ledger.t.pods[row].lifecycle.refusals >= tuning.REFUSALS_TO_PREEMPT
+        return obstacle == Obstacle.ROOM or bool(was_not_helped and obstacle == Obstacle.BACKOFF)
 
     def outrank(self, pod: int) -> None:
         """kube-scheduler would preempt for this pod, so neither saturation nor express room keeps it out."""
@@ -196,7 +198,7 @@ class Policy:
         candidates = blank(Candidate)[:0]
         if self._queue.members:
             candidates = candidates_of(
-                self._ledger, self._queue, self.settings, self.strategy, self._ticked_at
+                self._ledger, self._queue, self.settings, self.strategy, False, self._ticked_at
             )
         return advice.placement_problem(self._ledger.t, self.curves, self._queue, candidates, limit)
 
@@ -212,6 +214,12 @@ class Policy:
         row = self._ledger.rows.get(pod)
         return None if row is None else describing.describe_pod(self._ledger.t, self._queue, row)
 
+    def least_cpu(self, pod: int) -> int:
+        return describing.least_cpu(self._ledger.t.pods[self._ledger.rows[pod]])
+
+    def nodes_with_room(self, cpu: int, memory: int) -> list[int]:
+        return describing.nodes_with_room(self._ledger.t, cpu, memory)
+
     def describe_room(self, node: int) -> describing.Room:
         return describing.describe_room(self._ledger.t, node)
 
@@ -224,5 +232,6 @@ class Policy:
     def _sync(self, rows: np.ndarray) -> None:
         if len(rows):
             self._queue.sync(self._ledger.t, rows)
-            self._neighbours.sync(self._ledger.t, rows)
+            if self._ledger.has_seen_foreign:
+                self._neighbours.sync(self._ledger.t, rows)
             self._exposer.sync(rows)

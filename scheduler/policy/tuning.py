@@ -34,6 +34,8 @@ CONFLICT_RETRY_SECONDS = 0.05  # about how far the watch runs behind
 LEAST_THROTTLE_SECONDS = 1.0  # after a 429 that names no time
 UNSCHEDULABLE_SECONDS = 3.0  # kube-scheduler's cache may lag ours; it tries again after a second
 RELEASE_SECONDS = 30.0  # for kube-scheduler to look at a pod, also across its own failover
+PREBIND_SECONDS = 600.0  # between our filter and our bind, as long as kube-scheduler waits for a volume
+REFUSALS_TO_PREEMPT = 3  # tries with room; one or two can be a cache that lags
 BINDING_SECONDS = 90.0  # the API server gives a request up after 60
 EXPOSE_PAUSE_SECONDS = 1.0  # between looks at the queue for autoscalers, which are slower still
 
@@ -44,6 +46,7 @@ MOST_YIELD_SECONDS = 10.0  # its longest backoff; a pod that leaves room for lon
 # Starvation
 DRAINING_PART = 0.1  # of the nodes at most, so that drains cost the others little
 SPARE_DRAIN_TRIES = 16  # pod classes that may look for a node to drain in vain, in one round
+EXPRESS_IDLE_SECONDS = 10.0  # with no pod admitted, after which express room is kept for nobody
 WAKE_SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 
 # The length of a tick, during which kube-scheduler's calls wait

@@ -246,10 +246,11 @@ def test_a_pod_planned_for_a_node_that_is_cordoned_goes_elsewhere():
     world = World(nodes=(4000, 4000))
     for node in (0, 1):
         world.create(request=4000, node=node)
-    pod = world.create()
+    world.policy.observe_node_set(1, np.ones(2, bool))
+    pod = world.create(node_set=1)
     world.step()
     first = world.policy.describe_pod(pod).node
-    world.policy.observe_node(first, 4000, 1000, 110, schedulable=False)
+    world.policy.observe_node_set(1, np.arange(2) != first)
     world.run(3)
     assert world[pod].node == 1 - first
 

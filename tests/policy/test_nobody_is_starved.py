@@ -1,3 +1,5 @@
+import numpy as np
+
 from scheduler.policy.facts import Kubelet, Outcome
 from tests.support.world import World
 
@@ -70,11 +72,88 @@ def test_the_most_urgent_pod_is_let_out_to_preempt_and_one_pod_of_a_job_at_a_tim
 def test_a_pod_that_room_did_not_help_may_preempt():
     world = World()
     world.unplaceable.add(pod := world.create(priority=10))
-    world.run(2)
-    assert not world.policy.may_preempt(pod)
+    for _ in range(10):
+        world.run(1)
+        assert not world.policy.may_preempt(pod)
     world.run(4)
-    assert world.policy.describe_pod(pod).stage == "released"
     assert world.policy.may_preempt(pod)
+
+
+def test_a_write_that_fails_earns_no_right_to_preempt():
+    world = World()
+    pod = world.create(priority=10, unvetted=True)
+    for _ in range(5):
+        world.now += 60
+        world.deliver_all()
+        world.tick()
+        world.reply(world.writes.pop(), Outcome.THROTTLED, 0)
+        world.tick()
+        assert not world.policy.may_preempt(pod)
+
+
+def test_the_room_of_a_preemptor_s_victims_goes_to_no_other_pod():
+    world = World(memory=2)
+    victims = [world.create(memory=1, node=0) for _ in range(2)]
+    other, urgent = world.create(memory=1), world.create(memory=2, priority=10, nominated=0, gated=False)
+    for victim in victims:
+        world.end(victim)
+        world.run(1)
+    assert (world.is_bound(urgent), world.is_bound(other)) == (True, False)
+
+
+def test_room_is_kept_while_kube_scheduler_provisions_a_volume():
+    world = World()
+    resident = world.create(request=4000, node=0)
+    world.unplaceable.add(pod := world.create(gated=False))
+    world.run(2)
+    assert world.policy.filter(pod, np.array([0])).all()
+    world.run(100, step=1)
+    assert (world.policy.describe_pod(pod).stage, len(world.resizes(resident))) == ("released", 1)
+
+
+def test_room_is_made_for_one_pod_at_a_time_where_a_device_may_be_the_last():
+    world = World(nodes=(8000,))
+    world.create(request=8000, node=0)
+    pods = [world.create(request=2000, alpha=1, solitary=True, priority=10) for _ in range(3)]
+    world.step()
+    assert [world.policy.describe_pod(pod).node for pod in pods] == [0, -1, -1]
+    assert not world.policy.may_preempt(pods[1])
+    world.run(10)
+    assert all(map(world.is_bound, pods))
+
+
+def test_an_urgent_pod_is_let_out_though_its_sibling_and_older_pods_fit_nowhere():
+    world = World(memory=1)
+    world.create(memory=1, node=0)
+    for _ in range(20):
+        world.create(memory=1)
+    world.create(job=1, priority=10, memory=5)
+    world.run(40, step=1)
+    urgent = world.create(job=1, priority=10, memory=1)
+    world.run(35, step=1)
+    assert not world[urgent].gated
+
+
+def test_express_room_is_not_kept_while_no_pod_is_admitted():
+    world = World(memory=1000, small_job_seconds=0)
+    world.create(memory=975, node=0)
+    pod = world.create(memory=10)
+    world.run(5)
+    assert not world.is_bound(pod)
+    world.run(10)
+    assert world.is_bound(pod)
+
+
+def test_no_quota_is_kept_for_a_pod_that_fits_no_node():
+    world = World(nodes=(64_000,), max_passed_over_seconds=2)
+    world.set_quota(0, 4000)
+    world.create(node=0)
+    world.create(request=4000, memory=5000)
+    for _ in range(10):
+        small = world.create()
+        world.run(1)
+        assert world.is_bound(small)
+        world.end(small)
 
 
 def test_tiny_cpu_requests_win_a_tenant_no_more_of_the_memory():

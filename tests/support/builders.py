@@ -54,7 +54,9 @@ def stored(manifest, kind=records.Pod, **more):
 
 def a_cluster(config=None):
     config = msgspec.convert(config or {}, Config)
-    return Cluster(Policy(config.policy, Strategy(), CurveTable()), config, SEAL, Clock(), "cpushare")
+    return Cluster(
+        Policy(config.policy, Strategy(), CurveTable()), config, SEAL, Clock(), "cpushare", "default"
+    )
 
 
 def show(cluster, manifest, qos="Burstable"):

@@ -56,7 +56,7 @@ def placement_problem(
         np.lexsort((like["created"], candidates["key"], -like["priority"]))[:limit]
     ]:
         rows += queue.first(number, limit - len(rows))
-    ids = np.flatnonzero(nodes["is_schedulable"])
+    ids = np.flatnonzero(nodes["is_known"])
     if len(rows) < 2 or len(ids) < 2:
         return None
     pressure = nodes["expected_use"][ids] / np.maximum(nodes["cpu"][ids], 1)

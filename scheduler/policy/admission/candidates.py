@@ -37,11 +37,13 @@ class Candidate:
     is_overdue: bool  # it has, itself
     fits_nowhere: bool
     blocks_overdue: bool
+    awaits_turn: bool  # a node holds it, once another solitary pod is bound there
 
 
 def candidates_of(
-    ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy, now: float
+    ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy, is_stuck: bool, now: float
 ) -> Table[Candidate]:
+    """`is_stuck`: no pod has been admitted for a while."""
     t, active = ledger.t, queue.active()
     fields, highest = _describe(t, queue.classes, active, now)
     waiting, candidates = Waiting(*fields), np.zeros(len(active), dtype_of(Candidate))
@@ -51,7 +53,9 @@ def candidates_of(
         strategy.switches.keeps_express_room,
         strategy.switches.avoids_saturation,
     )
-    candidates["is_small"] = strategy.is_small(waiting, settings) if keeps_express_room else True
+    candidates["is_small"] = (
+        strategy.is_small(waiting, settings) if keeps_express_room and not is_stuck else True
+    )
     saturation = settings.saturation if avoids_saturation and ledger.header.is_measured else np.inf
     ordinary = max(0, ledger.lowest_priorities(highest, now)[1])
     _complete(

@@ -67,13 +67,25 @@ class Exposer:
         like = self._queue.classes.view()["like"]
         due = like["created"][blocked] + self._settings.expose_after_seconds
         self._due, overdue = float(due[due > now].min(initial=np.inf)), blocked[due <= now]
-        overdue = overdue[np.lexsort([like[name][overdue] for name in ("created", "node_set", "namespace")])]
-        groups = zip(like["namespace"][overdue].tolist(), like["node_set"][overdue].tolist(), strict=True)
-        rows, used = [], Counter[tuple[int, int]]()
-        for number, group in zip(overdue.tolist(), groups, strict=True):
-            if left := self._settings.max_exposed - used[group]:
-                rows += (first := self._queue.first(number, left))
-                used[group] += len(first)
+        group = like["namespace"][overdue] << 32 | like["node_set"][overdue]
+        order = np.lexsort((like["created"][overdue], -like["priority"][overdue], group))
+        overdue, group, most = overdue[order], group[order], self._settings.max_exposed
+        counts = self._queue.classes.view()["pods"][overdue]
+        ahead = counts.cumsum() - counts
+        left = most - (ahead - ahead[np.searchsorted(group, group)])
+        pairs = zip(overdue[left > 0].tolist(), left[left > 0].tolist(), strict=True)
+        new = [
+            row
+            for number, count in pairs
+            for row in self._queue.first(number, count)
+            if row not in self._asked
+        ]
+        # Each job has one too, since kube-scheduler's verdict can move a pod that is out to another node set.
+        pods, rows = self._ledger.t.pods.view(), []
+        of_job = Counter(pods["job"][list(self._asked)].tolist() if new else ())
+        for row, job in zip(new, pods["job"][new].tolist(), strict=True):
+            of_job[job] += 1
+            rows += [row] * (of_job[job] <= most)
         return rows
 
 

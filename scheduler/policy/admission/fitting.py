@@ -18,7 +18,7 @@ def holds(node: NodeRow, share: int, memory: int, spare: float) -> bool:
         return False
     most = 1.0 if node.pods == node.long_running_pods else 1 - spare
     has_spare = node.floors <= most * node.cpu and node.used_memory <= most * node.memory
-    return node.is_schedulable and has_spare and node.pods <= most * node.slots
+    return node.is_known and has_spare and node.pods <= most * node.slots
 
 
 @inner
@@ -48,7 +48,10 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
             continue
         if node.is_foreign_waiting and node.committed + node.promised + it.share > node.cpu:
             continue
-        if i == advised:
+        if like.solitary and node.solitary:
+            it.awaits_turn = True
+            continue
+        if i == advised or i == like.nominated:
             return i
         cpu, memory = it.expected_use / max(node.cpu, 1), like.memory / max(node.memory, 1)
         cpu_fill = node.expected_use / max(node.cpu, 1) + cpu
@@ -61,7 +64,9 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
             like.failed_placements
         ):  # kube-scheduler knows of a constraint that we do not, so scatter the tries
             pressure = (i + 1) * (like.failed_placements + like.job) * GOLDEN_RATIO % 1.0
-        if like.is_replica:  # its own scheduler will take the first room that it sees
+        if (
+            like.is_replica and not like.failed_placements
+        ):  # its own scheduler will take the first room that it sees
             pressure = node.committed + node.promised - node.cpu
         if pressure < least:
             best, least = i, pressure
@@ -73,7 +78,7 @@ def has_no_more_choice(it: Candidate, than: Candidate) -> bool:
     """Whether, size apart, every node that is shut to `than` is shut to this one."""
     is_as_strict = it.spare >= than.spare and it.saturation <= than.saturation
     is_as_large = it.size_class >= than.size_class or than.is_overdue
-    return it.like.node_set == than.like.node_set and is_as_strict and is_as_large
+    return it.like.node_set == than.like.node_set and not than.awaits_turn and is_as_strict and is_as_large
 
 
 @kernel

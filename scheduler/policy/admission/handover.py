@@ -50,11 +50,14 @@ def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarr
                 ready[readies], readies = row, readies + 1
         elif life.stage > Stage.QUEUED:
             deadline = _deadline(pod, now)
-            if now >= deadline or _has_lost_its_place(t, pod):
-                lifecycle.requeue(t, row, now >= deadline, now)
+            if now >= deadline:
+                lifecycle.time_out(t, row, now)
+            elif _has_lost_its_place(t, pod):
+                lifecycle.requeue(t, row, False, now)
+            if life.stage == Stage.QUEUED:
                 requeued[requeues], requeues, deadline = row, requeues + 1, np.inf
             elif life.stage > Stage.PLANNED:
-                released += not pod.fact.unschedulable
+                released += not (pod.fact.unschedulable or life.has_passed_filter)
             elif life.stage == Stage.PLANNED and now >= life.retry_at:
                 planned[plans], plans = row, plans + 1
             wake = min(wake, deadline)
@@ -72,8 +75,10 @@ def _deadline(pod: PodRow, now: float) -> float:
         return life.retry_at if now < life.retry_at else np.inf
     if life.stage == Stage.BINDING:
         return np.inf if life.is_binding_done else life.since + tuning.BINDING_SECONDS
-    was_refused = life.stage == Stage.RELEASED and pod.fact.unschedulable and not pod.fact.replica
-    return life.since + (tuning.UNSCHEDULABLE_SECONDS if was_refused else tuning.RELEASE_SECONDS)
+    if life.has_passed_filter:
+        return life.since + tuning.PREBIND_SECONDS
+    is_brief = life.stage == Stage.VETTING or (pod.fact.unschedulable and not pod.fact.replica)
+    return life.since + (tuning.UNSCHEDULABLE_SECONDS if is_brief else tuning.RELEASE_SECONDS)
 
 
 @inner
@@ -82,7 +87,7 @@ def _has_lost_its_place(t: Tables, pod: PodRow) -> bool:
     if stage == Stage.VETTING or stage == Stage.BINDING:
         return False
     node = t.nodes[pod.lifecycle.node]
-    is_allowed = node.is_schedulable and t.node_sets[fact.node_set, pod.lifecycle.node]
+    is_allowed = node.is_known and t.node_sets[fact.node_set, pod.lifecycle.node]
     if not (is_allowed and (fact.managed or fact.replica)):
         return True
     is_overfull = node.floors > node.cpu or node.used_memory > node.memory or node.pods > node.slots
@@ -146,6 +151,8 @@ def offer(t: Tables, row: int, nodes: np.ndarray) -> np.ndarray:
     taken = np.empty(len(nodes), np.bool_)
     for i in range(len(nodes)):
         taken[i] = _takes(t, t.pods[row], nodes[i])
+        if taken[i] and nodes[i] == t.pods[row].lifecycle.node:
+            lifecycle.pass_filter(t.pods[row])
     return taken
 
 

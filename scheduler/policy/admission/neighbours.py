@@ -47,7 +47,7 @@ def _mark(t: Tables, rows: np.ndarray, replica_waits: bool, now: float) -> float
         node.kept_for_foreign, node.is_foreign_waiting, is_reclaiming = 0, False, False
         for row in rows:
             pod, fact = pods[row], pods[row].fact
-            is_allowed = node.is_schedulable and t.node_sets[fact.node_set, i]
+            is_allowed = node.is_known and t.node_sets[fact.node_set, i]
             if not is_allowed or node.long_running_memory + fact.memory > node.memory:
                 continue
             if fact.unschedulable:

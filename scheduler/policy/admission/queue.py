@@ -22,6 +22,7 @@ class Obstacle(IntEnum):
     QUOTA = 2
     BACKOFF = 3
     VETTING = 4
+    TURN = 5
 
 
 class Likeness(NamedTuple):
@@ -34,11 +35,13 @@ class Likeness(NamedTuple):
     spec: int
     memory: int
     node_set: int
+    nominated: int
     failed_placements: int
     created: float
     not_before: float  # the end of a backoff
     waits_for_quota: bool
     unvetted: bool
+    solitary: bool
     outranks: bool
     is_replica: bool
 
@@ -146,6 +149,8 @@ def _likeness_of(pod: PodRow) -> Likeness:
         not_before=pod.lifecycle.retry_at,
         waits_for_quota=fact.waits_for_quota,
         unvetted=fact.unvetted,
+        solitary=fact.solitary,
+        nominated=fact.nominated,
         outranks=pod.lifecycle.outranks,
         is_replica=fact.replica,
     )

@@ -90,23 +90,25 @@ def choose(
             node = _find_node(r, first)
             if node != NO_NODE and _admit_group(r, ranking, first, node):
                 continue
-            it.obstacle, it.stuck_at = Obstacle.ROOM, progress.admitted
+            it.obstacle, it.stuck_at = Obstacle.TURN if it.awaits_turn else Obstacle.ROOM, progress.admitted
             if it.is_overdue:
                 progress.room_shrank |= starvation.drain_node(scratch, progress.drains, line, it)
             if node == NO_NODE and progress.blockers < len(blockers):
                 blockers[progress.blockers], progress.blockers = first, progress.blockers + 1
             if progress.room_shrank and not _any_fits(r):
                 break
+        if it.like.nominated != NO_NODE:  # its victims' room is for no pod behind it
+            scratch.nodes[it.like.nominated].is_draining = progress.room_shrank = True
         ranks.drop(ranking, it)
     return progress.admitted, _end(r, classes, t.nodes)
 
 
 @inner
 def _begin(r: Round, patience: float, now: float) -> None:
-    progress, schedulable = r.progress[0], 0
+    progress, known = r.progress[0], 0
     progress.cpu = progress.memory = progress.slots = 1
     for node in r.t.nodes:
-        schedulable, node.is_draining = schedulable + node.is_schedulable, False
+        known, node.is_draining = known + node.is_known, False
         progress.cpu += node.cpu
         progress.memory += node.memory
         progress.slots += node.slots
@@ -114,7 +116,7 @@ def _begin(r: Round, patience: float, now: float) -> None:
     drains.now, drains.patience, drains.nodes_left = (
         now,
         patience,
-        max(1, int(tuning.DRAINING_PART * schedulable)),
+        max(1, int(tuning.DRAINING_PART * known)),
     )
     drains.tries_left = drains.nodes_left + tuning.SPARE_DRAIN_TRIES
     for it in r.candidates:
@@ -167,6 +169,7 @@ def _count(r: Round, pod: Admitted, sign: int) -> None:
     node.expected_use += sign * it.expected_use
     node.use_by_size_class[it.size_class] += sign * it.expected_use
     node.pods += sign
+    node.solitary += sign * (like.solitary and not like.unvetted)
     namespace.running += sign * like.request
     namespace.running_memory += sign * like.memory
     namespace.running_pods += sign
@@ -278,7 +281,7 @@ def _end(r: Round, classes: Table[PodClass], nodes: Table[NodeRow]) -> float:
     for index, it in enumerate(r.candidates):
         if it.pods:
             if not _is_held_up(r, it) and it.fits_nowhere:
-                it.obstacle = Obstacle.ROOM
+                it.obstacle = Obstacle.TURN if it.awaits_turn else Obstacle.ROOM
             if it.stuck_at < progress.admitted:
                 it.passed_at = min(it.passed_at, now)
             is_first_for_quota = r.lines[it.like.namespace].first == index + 1

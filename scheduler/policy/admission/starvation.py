@@ -64,7 +64,8 @@ def wait_for_quota(t: Tables, drains: Drains, line: QuotaLine, it: Candidate, in
     ):
         return
     line.first = index + 1
-    if it.is_overdue and _is_time_to_drain(drains, it):
+    may_run = it.is_overdue and not it.like.unvetted and _nearest_to_holding(t, it) != NO_NODE
+    if may_run and _is_time_to_drain(drains, it):
         line.kept, drains.has_begun = max(line.kept, it.like.request), True
 
 
@@ -98,7 +99,7 @@ def _nearest_to_holding(t: Tables, it: Candidate) -> int:
         node = t.nodes[i]
         if (
             t.node_sets[it.like.node_set, i]
-            and node.is_schedulable
+            and node.is_known
             and node.long_running_cpu + it.share <= node.cpu
             and node.long_running_memory + memory <= node.memory
             and node.long_running_pods < node.slots

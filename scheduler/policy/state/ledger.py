@@ -34,21 +34,20 @@ class Ledger:
         self.header = self.t.header[0]
         self.header.switches = switches
         self.rows, self._job_rows = Rows(), Rows()
+        self.has_seen_foreign = False
         self._lowest_seen = _NO_PRIORITY
         self._lowest_bound, self._lowest_at = (_NO_PRIORITY, _NO_PRIORITY), -np.inf
         self._ended: tuple[set[int], set[int]] = (set(), set())
         self._swept_at = -np.inf
 
-    def observe_node(
-        self, node: int, cpu: int, memory: int, pods: int, schedulable: bool, known: bool
-    ) -> None:
+    def observe_node(self, node: int, cpu: int, memory: int, pods: int, known: bool) -> None:
         self._make_room(node=node)
         row = self.t.nodes[node]
         if row.cpu != cpu:
             row.due = -np.inf
         row.cpu, row.memory, row.slots, row.headroom = cpu, memory, pods, int(self._headroom * cpu)
         row.has_foreign &= known  # its id may go to another node
-        row.is_schedulable, row.is_known = schedulable, known
+        row.is_known = known
 
     def observe_node_set(self, node_set: int, nodes: np.ndarray) -> None:
         self._make_room(node=len(nodes) - 1, node_set=node_set)
@@ -71,7 +70,8 @@ class Ledger:
         if not ids:
             return np.zeros(0, np.int64)
         rows, jobs = self.rows.take(ids), self._job_rows.take(facts["job"].tolist())
-        node, namespace, node_set, priority = _extremes(facts)
+        node, namespace, node_set, priority, has_foreign = _extremes(facts)
+        self.has_seen_foreign |= has_foreign
         self._make_room(node, namespace, node_set)
         self._lowest_seen = min(self._lowest_seen, priority)
         return _absorb(self.t, facts, rows, jobs, now)
@@ -130,12 +130,13 @@ class Ledger:
 
 
 @kernel
-def _extremes(facts: Table[Pod]) -> tuple[int, int, int, int]:
-    node, namespace, node_set, priority = NO_NODE, 0, 0, facts[0].priority
+def _extremes(facts: Table[Pod]) -> tuple[int, int, int, int, bool]:
+    node, namespace, node_set, priority, has_foreign = NO_NODE, 0, 0, facts[0].priority, False
     for fact in facts:
         node, namespace = max(node, fact.node), max(namespace, fact.namespace)
         node_set, priority = max(node_set, fact.node_set), min(priority, fact.priority)
-    return node, namespace, node_set, priority
+        has_foreign |= not fact.managed
+    return node, namespace, node_set, priority, has_foreign
 
 
 @kernel
@@ -168,7 +169,7 @@ def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, no
         if was_bound and _problem_of(pod.fact) != _problem_of(fact):
             mark_due(t.nodes[pod.lifecycle.node], now)
         has_moved_on = not was_bound or pod.fact.kubelet != fact.kubelet
-        has_other_nodes = pod.fact.node_set != fact.node_set
+        has_other_nodes = (pod.fact.node_set, pod.fact.unvetted) != (fact.node_set, fact.unvetted)
         pod.fact, pod.job = fact, jobs[i]
         if fact.node != NO_NODE:
             note_status(pod, has_moved_on, now)

@@ -19,7 +19,7 @@ from scheduler.policy.state.totals import update_totals
 @inner
 def _enter(t: Tables, row: int, stage: Stage, now: float) -> None:
     life = t.pods[row].lifecycle
-    life.stage, life.since = stage, now
+    life.stage, life.since, life.has_passed_filter = stage, now, False
     if stage < Stage.PLANNED:
         life.node, life.share = NO_NODE, 0
     update_totals(t, row, now)
@@ -56,6 +56,11 @@ def vet(t: Tables, row: int, now: float) -> None:
 
 
 @inner
+def pass_filter(pod: PodRow) -> None:
+    pod.lifecycle.has_passed_filter = True
+
+
+@inner
 def outrank(pod: PodRow) -> None:
     pod.lifecycle.outranks = True
 
@@ -82,7 +87,7 @@ def release(t: Tables, row: int, share: int, now: float) -> None:
 
 @inner
 def requeue(t: Tables, row: int, has_failed: bool, now: float) -> None:
-    """`has_failed`: the pod had room, and was not placed."""
+    """`has_failed`: so it is tried again only after a backoff."""
     pod = t.pods[row]
     life = pod.lifecycle
     life.failed_placements += has_failed
@@ -90,6 +95,13 @@ def requeue(t: Tables, row: int, has_failed: bool, now: float) -> None:
     if has_failed:  # its siblings are likely to fare no better, and would hold room meanwhile
         t.jobs[pod.job].most_in_flight = 1
     _enter(t, row, Stage.QUEUED, now)
+
+
+@inner
+def time_out(t: Tables, row: int, now: float) -> None:
+    pod = t.pods[row]
+    pod.lifecycle.refusals += pod.lifecycle.stage == Stage.RELEASED and pod.fact.unschedulable
+    requeue(t, row, True, now)
 
 
 @kernel

@@ -45,8 +45,10 @@ class Lifecycle:
     rank: float  # its place in the order of release
     retry_at: float
     failed_releases: int
-    failed_placements: int  # times that it had room, and kube-scheduler did not place it
+    failed_placements: int  # times that it went back to the queue with a backoff
+    refusals: int  # of those, the times that it had room and kube-scheduler said no
     open_bindings: int  # that may yet succeed
+    has_passed_filter: bool  # since its release, so kube-scheduler is about to bind it
     is_binding_done: bool
     outranks: bool  # kube-scheduler would preempt for it
     took_our_room: bool  # it is another scheduler's, and came to a crowded node
@@ -93,6 +95,7 @@ class Counted:
     after: int
     is_long_running: bool
     is_elastic: bool
+    is_solitary: bool  # and in flight
     is_vetting: bool
     is_in_flight: bool  # between the queue and a node
 
@@ -116,10 +119,10 @@ class NodeRow:
     slots: int
     headroom: int
     is_known: bool
-    is_schedulable: bool
     is_draining: bool  # it is kept for an overdue pod
     # Totals
     pods: int
+    solitary: int  # pods in flight
     first: int = NO_ROW  # of its list of pods
     committed: int  # all that its pods may hold, with the room kept for released ones
     bound: int  # the part of that which other schedulers see

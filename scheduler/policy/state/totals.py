@@ -68,6 +68,7 @@ def _recount(pod: PodRow, may_resize: bool) -> None:
     counted.foreign_taken = counted.committed if life.took_our_room else 0
     counted.is_vetting = life.stage == Stage.VETTING
     counted.is_in_flight = Stage.PLANNED <= life.stage < Stage.BOUND
+    counted.is_solitary = counted.is_in_flight and fact.solitary
 
 
 @inner
@@ -115,6 +116,7 @@ def _add_to_node(counted: Counted, node: NodeRow, sign: int) -> None:
     node.expected_use += sign * counted.expected_use
     node.use_by_size_class[counted.size_class] += sign * counted.expected_use
     node.pods += sign
+    node.solitary += sign * counted.is_solitary
     node.foreign_taken += sign * counted.foreign_taken
     if counted.is_long_running:
         node.long_running_cpu += sign * counted.floor
