@@ -210,7 +210,7 @@ class Pods:
             solitary=waits and is_solitary(spec),
         )
         fact = self.untold[ids.pod] = (
-            asking_for_room(fact, predecessor and predecessor.fact) if is_ours else fact
+            asking_for_room(fact, predecessor.fact if predecessor else None) if is_ours else fact
         )
         if spec.node_name and (last is None or last.node == facts.NO_NODE):
             self._count_on_node(fact.node, pod, 1)

@@ -66,7 +66,7 @@ class Policy:
         self._sync(self._ledger.observe_pods(facts, float(now)))
 
     def forget_pods(self, pods: ArrayLike, now: float) -> None:
-        self._sync(self._ledger.forget_pods(np.asarray(pods).tolist(), float(now)))
+        self._sync(self._ledger.forget_pods(np.asarray(pods).tolist(), float(now)), have_left=True)
 
     def observe_use(self, pods: ArrayLike, millicores: ArrayLike, now: float) -> None:
         """One whole round of measurements. An empty one says that there are none any more."""
@@ -175,7 +175,7 @@ class Policy:
         verdicts = np.full(len(known), Reservation.DENIED.value)
         self._neighbours.mark(t, float(now))
         verdicts[known] = handover.reserve(t, rows, np.asarray(nodes, np.int64)[known], float(now))
-        self._sync(rows)
+        self._sync(rows[verdicts[known] == Reservation.GRANTED.value], have_left=True)
         return verdicts
 
     def may_preempt(self, pod: int) -> bool:
@@ -229,9 +229,12 @@ class Policy:
     def describe_namespaces(self) -> describing.NamespacesView:
         return describing.describe_namespaces(self._ledger.t)
 
-    def _sync(self, rows: np.ndarray) -> None:
+    def _sync(self, rows: np.ndarray, have_left: bool = False) -> None:
         if len(rows):
-            self._queue.sync(self._ledger.t, rows)
+            if have_left:
+                self._queue.remove(rows)
+            else:
+                self._queue.sync(self._ledger.t, rows)
             if self._ledger.has_seen_foreign:
                 self._neighbours.sync(self._ledger.t, rows)
             self._exposer.sync(rows)

@@ -32,7 +32,14 @@ def test_a_replay_gives_the_same_record_uncompiled():
 
 def test_mypy_catches_a_misspelt_field_of_a_row(tmp_path):
     program = "from scheduler.policy.state.rows import Tables\nt: Tables\nt.pods[0].resizing.tagret = 1"
-    command = [sys.executable, "-m", "mypy", f"--cache-dir={tmp_path}", "--follow-imports=silent"]
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        f"--cache-dir={tmp_path}",
+        "--config-file=",
+        "--follow-imports=silent",
+    ]
     found = subprocess.run(
         [*command, "--no-site-packages", "--command", program], capture_output=True, text=True
     )

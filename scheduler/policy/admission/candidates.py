@@ -1,5 +1,7 @@
 """Applies a strategy to the queue. Each class of waiting pods becomes a candidate for one round."""
 
+from operator import itemgetter
+
 import numpy as np
 
 from allocator.compiled import kernel
@@ -40,56 +42,65 @@ class Candidate:
     awaits_turn: bool  # a node holds it, once another solitary pod is bound there
 
 
+class Described:
+    """One entry of `Waiting`'s columns."""
+
+    pods: int
+    request: int
+    floor: int
+    memory: int
+    created: float
+    job_weight: float
+    job_running: int
+    job_running_pods: int
+    job_waiting: int
+    job_attained: float
+    job_use_ratio: float
+    job_waiting_memory: int
+    job_run_time: float
+
+
+_CANDIDATE, _DESCRIBED, _COLUMNS = dtype_of(Candidate), dtype_of(Described), itemgetter(*Waiting._fields[:-2])
+
+
 def candidates_of(
     ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy, is_stuck: bool, now: float
 ) -> Table[Candidate]:
     """`is_stuck`: no pod has been admitted for a while."""
-    t, active = ledger.t, queue.active()
-    fields, highest = _describe(t, queue.classes, active, now)
-    waiting, candidates = Waiting(*fields), np.zeros(len(active), dtype_of(Candidate))
+    t, active, switches = ledger.t, queue.active(), strategy.switches
+    described, candidates = np.empty(len(active), _DESCRIBED), np.zeros(len(active), _CANDIDATE)
+    cpu, memory, highest = _describe(t, queue.classes, active, described, now)
+    waiting = Waiting._make((*_COLUMNS(described), cpu, memory))
     candidates["key"], candidates["step"] = strategy.order(waiting)
     candidates["share"] = strategy.entry_share(waiting)
-    keeps_express_room, avoids_saturation = (
-        strategy.switches.keeps_express_room,
-        strategy.switches.avoids_saturation,
-    )
-    candidates["is_small"] = (
-        strategy.is_small(waiting, settings) if keeps_express_room and not is_stuck else True
-    )
-    saturation = settings.saturation if avoids_saturation and ledger.header.is_measured else np.inf
+    keeps_express_room = switches.keeps_express_room and not is_stuck
+    candidates["is_small"] = strategy.is_small(waiting, settings) if keeps_express_room else True
+    saturation = float(settings.saturation) if switches.avoids_saturation else np.inf
     ordinary = max(0, ledger.lowest_priorities(highest, now)[1])
-    _complete(
-        t, candidates, queue.classes, active, ordinary, float(settings.express_room), float(saturation), now
-    )
+    _complete(t, candidates, queue.classes, active, ordinary, float(settings.express_room), saturation, now)
     return candidates
 
 
 @kernel
-def _describe(t: Tables, classes: Table[PodClass], active: np.ndarray, now: float) -> tuple[tuple, int]:
-    """The fields of `Waiting`, and the highest priority."""
-    pods, request, floor, memory, running, running_pods, waiting, waiting_memory = np.empty(
-        (8, len(active)), np.int64
-    )
-    created, weight, attained, ratio, seconds = np.empty((5, len(active)))
-    highest = classes[active[0]].like.priority
-    for i in range(len(active)):
-        like, pods[i] = classes[active[i]].like, classes[active[i]].pods
+def _describe(
+    t: Tables, classes: Table[PodClass], active: np.ndarray, described: Table[Described], now: float
+) -> tuple[int, int, int]:
+    """Returns the cluster's CPU and memory, and the highest priority."""
+    cpu, memory, highest = 0, 0, classes[active[0]].like.priority
+    for i, it in enumerate(described):
+        like, it.pods = classes[active[i]].like, classes[active[i]].pods
         job, highest = t.jobs[like.job], max(highest, like.priority)
-        request[i], floor[i], memory[i], created[i] = like.request, like.floor, like.memory, like.created
-        weight[i], attained[i], ratio[i], seconds[i] = (
-            job.weight,
-            job.attained,
-            use_ratio(t, job),
+        it.request, it.floor, it.memory, it.created = like.request, like.floor, like.memory, like.created
+        it.job_weight, it.job_attained, it.job_use_ratio = job.weight, job.attained, use_ratio(t, job)
+        it.job_running, it.job_running_pods, it.job_run_time = (
+            job.running,
+            job.running_pods,
             run_time(job, now),
         )
-        running[i], running_pods[i] = job.running, job.running_pods
-        waiting[i], waiting_memory[i] = job.waiting, job.waiting_memory
-    cluster_cpu = cluster_memory = 0
+        it.job_waiting, it.job_waiting_memory = job.waiting, job.waiting_memory
     for node in t.nodes:
-        cluster_cpu, cluster_memory = cluster_cpu + node.cpu, cluster_memory + node.memory
-    of_job = (weight, running, running_pods, waiting, attained, ratio, waiting_memory, seconds)
-    of_cluster = (max(1, cluster_cpu), max(1, cluster_memory))
-    return (pods, request, floor, memory, created) + of_job + of_cluster, highest  # noqa: RUF005
+        cpu, memory = cpu + node.cpu, memory + node.memory
+    return max(1, cpu), max(1, memory), highest
 
 
 @kernel
@@ -114,4 +125,4 @@ def _complete(
         it.size_class, it.in_flight, it.stuck_at = size_class(job), job.in_flight, NEVER_STUCK
         is_raised = like.priority > ordinary_priority or like.outranks
         it.spare = 0.0 if it.is_small or is_raised else express_room
-        it.saturation = np.inf if is_raised else saturation
+        it.saturation = saturation if t.header[0].is_measured and not is_raised else np.inf

@@ -67,10 +67,13 @@ class Queue:
     def sync(self, t: Tables, rows: np.ndarray) -> None:
         """Put these rows in the classes where they now belong, or in none."""
         others, queued, likenesses, ends = _classify(t.pods, rows)
-        for row in self.class_of.keys() & others.tolist():
-            self._leave(row)
+        self.remove(others)
         for like, start, end in zip(likenesses, [0, *ends], ends, strict=False):
             self._join(like, queued[start:end].tolist())
+
+    def remove(self, rows: np.ndarray) -> None:
+        for row in self.class_of.keys() & rows.tolist():
+            self._leave(row)
 
     def active(self) -> np.ndarray:
         """The classes that hold pods, with their counts brought up to date."""
