@@ -1,7 +1,7 @@
 """Facts and replies come late, twice or never; writes fail, or time out and land later; we restart.
 
 Meanwhile quotas change, and so do pods' bounds and requests, as LimitRanges and owners change them.
-CPUSHARE_TEST_SEEDS says how many runs are made.
+CPUSHARE_SEEDS says how many runs are made.
 """
 
 import os
@@ -188,7 +188,7 @@ class Chaos:
         world.run(8)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CPUSHARE_TEST_SEEDS", 30))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CPUSHARE_SEEDS", 30))))
 def test_rules_1_2_5_and_7_hold_under_late_repeated_and_lost_events(seed):
     chaos = Chaos(seed)
     chaos.run(1100)
