@@ -24,7 +24,7 @@ _PER_JOB = (
 )
 _PER_NODE = (
     "at_floor centre deviation room bent warm log_price price excess elasticity gain best_gain bound"
-    " bound_price low high step overshoot settling"
+    " bound_price low high step overshoot settling runs"
 )
 WORK = record([(name, "f8") for name in _PER_JOB.split()])
 NODE = record([(name, "f8") for name in _PER_NODE.split()])
@@ -384,8 +384,11 @@ def propose(
     count = _gather(own, start, priced, spare, table, memory.jobs, memory.work)
     jobs, work, node = mine(memory.jobs[:count]), mine(memory.work[:count]), memory.node[0]
     _begin(jobs, work, node, answer.price * spare, table)
-    answer.state = PROPOSED
+    answer.state, node.runs = PROPOSED, count
     for done in range(iterations + 1):  # the first pass only scores the start
+        # Read afresh: else a GPU's compiler keeps every loop's bounds in registers, and runs out of them.
+        count = int(node.runs)
+        jobs, work = mine(memory.jobs[:count]), mine(memory.work[:count])
         if done:
             _move_price(node, len(own), price_weights, memory.price_rows, done == 1)
         _market(jobs, work, node, table)

@@ -15,7 +15,7 @@ import numpy as np
 from allocator import scoring
 from allocator.clstm.model import Model
 from allocator.errors import UserError
-from allocator.generating import SETS, generate
+from allocator.generating import generate
 from allocator.problems import Problems, Solutions
 from allocator.solvers.network import OnCpu, OnGpu, WrongAnswer
 from allocator.solvers.solver import Solver
@@ -28,6 +28,7 @@ RETRY_SECONDS = 60.0  # after a fault. A card that gave a wrong answer is never 
 TIMED_NODES, TIMED_JOBS = (4, 32, 256, 5000), 32
 # Compiling for a card takes about this long. Unasked, it waits until large batches have taken as long.
 _COMPILING_SECONDS, _LARGE_BATCH = 15.0, 10_000
+_STEADY_SETS = ("cluster", "node-mixed", "node-sigmoid", "paper-quadratic")  # they do not magnify rounding
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def open_gpu(model: Model) -> "Launcher":
 def compare(launcher: "Launcher", model: Model) -> None:
     """Two iterations with no backstop must give each of a fixed set of nodes the CPU's utility."""
     sizes = np.array([1, 2, 7, 10, 32, 33, 100])
-    problems = Problems.join([generate(name, len(sizes), sizes, 0) for name in SETS if name != "wild"])
+    problems = Problems.join([generate(name, len(sizes), sizes, 0) for name in _STEADY_SETS])
     for start in (None, 0.7 * problems.request):
         ours, theirs = (
             on.solve(problems, start) for on in (OnCpu(model, 2, False), OnGpu(launcher, model, 2, False))

@@ -54,9 +54,10 @@ def solve_node(
             far_work[first:end],
             far_rows[(first + b) * ROW : (end + b + 1) * ROW],
         )
-    nodes = cuda.shared.array(SIZE, NODE)  # in registers, they would make others spill
+    nodes = cuda.shared.array(SIZE, NODE)  # these two would not fit in registers
+    drafts = cuda.shared.array(SIZE, ANSWER)
     memory = Memory(scaled, work, rows, price_rows, nodes[rank() :])
-    node, found, answer, out = jobs[first:end], shares[first:end], cuda.local.array(1, ANSWER)[0], answers[b]
+    node, found, answer, out = jobs[first:end], shares[first:end], drafts[rank()], answers[b]
     answer.state, answer.iterations, answer.utility, answer.bound, answer.price = OPEN, 0, 0.0, 0.0, out.price
     meet()
     triage_node(node, capacity[b], table, found, answer)

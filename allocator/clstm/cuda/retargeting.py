@@ -41,7 +41,7 @@ def kernel_of(entry: Callable[..., None]) -> Any:
                 inline = (
                     "always" if value is warp.mine else "never"
                 )  # a device function may not return a view
-                made[value] = cuda.jit(copy(value), device=True, inline=inline, forceinline=True)
+                made[value] = cuda.jit(copy(value), device=True, inline=inline)
             return made[value]
         return value
 
