@@ -16,7 +16,7 @@ FEW = 4  # iterations: PyTorch cannot stop a node early, so it is quicker to lea
 
 
 class InPyTorch(OnCpu):
-    compiled = False
+    compiled, threads = False, 1
 
     def __init__(
         self, model: Model, iterations: int = layout.ITERATIONS, backstop: bool = True, device: str = "cpu"

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from allocator import scoring, solvers
 from allocator.generating import generate
@@ -47,6 +48,7 @@ def run(plot: Path | None, seed: int, jobs_in_all: int = 10_000) -> Iterator[str
                 panel.annotate(str(effort), points[-1], (4, 4), textcoords="offset points", size=8)
                 yield markdown.row(name, jobs, label, effort, f"{micros:.1f}", f"{shortfall:.1e}")
             panel.loglog(*zip(*points, strict=True), marker=marker, label=label)
+        panel.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
         panel.set(title=f"{name}, {jobs} jobs", xlabel="µs a node")
     figure.supylabel(f"Part of the possible gain that is missed (none is drawn at {_NONE:g})", size=10)
     figure.axes[0].legend()

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import yaml
@@ -36,15 +36,19 @@ def _within(key: str, cap: Range, least: float, most: float) -> None:
         raise ValueError(f"{key} must lie between {least:g} and {most:g}")
 
 
-class ShapeCaps(Section, frozen=True):
-    log: Range = Range(0.01, 10)
-    quadratic: Range = Range(0, 4)
-    sigmoid: Range = Range(1, 20)
-    amdahl: Range = Range(0.01, 1)
-
+class _Shapes(Section, frozen=True):
     def __post_init__(self) -> None:
-        for name in self.__struct_fields__:
-            _within(name, getattr(self, name), *curves.SHAPE_RANGES[curves.IDS[name]])
+        for curve in curves.FORMULAS:
+            _within(curve.name, getattr(self, curve.name), *curve.shape_range)
+
+
+ShapeCaps: Any = msgspec.defstruct(
+    "ShapeCaps",
+    [(curve.name, Range, Range(*curve.pod_range)) for curve in curves.FORMULAS],
+    bases=(_Shapes,),
+    module=__name__,
+    frozen=True,
+)
 
 
 class Caps(Section, frozen=True):

@@ -24,7 +24,7 @@ _PER_JOB = (
 )
 _PER_NODE = (
     "at_floor centre deviation room bent warm log_price price excess elasticity gain best_gain bound"
-    " bound_price low high step overshoot settling runs"
+    " bound_price low high step overshoot settling runs members spare"
 )
 WORK = record([(name, "f8") for name in _PER_JOB.split()])
 NODE = record([(name, "f8") for name in _PER_NODE.split()])
@@ -234,7 +234,7 @@ def _gap(node: Node) -> float:
 
 
 @inner
-def _move_price(node: Node, count: int, weights: np.ndarray, row: np.ndarray, first: bool) -> None:
+def _move_price(node: Node, weights: np.ndarray, row: np.ndarray, first: bool) -> None:
     log_price, excess = node.log_price, node.excess
     if excess > 0.0:
         node.low, node.high = log_price, node.high if node.high > log_price else log_price + 2.0
@@ -259,7 +259,7 @@ def _move_price(node: Node, count: int, weights: np.ndarray, row: np.ndarray, fi
         math.log(node.room),
         node.room - 1.0,
         node.bent / node.room,
-        1.0 / count,
+        1.0 / node.members,
         node.warm,
     )
     meet()  # others may still be reading the last outputs
@@ -384,13 +384,13 @@ def propose(
     count = _gather(own, start, priced, spare, table, memory.jobs, memory.work)
     jobs, work, node = mine(memory.jobs[:count]), mine(memory.work[:count]), memory.node[0]
     _begin(jobs, work, node, answer.price * spare, table)
-    answer.state, node.runs = PROPOSED, count
+    answer.state, node.runs, node.members, node.spare = PROPOSED, count, len(own), spare
     for done in range(iterations + 1):  # the first pass only scores the start
         # Read afresh: else a GPU's compiler keeps every loop's bounds in registers, and runs out of them.
         count = int(node.runs)
         jobs, work = mine(memory.jobs[:count]), mine(memory.work[:count])
         if done:
-            _move_price(node, len(own), price_weights, memory.price_rows, done == 1)
+            _move_price(node, price_weights, memory.price_rows, done == 1)
         _market(jobs, work, node, table)
         probed = _probe(work, node) if done > layout.FIRST_PROBE and not node.settling else -1
         if done:
@@ -409,12 +409,12 @@ def propose(
             break
     meet()
     for w in work:
-        above_floor = (w.extra if answer.state == CERTIFIED else w.best_extra) * spare
+        above_floor = (w.extra if answer.state == CERTIFIED else w.best_extra) * node.spare
         for j in range(int(w.first), int(w.first + w.copies)):
             shares[j] = own[j].floor + above_floor
     meet()
     answer.bound = node.at_floor + node.bound
-    answer.price = (node.price if answer.state == CERTIFIED else node.bound_price) / spare
+    answer.price = (node.price if answer.state == CERTIFIED else node.bound_price) / node.spare
 
 
 @kernel

@@ -13,7 +13,7 @@ from allocator.curves.jobs import check_curve, marginal, pack, respond, utility
 from allocator.curves.measured import NO_CURVES, CurveTable
 from allocator.errors import UserError
 
-__all__ = ["AMDAHL", "LOG", "MEASURED", "QUADRATIC", "SIGMOID", "CurveTable"]
+__all__ = ["AMDAHL", "FORMULAS", "LOG", "MEASURED", "QUADRATIC", "SIGMOID", "CurveTable"]
 
 NAMES = (*(curve.name for curve in FORMULAS), "measured")
 IDS = {name: curve for curve, name in enumerate(NAMES)}

@@ -3,6 +3,8 @@
 With z = share / request and s = shape, a curve gives its `value`, its `slope`, and its `knee`: the z at
 which the slope has fallen to `rate`, with the give there, -dz / d ln(rate). On any interval, the best
 response to a price is the clipped knee or the lower end.
+
+A new curve is a class here, added to the end of `FORMULAS`. It must be concave, as all but the sigmoid are.
 """
 
 import math
@@ -41,6 +43,7 @@ class Formula:
     name: ClassVar[str]
     default_shape: ClassVar[float]
     shape_range: ClassVar[tuple[float, float]]  # both ends allowed
+    pod_range: ClassVar[tuple[float, float]]  # what a pod's annotation may ask for, unless the operator says
     value: Any
     slope: Any
     knee: Any
@@ -48,6 +51,7 @@ class Formula:
 
 class Log(Formula):
     name, default_shape, shape_range = "log", 0.05, (1e-9, 1e6)
+    pod_range = (0.01, 10)
 
     @staticmethod
     def value(z: Real, s: Real) -> Real:
@@ -65,6 +69,7 @@ class Log(Formula):
 
 class Quadratic(Formula):
     name, default_shape, shape_range = "quadratic", 1.0, (0.0, 1e6)
+    pod_range = (0, 4)
 
     @staticmethod
     def value(z: Real, s: Real) -> Real:
@@ -82,6 +87,7 @@ class Quadratic(Formula):
 
 class Sigmoid(Formula):
     name, default_shape, shape_range = "sigmoid", 10.0, (1e-9, 1e6)
+    pod_range = (1, 20)
 
     @staticmethod
     def value(z: Real, s: Real) -> Real:
@@ -101,6 +107,7 @@ class Sigmoid(Formula):
 
 class Amdahl(Formula):
     name, default_shape, shape_range = "amdahl", 0.9, (1e-9, 1.0)
+    pod_range = (0.01, 1)
 
     @staticmethod
     def value(z: Real, s: Real) -> Real:
@@ -118,4 +125,5 @@ class Amdahl(Formula):
 
 
 FORMULAS: tuple[type[Formula], ...] = (Log, Quadratic, Sigmoid, Amdahl)  # a curve's id is its place here
-LOG, QUADRATIC, SIGMOID, AMDAHL, MEASURED = range(5)
+LOG, QUADRATIC, SIGMOID, AMDAHL = range(4)
+MEASURED = len(FORMULAS)

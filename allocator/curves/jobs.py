@@ -3,13 +3,14 @@
 `table` is the `rows` of a `CurveTable`. The shape is `job["shape"]`, as Python's `job.shape` is NumPy's.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from allocator.compiled import inner, record
-from allocator.curves.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
+from allocator.curves.formulas import FORMULAS, MEASURED, SIGMOID, Sigmoid
 
 JOB = record(
     [
@@ -24,9 +25,26 @@ JOB = record(
 Job = Any  # a record of JOB
 LEAST_RATE = 1e-290  # keeps knees finite at a price of 0
 
-_log_value, _quadratic_value, _sigmoid_value, _amdahl_value = (inner(curve.value) for curve in FORMULAS)
-_log_slope, _quadratic_slope, _sigmoid_slope, _amdahl_slope = (inner(curve.slope) for curve in FORMULAS)
-_log_knee, _quadratic_knee, _sigmoid_knee, _amdahl_knee = (inner(curve.knee) for curve in FORMULAS)
+
+def _by_curve(question: str, place: int = 0) -> Callable[[int, float, float], Any]:
+    """A function that puts a question to any of FORMULAS from `place` on. It compiles to a chain of ifs."""
+    formula = inner(getattr(FORMULAS[place], question))
+    if place + 1 < len(FORMULAS):
+        later = _by_curve(question, place + 1)
+
+        def ask(curve: int, argument: float, shape: float) -> Any:
+            return formula(argument, shape) if curve == place else later(curve, argument, shape)
+    else:
+
+        def ask(curve: int, argument: float, shape: float) -> Any:
+            return formula(argument, shape)
+
+    ask.__qualname__ = f"{question}_from_{place}"  # cached kernels link by name
+    return inner(ask, inlined=True)
+
+
+_value, _slope, _knee = map(_by_curve, ("value", "slope", "knee"))
+_sigmoid_value = Sigmoid.value
 
 
 def pack(size: int | tuple[int, ...], *columns: ArrayLike) -> np.ndarray:
@@ -76,17 +94,9 @@ def _on_segment(row: Any, z: float) -> tuple[float, float]:
 def utility(job: Job, share: float, table: np.ndarray) -> float:
     """weight · u(share / request)"""
     z = share / job.request
-    if job.curve == LOG:
-        value = _log_value(z, job["shape"])
-    elif job.curve == QUADRATIC:
-        value = _quadratic_value(z, job["shape"])
-    elif job.curve == SIGMOID:
-        value = _sigmoid_value(z, job["shape"])
-    elif job.curve == AMDAHL:
-        value = _amdahl_value(z, job["shape"])
-    else:
-        value = _on_segment(table[int(job["shape"])], z)[0]
-    return job.weight * value
+    if job.curve == MEASURED:
+        return job.weight * _on_segment(table[int(job["shape"])], z)[0]
+    return job.weight * _value(job.curve, z, job["shape"])
 
 
 @inner
@@ -94,17 +104,9 @@ def marginal(job: Job, share: float, table: np.ndarray) -> float:
     """The derivative of `utility` in the share."""
     per_request = 1.0 / job.request
     z = share * per_request
-    if job.curve == LOG:
-        slope = _log_slope(z, job["shape"])
-    elif job.curve == QUADRATIC:
-        slope = _quadratic_slope(z, job["shape"])
-    elif job.curve == SIGMOID:
-        slope = _sigmoid_slope(z, job["shape"])
-    elif job.curve == AMDAHL:
-        slope = _amdahl_slope(z, job["shape"])
-    else:
-        slope = _on_segment(table[int(job["shape"])], z)[1]
-    return job.weight * slope * per_request
+    if job.curve == MEASURED:
+        return job.weight * _on_segment(table[int(job["shape"])], z)[1] * per_request
+    return job.weight * _slope(job.curve, z, job["shape"]) * per_request
 
 
 @inner
@@ -124,17 +126,11 @@ def _best_corner(job: Job, price: float, table: np.ndarray) -> float:
 @inner
 def knee(job: Job, price: float, table: np.ndarray) -> tuple[float, float]:
     """The share, not yet clipped to the bounds, at which `marginal` falls to the price; and its give."""
-    rate = max(price * job.request / job.weight, LEAST_RATE)
-    if job.curve == LOG:
-        z, give = _log_knee(rate, job["shape"])
-    elif job.curve == QUADRATIC:
-        z, give = _quadratic_knee(rate, job["shape"])
-    elif job.curve == SIGMOID:
-        z, give = _sigmoid_knee(rate, job["shape"]) if price > 0.0 else (np.inf, 0.0)
-    elif job.curve == AMDAHL:
-        z, give = _amdahl_knee(rate, job["shape"])
-    else:
+    if job.curve == MEASURED:
         return _best_corner(job, price, table), 0.0
+    if job.curve == SIGMOID and not price > 0.0:
+        return np.inf, 0.0
+    z, give = _knee(job.curve, max(price * job.request / job.weight, LEAST_RATE), job["shape"])
     return z * job.request, give * job.request
 
 

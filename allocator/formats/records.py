@@ -54,8 +54,12 @@ def parse(source: Any, kind: type[Spec]) -> Spec:
             else msgspec.convert(source, kind)
         )
         # `id` alone is optional among keys that may be unknown, so in capitals it would be passed over.
-        spellings = ('"ID"', '"Id"') if isinstance(source, str) else ("ID", "Id")
-        if not (isinstance(source, str | dict) and (spellings[0] in source or spellings[1] in source)):
+        capitals = (
+            "I" in source and '"I' in source
+            if isinstance(source, str)
+            else isinstance(source, dict) and {"ID", "Id"} & source.keys()
+        )
+        if not capitals:
             return spec
     except (msgspec.MsgspecError, RecursionError, UnicodeError):
         pass

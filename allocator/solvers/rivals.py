@@ -38,7 +38,7 @@ class Unaided(Solver):
 class Proportional(Unaided):
     """As Linux divides. Σ request · ln(share) has just that optimum."""
 
-    compiled = False  # it solves within its own proposal, which spreads over the cores by itself
+    threads = 1  # it solves within its own proposal, which spreads over the cores by itself
 
     def shares(self, contended: Problems) -> np.ndarray:
         each = np.ones(len(contended.request))
@@ -49,7 +49,7 @@ class Proportional(Unaided):
 class FromPaper(Unaided):
     """One of the functions in `allocator.paper.solvers`, which needs PyTorch."""
 
-    compiled = False
+    compiled, threads = False, 1
 
     def __init__(self, function: str) -> None:
         methods = importlib.import_module("allocator.paper.solvers")

@@ -30,6 +30,7 @@ class Solver:
     backstop = True  # whether branch and bound may replace the proposal
     tolerance, branches = TOLERANCE, 64  # its effort; the first is a part of the gain over the floors
     compiled = True  # so it releases the GIL, and is quickest on what fits a core's cache
+    threads = THREADS  # over which a large batch is spread
     model_id = "none"  # the start of the SHA-256 of its weights file
     batch_jobs = 8192  # the largest batch that is worth gathering for it
 
@@ -59,7 +60,7 @@ class Solver:
             self.propose(part, sheet)
             certifying.certify(sheet, self.backstop, self.tolerance, self.branches)
 
-        in_parts(work, problems, THREADS if self.compiled else 1)
+        in_parts(work, problems, self.threads)
 
     def solutions(self, shares: np.ndarray, answers: np.ndarray) -> Solutions:
         status = np.empty(len(answers), np.int64)

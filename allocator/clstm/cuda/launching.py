@@ -57,8 +57,9 @@ def solve_node(
     nodes = cuda.shared.array(SIZE, NODE)  # these two would not fit in registers
     drafts = cuda.shared.array(SIZE, ANSWER)
     memory = Memory(scaled, work, rows, price_rows, nodes[rank() :])
-    node, found, answer, out = jobs[first:end], shares[first:end], drafts[rank()], answers[b]
-    answer.state, answer.iterations, answer.utility, answer.bound, answer.price = OPEN, 0, 0.0, 0.0, out.price
+    node, found, answer = jobs[first:end], shares[first:end], drafts[rank()]
+    answer.state, answer.iterations, answer.utility, answer.bound = OPEN, 0, 0.0, 0.0
+    answer.price = answers[b].price
     meet()
     triage_node(node, capacity[b], table, found, answer)
     if answer.state == OPEN:
@@ -67,8 +68,10 @@ def solve_node(
             node, capacity[b], table, found, answer, last, iterations, (price_weights, job_weights), memory
         )
     if answer.state == CERTIFIED:
-        approve(node, capacity[b], table, found, answer)
+        first, end = offsets[b], offsets[b + 1]  # again, so that no register holds them meanwhile
+        approve(jobs[first:end], capacity[b], table, shares[first:end], answer)
     if rank() == 0:
+        out = answers[b]
         out.state, out.iterations = answer.state, answer.iterations
         out.utility, out.bound, out.price = answer.utility, answer.bound, answer.price
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 from numba import cuda
@@ -31,7 +31,7 @@ STAND_INS: dict[Any, Any] = {
 
 
 def kernel_of(entry: Callable[..., None]) -> Any:
-    """Make a kernel of `entry`, and a device function of each function that it calls by a global name."""
+    """Make a kernel of `entry`, and a device function of each function that it calls by name."""
     made: dict[FunctionType, Any] = {}
 
     def for_device(value: Any) -> Any:
@@ -48,6 +48,7 @@ def kernel_of(entry: Callable[..., None]) -> Any:
     def copy(function: Any) -> FunctionType:
         names = function.__globals__.keys() & function.__code__.co_names
         scope = {name: for_device(function.__globals__[name]) for name in names}
-        return FunctionType(function.__code__, function.__globals__ | scope)
+        cells = tuple(CellType(for_device(cell.cell_contents)) for cell in function.__closure__ or ())
+        return FunctionType(function.__code__, function.__globals__ | scope, closure=cells)
 
     return cuda.jit(copy(entry), lto=False)  # as the tests assemble it

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
-from numpy import float32
+from numpy import float32, uint64
 
 from allocator.clstm import layout
 
@@ -73,15 +73,16 @@ def zeros() -> Lane:
 
 
 def load(array: np.ndarray, at: int) -> Lane:
-    return array[at + (rank() & (WIDTH - 1))]
+    """An unsigned index spares the test for a negative one."""
+    return array[uint64(at + (rank() & (WIDTH - 1)))]
 
 
 def repeat(array: np.ndarray, at: int) -> Lane:
-    return array[at]
+    return array[uint64(at)]
 
 
 def store(array: np.ndarray, at: int, lane: Lane) -> None:
-    array[at + (rank() & (WIDTH - 1))] = lane
+    array[uint64(at + (rank() & (WIDTH - 1)))] = lane
 
 
 def multiply_add(a: Lane, b: Lane, c: Lane) -> Lane:
