@@ -49,7 +49,7 @@ class _Account:
             for key, (used, lent) in found.amounts.items() if found else ():
                 assert found
                 self._used[found.kind, key] += sign * used
-                self._lent[found.kind, key] += sign * max(lent, 0)
+                self._lent[found.kind, key] += sign * lent
         if charge:
             self._charges[uid] = charge
         if until:
@@ -137,7 +137,10 @@ class QuotaGuard:
         return original.requests_of(pod, original.find(pod, self._seal).record)
 
     def _charge(self, pod: Pod) -> _Charge:
-        return _Charge(PodKind.of(pod), charges(pod, self.originals(pod)))
+        originals = self.originals(pod)
+        least = 1 if originals else 0  # the record comes first, and the shrink may have landed unseen
+        amounts = {key: (used, max(lent, least)) for key, (used, lent) in charges(pod, originals).items()}
+        return _Charge(PodKind.of(pod), amounts)
 
     async def _follow_quotas(self) -> None:
         async for changes in Watch(self._client, "/api/v1/resourcequotas", ResourceQuota, patience=120):
