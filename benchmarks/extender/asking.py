@@ -12,7 +12,6 @@ from allocator.errors import UserError
 from benchmarks.extender.measuring import PATIENCE
 from benchmarks.markdown import header, row
 
-OFFERED = 500  # nodes in each call, which is what kube-scheduler offers of 5,000
 PAUSE = 0.004  # between pods: kube-scheduler asks about one at a time, and at most about 200 a second
 VERBS = "filter", "prioritize"
 HEADER = header("While | Pods | Turned away | filter, ms: p50 | p99 | worst | prioritize: p50 | p99 | worst")
@@ -23,9 +22,9 @@ def after(seconds: float) -> Callable[[], bool]:
     return lambda: time.monotonic() > end
 
 
-def offers(pods: list[str], nodes: int) -> list[bytes]:
+def offers(pods: list[str], nodes: int, most: int | None = None) -> list[bytes]:
     rng = np.random.default_rng(0)
-    offered = ([f"node-{n}" for n in rng.permutation(nodes)[:OFFERED]] for _ in pods)
+    offered = ([f"node-{n}" for n in rng.permutation(nodes)[:most]] for _ in pods)
     return [
         json.dumps({"Pod": json.loads(pod), "Nodes": None, "NodeNames": offer}).encode()
         for pod, offer in zip(pods, offered, strict=True)

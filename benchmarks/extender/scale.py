@@ -23,7 +23,7 @@ from trace_replay.clusters.control_plane.processes import answers, wait_for
 from trace_replay.clusters.control_plane.replicas import Replica, grant_access
 
 
-def run(nodes: int, seconds: float) -> Iterator[str]:
+def run(nodes: int, seconds: float, offered: int | None = None) -> Iterator[str]:
     with ControlPlane(controller_manager=False, default_scheduler=False) as plane:
         url, kubeconfig = _start_stand_in(plane, nodes)
         replica = Replica(plane.processes, grant_access(plane), flags=[f"--kubeconfig={kubeconfig}"])
@@ -33,7 +33,7 @@ def run(nodes: int, seconds: float) -> Iterator[str]:
         def control(action: str) -> dict[str, int]:
             return urllib3.request("GET", f"{url}/bench/{action}").json()
 
-        bodies = offers(urllib3.request("GET", f"{url}/bench/candidates").json(), nodes)
+        bodies = offers(urllib3.request("GET", f"{url}/bench/candidates").json(), nodes, offered)
         yield HEADER
         yield latency_row("(a do-nothing extender)", do_nothing.start(plane), bodies, after(seconds))
         yield latency_row("nothing changes", replica.extender_url, bodies, after(seconds))

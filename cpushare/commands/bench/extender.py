@@ -21,11 +21,14 @@ def every_part(context: typer.Context) -> None:
 def scale(
     nodes: Annotated[int, typer.Option(min=2, help="Each holds 30 pods.")] = 5000,
     seconds: Annotated[float, typer.Option(min=1, help="For each row.")] = 8,
+    offered: Annotated[
+        int | None, typer.Option(min=1, help="Nodes in each call.", show_default="all")
+    ] = None,
 ) -> None:
     """Start-up, memory, idleness, and the latency of filter and prioritize."""
     from benchmarks.extender import scale
 
-    print(*scale.run(nodes, seconds), sep="\n")
+    print(*scale.run(nodes, seconds, offered), sep="\n")
 
 
 @command.command()
