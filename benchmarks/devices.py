@@ -65,4 +65,5 @@ def run(nodes: int = 5000, seed: int = 2027) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print(*run() if devices.has_gpu() else ["There is no GPU to time."], sep="\n")
+    for line in run() if devices.has_gpu() else ["There is no GPU to time."]:
+        print(line, flush=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
@@ -25,7 +26,7 @@ def _price(branches: int) -> Solver:
 
 def run(plot: Path | None, seed: int, jobs_in_all: int = 10_000) -> Iterator[str]:
     """The batch is small enough to stay on one core."""
-    families = {
+    families: dict[str, dict[Any, Solver]] = {
         "clstm-raw, by iterations": {
             most: solvers.build("clstm-raw", None, most, "cpu") for most in (1, 2, 4, 16)
         },

@@ -18,8 +18,8 @@ from allocator.compiled import inner, kernel
 
 
 @kernel
-def is_sound(sheet: Sheet, every: int, tolerance: float) -> bool:
-    """Check each problem's bounds and capacity, and solve every `every`-th again."""
+def is_sound(sheet: Sheet, every: int, turn: int, tolerance: float) -> bool:
+    """Check each problem's bounds, capacity and gap. Solve every `every`-th again, from `turn` on."""
     space = workspace(most_jobs(sheet), 0)
     for b in range(len(sheet.capacity)):
         own, answer = slice(sheet.offsets[b], sheet.offsets[b + 1]), sheet.answers[b]
@@ -38,9 +38,12 @@ def is_sound(sheet: Sheet, every: int, tolerance: float) -> bool:
                 and within
                 and taken <= capacity * (1.0 + 4.0 * (len(node) + 1) * EPSILON)
                 and -np.inf < answer.utility <= answer.bound
+                and answer.bound - answer.utility
+                <= 2.0 * tolerance * answer.gain
+                + 2.0 * rounding(node, capacity, answer.utility, answer.price)
                 and 0.0 <= answer.price < np.inf
                 and (
-                    b % every != 0
+                    b % every != turn
                     or _is_as_good_as_claimed(node, capacity, sheet.table, shares, answer, tolerance, space)
                 )
             )

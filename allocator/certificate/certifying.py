@@ -21,6 +21,7 @@ ANSWER = record(
         ("unproven", "i8"),
         ("utility", "f8"),
         ("bound", "f8"),
+        ("gain", "f8"),  # over the floors, by the network's count
         ("price", "f8"),  # at first the last one, or 0
     ]
 )

@@ -413,7 +413,7 @@ def propose(
         for j in range(int(w.first), int(w.first + w.copies)):
             shares[j] = own[j].floor + above_floor
     meet()
-    answer.bound = node.at_floor + node.bound
+    answer.bound, answer.gain = node.at_floor + node.bound, node.gain
     answer.price = (node.price if answer.state == CERTIFIED else node.bound_price) / node.spare
 
 

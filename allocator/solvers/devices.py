@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from allocator import scoring
+from allocator.certificate.auditing import is_sound
+from allocator.certificate.certifying import ANSWER, Sheet
 from allocator.clstm.model import Model
 from allocator.errors import UserError
 from allocator.generating import generate
@@ -25,9 +27,10 @@ if TYPE_CHECKING:
 
 DEVICES = ("auto", "cpu", "cuda")
 RETRY_SECONDS = 60.0  # after a fault. A card that gave a wrong answer is never used again
+TRIAL_SECONDS, BATCH_SECONDS = 300.0, 20.0  # after which a card that has not answered is taken to hang
 TIMED_NODES, TIMED_JOBS = (4, 32, 256, 5000), 32
 # Compiling for a card takes about this long. Unasked, it waits until large batches have taken as long.
-_COMPILING_SECONDS, _LARGE_BATCH = 15.0, 10_000
+_COMPILING_SECONDS, _LARGE_BATCH = 15.0, OnCpu.batch_jobs // 2
 _STEADY_SETS = ("cluster", "node-mixed", "node-sigmoid", "paper-quadratic")  # they do not magnify rounding
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 
@@ -76,17 +79,23 @@ class OnEither(Solver):
 
     def __init__(self, cpu: OnCpu, forced: bool) -> None:
         self.cpu, self.forced, self.model_id, self.compiled = cpu, forced, cpu.model_id, not forced
-        self.gpu_fault: str | None = None  # why the card is out of use, once it has been tried
+        self._fault: str | None = None
+        self._answer_by = math.inf
         self._gpu: OnGpu | None = None
         self._lead = np.ones(len(TIMED_NODES))  # seconds by which it beats the CPU
         self._resting_until = self._large_batch_seconds = 0.0
         self._untried = Lock()  # taken once and for all
 
+    @property
+    def gpu_fault(self) -> str | None:
+        """Why the card is out of use, once it has been tried."""
+        return "it does not answer" if time.monotonic() > self._answer_by else self._fault
+
     def try_gpu(self) -> None:
         """Compile for the card, check it and time it. Meanwhile other threads' batches go to the CPU."""
         if not self._untried.acquire(blocking=False):
             return
-        cpu = self.cpu
+        cpu, self._answer_by = self.cpu, time.monotonic() + TRIAL_SECONDS
         try:
             launcher = open_gpu(cpu.model)
             compare(launcher, cpu.model)
@@ -108,32 +117,38 @@ class OnEither(Solver):
     ) -> Solutions:
         if self.forced or (self._large_batch_seconds > _COMPILING_SECONDS and has_gpu()):
             self.try_gpu()
-        jobs, began, failed = len(problems.request), time.monotonic(), False
-        if self._gpu and began >= self._resting_until and self._gpu_wins(jobs):
+        jobs, began, failure = len(problems.request), time.monotonic(), None
+        if self._gpu and began >= self._resting_until and (self._fault or self._gpu_wins(jobs)):
+            self._answer_by = began + BATCH_SECONDS
             try:
                 solutions = self._gpu.solve(problems, start, price)
             except Exception as error:
-                failed = True
-                self._rest(math.inf if isinstance(error, WrongAnswer) else began + RETRY_SECONDS, error)
+                failure, self._answer_by = error, math.inf
             else:
                 self._rest(0.0, None)
                 return solutions
-        solutions = self.cpu.solve(problems, start, price)
-        solutions.statistics.device_errors = int(failed)
+        solutions = self.cpu.solve(problems, start, price)  # if this raises too, the card was not at fault
+        if failure:
+            solutions.statistics.device_errors = 1
+            self._rest(math.inf if isinstance(failure, WrongAnswer) else began + RETRY_SECONDS, failure)
         if jobs >= _LARGE_BATCH:
             self._large_batch_seconds += time.monotonic() - began
         return solutions
 
     def warm_up(self) -> None:
         self.cpu.warm_up()
+        none = np.empty(0)
+        sheet = Sheet.of(Problems(none, np.zeros(1), *[none] * 6), none, none, np.empty(0, ANSWER))
+        is_sound(sheet, 1, 0, self.tolerance)  # so that an image holds it compiled
 
     def _gpu_wins(self, jobs: int) -> bool:
-        return np.interp(jobs / TIMED_JOBS, TIMED_NODES, self._lead) > 0
+        return bool(np.interp(jobs / TIMED_JOBS, TIMED_NODES, self._lead) > 0)
 
     def _rest(self, until: float, error: Exception | None) -> None:
+        self._answer_by = math.inf
         if error is None and self._resting_until == math.inf:  # another thread has just found it out
             return
-        self._resting_until, self.gpu_fault = until, error and (str(error) or repr(error))
+        self._resting_until, self._fault = until, None if error is None else str(error) or repr(error)
         self.batch_jobs = (OnGpu if error is None and self._gpu_wins(OnGpu.batch_jobs) else OnCpu).batch_jobs
         if error is not None:
-            log.warning("the GPU is out of use, so the CPU solves: %s", self.gpu_fault)
+            log.warning("the GPU is out of use, so the CPU solves: %s", self._fault)

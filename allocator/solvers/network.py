@@ -38,7 +38,7 @@ class OnGpu(OnCpu):
         self, launcher: "Launcher", model: Model, iterations: int = layout.ITERATIONS, backstop: bool = True
     ) -> None:
         super().__init__(model, iterations, backstop)
-        self._launcher = launcher
+        self._launcher, self._batches = launcher, 0
 
     def answer(self, problems: Problems, start: np.ndarray, shares: np.ndarray, answers: np.ndarray) -> None:
         def fill(part: Problems, jobs: slice, nodes: slice) -> None:
@@ -56,7 +56,8 @@ class OnGpu(OnCpu):
                 shares[jobs],
                 answers[nodes],
             )
-            if not auditing.is_sound(sheet, len(part) // _SOLVED_AGAIN + 1, self.tolerance):
+            every = len(part) // _SOLVED_AGAIN + 1
+            if not auditing.is_sound(sheet, every, self._batches % every, self.tolerance):
                 return False
             certifying.certify(sheet, self.backstop, self.tolerance, self.branches)
             return True
@@ -64,9 +65,10 @@ class OnGpu(OnCpu):
         if not len(problems):
             return
         with self._launcher.blank_sheet(problems, warm=len(start) > 0) as pinned:
+            self._batches += 1
             in_parts(fill, problems, each=1)
             pinned.offsets[:], pinned.capacity[:] = problems.offsets, problems.capacity
-            pinned.table[:], pinned.answers[:] = problems.table.rows, answers
+            pinned.table[:], pinned.answers[:] = problems.table.rows[: len(pinned.table)], answers
             self._launcher.launch(pinned, self.iterations)
             answers[:] = pinned.answers
             if not all(in_parts(finish, problems, each=1)):

@@ -5,7 +5,8 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from queue import SimpleQueue
 
 import numpy as np
 
@@ -26,7 +27,10 @@ class Solving:
     def __init__(self, name: str, metrics: Metrics, expect_gpu: bool = False) -> None:
         self.solver, self._fallback, self._metrics = solvers.build(name), solvers.build("price"), metrics
         self._expect_gpu = expect_gpu
-        self._worker = ThreadPoolExecutor(1, "solver")
+        self._batches: SimpleQueue[tuple[Batch, Future[Solutions]]] = SimpleQueue()
+        threading.Thread(
+            target=self._work, name="solver", daemon=True
+        ).start()  # an executor would be waited for
         self._last: Future[Solutions] | None = None
         self._rest, self._resting_until = FIRST_REST_SECONDS, 0.0
 
@@ -54,7 +58,9 @@ class Solving:
     async def solve(self, batch: Batch) -> Solutions | None:
         """Price search answers while the solver fails, rests or hangs. None if that fails too."""
         if time.monotonic() >= self._resting_until and (self._last is None or self._last.done()):
-            self._last = self._worker.submit(self.solve_now, batch)
+            self._last = Future()
+            self._last.set_running_or_notify_cancel()  # so that it is done only once the thread is free
+            self._batches.put((batch, self._last))
             if (solutions := await self._outcome(asyncio.wrap_future(self._last), batch)) is not None:
                 self._rest = FIRST_REST_SECONDS
                 return solutions
@@ -62,6 +68,14 @@ class Solving:
             self._rest = min(2 * self._rest, LONGEST_REST_SECONDS)
         self._metrics.solver_errors.labels("solve").inc()
         return await self._outcome(asyncio.to_thread(self.solve_now, batch, self._fallback), batch)
+
+    def _work(self) -> None:
+        while True:
+            batch, answer = self._batches.get()
+            try:
+                answer.set_result(self.solve_now(batch))
+            except Exception as error:
+                answer.set_exception(error)
 
     def solve_now(self, batch: Batch, solver: Solver | None = None) -> Solutions:
         began = time.monotonic()

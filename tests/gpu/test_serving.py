@@ -138,6 +138,11 @@ def one_node_is_called_infeasible(sheet):
     sheet.answers["state"][7] = certifying.INFEASIBLE
 
 
+def one_node_is_poor_and_approved(sheet):
+    sheet.shares[7 * 32 : 8 * 32] = LARGE.floor[7 * 32 : 8 * 32]
+    sheet.answers["utility"][7] = scoring.utility_at(LARGE, LARGE.floor)[7]
+
+
 def shares_are_feasible_and_poor(sheet):
     sheet.shares[:] = sheet.jobs["floor"]
 
@@ -154,6 +159,7 @@ def bounds_are_lowered_to_match(sheet):
         one_node_is_overfull,
         one_node_is_skipped,
         one_node_is_called_infeasible,
+        one_node_is_poor_and_approved,
         shares_are_feasible_and_poor,
         bounds_are_lowered_to_match,
     ],
@@ -177,7 +183,7 @@ def test_a_card_that_fails_rests_and_is_tried_again(serve, monkeypatch):
     monkeypatch.setattr(
         devices, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + devices.RETRY_SECONDS)
     )
-    assert (served.solve(LARGE), served.trouble()) == ("cuda", (0, 1))
+    assert (served.solve(SMALL), served.trouble(), served.solver.batch_jobs) == ("cuda", (0, 1), 160_000)
 
 
 def test_price_search_answers_while_a_card_hangs(serve, monkeypatch):
@@ -185,9 +191,10 @@ def test_price_search_answers_while_a_card_hangs(serve, monkeypatch):
     served = serve(card)
     card.mischief, card.launches = lambda sheet: freed.wait(60), 0
     monkeypatch.setattr(solving, "PATIENCE_SECONDS", 1.0)
-    monkeypatch.setattr(solving, "LONGEST_REST_SECONDS", 0.0)
+    monkeypatch.setattr(devices, "BATCH_SECONDS", 0.5)
     assert [served.solve(LARGE), served.solve(LARGE)] == ["cpu", "cpu"]
     assert (card.launches, served.metric("solver_errors_total", kind="solve")) == (1, 2)
+    assert served.metric("gpu_failing") == 1
     freed.set()
 
 

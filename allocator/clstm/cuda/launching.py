@@ -42,7 +42,7 @@ def solve_node(
     far_rows: np.ndarray,
 ) -> None:
     """A node of at most one job a thread is solved in shared memory, and a larger one in the `far` arrays."""
-    b = cuda.blockIdx.x
+    b: Any = cuda.blockIdx.x
     first, end = offsets[b], offsets[b + 1]
     scaled = cuda.shared.array(SIZE, JOB)
     work = cuda.shared.array(SIZE, WORK)
@@ -59,7 +59,7 @@ def solve_node(
     memory = Memory(scaled, work, rows, price_rows, nodes[rank() :])
     node, found, answer = jobs[first:end], shares[first:end], drafts[rank()]
     answer.state, answer.iterations, answer.utility, answer.bound = OPEN, 0, 0.0, 0.0
-    answer.price = answers[b].price
+    answer.gain, answer.price = 0.0, answers[b].price
     meet()
     triage_node(node, capacity[b], table, found, answer)
     if answer.state == OPEN:
@@ -72,7 +72,7 @@ def solve_node(
         approve(jobs[first:end], capacity[b], table, shares[first:end], answer)
     if rank() == 0:
         out = answers[b]
-        out.state, out.iterations = answer.state, answer.iterations
+        out.state, out.iterations, out.gain = answer.state, answer.iterations, answer.gain
         out.utility, out.bound, out.price = answer.utility, answer.bound, answer.price
 
 

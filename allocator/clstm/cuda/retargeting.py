@@ -1,5 +1,6 @@
 """Compile the functions that were written for the CPU again, as device functions."""
 
+import functools
 import math
 from collections.abc import Callable
 from types import CellType, FunctionType
@@ -30,6 +31,7 @@ STAND_INS: dict[Any, Any] = {
 }
 
 
+@functools.cache
 def kernel_of(entry: Callable[..., None]) -> Any:
     """Make a kernel of `entry`, and a device function of each function that it calls by name."""
     made: dict[FunctionType, Any] = {}
