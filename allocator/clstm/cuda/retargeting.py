@@ -53,4 +53,5 @@ def kernel_of(entry: Callable[..., None]) -> Any:
         cells = tuple(CellType(for_device(cell.cell_contents)) for cell in function.__closure__ or ())
         return FunctionType(function.__code__, function.__globals__ | scope, closure=cells)
 
-    return cuda.jit(copy(entry), lto=False)  # as the tests assemble it
+    # Without link-time optimisation, as the tests assemble it.
+    return cuda.jit(copy(entry), lto=False)  # type: ignore[call-arg]

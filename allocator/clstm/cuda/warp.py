@@ -23,7 +23,7 @@ def size() -> int:
 
 
 def rank() -> int:
-    return cuda.threadIdx.x
+    return cuda.threadIdx.x  # type: ignore[return-value]
 
 
 def mine(array: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def total_before(number: float) -> float:
 
 
 def meet() -> None:
-    cuda.syncwarp(_ALL)
+    cuda.syncwarp(_ALL)  # type: ignore[call-arg]
 
 
 def own_rows(count: int) -> tuple[int, int]:
@@ -65,7 +65,7 @@ def own_rows(count: int) -> tuple[int, int]:
 
 
 def settle() -> None:
-    cuda.syncwarp(0xFFFF << (rank() & WIDTH))
+    cuda.syncwarp(0xFFFF << (rank() & WIDTH))  # type: ignore[call-arg]
 
 
 def zeros() -> Lane:
