@@ -135,6 +135,21 @@ def test_the_api_server_queues_the_leases_apart_from_cpushares_other_requests(pl
     wait_for(lambda: levels_met() == ["leader-election", "leader-election", "workload-high"], levels_met, 30)
 
 
+def test_only_an_upgrade_from_the_first_release_replaces_all_replicas_and_removes_its_class(plane):
+    def upgrade():
+        must_helm(plane, "upgrade")
+        unavailable = plane.request("GET", DEPLOYMENT)["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"]
+        return unavailable, "/cpushare\n" in plane.kubectl("get", "priorityclasses", "--output=name")
+
+    must_helm(plane, "install")
+    plane.kubectl("create", "priorityclass", "cpushare", "--value=5")
+    assert upgrade() == (1, True)
+    plane.kubectl("label", "priorityclass", "cpushare", "app.kubernetes.io/name=cpushare")
+    as_released = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": None}}
+    plane.request("PATCH", DEPLOYMENT, {"spec": {"template": {"metadata": as_released}}})
+    assert upgrade() == ("100%", False)
+
+
 def test_a_change_to_dry_run_restores_too(plane):
     must_helm(plane, "install", "--set=dryRun=true")
     admit(plane, plane.request("GET", DEPLOYMENT))

@@ -218,7 +218,8 @@ def test_a_lone_replica_that_fits_nowhere_waits_and_an_alert_follows(life):
     must_helm(life.plane, "install", *life.values(1))
     with Processes() as processes:
         query = scrape_the_service(processes, life.plane)
-        wait_for(lambda: query('ALERTS{alertname="CpushareNoLeader"}'), "the alert")
+        # It is pending here. test_alerts.py shows that it then fires.
+        wait_for(lambda: query('ALERTS{alertname="CpushareNoLeader"} and on () up == 0'), "the alert")
         (replica,) = life.replicas().values()
         assert "preemptionPolicy=Never" in condition(replica, "PodScheduled")["message"]
         assert life.containers() == life.running

@@ -12,7 +12,7 @@ spec:
 {{- if not .Values.priorityClassName }}
 ---
 {{ include "cpushare.priorityClass" (dict "root" . "name" "cpushare-replica") }}
-{{- if .Release.IsUpgrade }}
+{{- if lookup "scheduling.k8s.io/v1" "PriorityClass" "" "cpushare" | dig "metadata" "labels" "app.kubernetes.io/name" "" | eq "cpushare" }}
 ---
 {{- /*
 The first chart's class preempts, and cannot be changed. This hook removes it before an upgrade that also adds

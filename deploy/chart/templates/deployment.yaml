@@ -8,9 +8,10 @@ spec:
   strategy:
     {{- /*
     A new replica takes the room and the GPU of an old one, so an upgrade ends on a full cluster too.
-    The first release, known by its class, makes no room for a replica, so its pods all go at once.
+    The first release, known by its pods' annotations, makes no room for a replica, so they all go at once.
     */}}
-    {{- $fromFirst := lookup "scheduling.k8s.io/v1" "PriorityClass" "" "cpushare" | dig "metadata" "labels" "app.kubernetes.io/name" "" }}
+    {{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace "cpushare" | dig "spec" "template" "metadata" "annotations" dict }}
+    {{- $fromFirst := and $installed (not (hasKey $installed "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")) }}
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ empty $fromFirst | ternary "1" "100%" }}}
   selector:
     matchLabels:

@@ -22,6 +22,7 @@ from trace_replay.clusters.replay.steps import Step
 
 NAMESPACE = "cpushare-system"
 UNSCHEDULABLE_SECONDS = 20.0  # twice the default scheduler's longest backoff
+_NEED_TORCH = ("clstm-paper", "gd", "gdm")
 _HERE = f"/api/v1/namespaces/{NAMESPACE}"
 _DEPLOYMENT = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/cpushare"
 
@@ -36,7 +37,7 @@ class ChartSite(ExistingSite):
 
     @contextmanager
     def stage(self, namespace: str, entry: Entry) -> Iterator[Stage]:
-        if entry.contender.from_file:  # the image does not hold it
+        if entry.contender.from_file or entry.contender.solver in _NEED_TORCH:  # the image has neither
             with super().stage(namespace, entry) as stage:
                 yield stage
             return
@@ -65,12 +66,14 @@ class ChartSite(ExistingSite):
         hopeful_at = step.seconds
         async with Client(self.kubeconfig) as client:
             while True:
+                replaced = await _replaced(client)
                 pods = (await client.get(f"{_HERE}/pods", dict))["items"]
-                if len(pods) == 1 and await _leads(client):
+                replaced &= len(pods) == 1  # until the old pod has gone, the new one may wait for its room
+                if replaced and await _leads(client):
                     return
-                if cause := next(filter(None, map(broken_container, pods)), ""):
+                if replaced and (cause := broken_container(pods[0])):
                     raise step.failure(f"cpushare's pod cannot start: {cause}")
-                no_node = unplaced(pods[0]) if len(pods) == 1 else ""  # else the old one frees its room
+                no_node = unplaced(pods[0]) if replaced else ""
                 if not no_node:
                     hopeful_at = step.seconds
                 elif step.seconds - hopeful_at > UNSCHEDULABLE_SECONDS:
@@ -82,12 +85,15 @@ class ChartSite(ExistingSite):
                 await asyncio.sleep(0.5)
 
 
-async def _leads(client: Client) -> bool:
-    """Whether the replica with the latest values does."""
+async def _replaced(client: Client) -> bool:
+    """Whether the replica with the latest values exists."""
     deployment = await client.get(_DEPLOYMENT, dict)
     status = deployment["status"]
-    counts = {status.get(key) for key in ("replicas", "updatedReplicas", "availableReplicas")}
-    if status.get("observedGeneration") == deployment["metadata"]["generation"] and counts == {1}:
-        with suppress(ApiError):
-            return bool(await client.request("GET", f"{_HERE}/services/cpushare:9090/proxy/leader"))
+    seen = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    return seen and status.get("replicas") == status.get("updatedReplicas") == 1
+
+
+async def _leads(client: Client) -> bool:
+    with suppress(ApiError):
+        return bool(await client.request("GET", f"{_HERE}/services/cpushare:9090/proxy/leader"))
     return False
