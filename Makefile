@@ -23,7 +23,7 @@ GPU_TESTS = -m pytest -m gpu --confcutdir tests/gpu tests/gpu
 test-gpu: $(if $(wildcard /dev/nvidiactl /dev/dxg),,install)
 	env NUMBA_ENABLE_CUDASIM=1 $(GPU_PYTHON) $(GPU_TESTS)/test_simulated.py
 	env $(GPU_PYTHON) $(GPU_TESTS) --ignore tests/gpu/test_simulated.py
-	env $(GPU_PYTHON) -m benchmarks.devices
+	env $(GPU_PYTHON) -m benchmarks.solvers.devices
 
 test-kind: install
 	$(BIN)/pytest --capture=tee-sys -m kind tests/kind

@@ -3,9 +3,11 @@
 import pytest
 
 from allocator.solvers.devices import has_gpu
-from benchmarks import devices, effort, growth, grpc, solve_command, solver
+from benchmarks import growth
 from benchmarks.extender import arrival, largest, rate, scale, start
 from benchmarks.harness import traces
+from benchmarks.solvers import devices, effort, grpc, solve_command
+from benchmarks.solvers import speed as solver
 
 
 def cells(lines):

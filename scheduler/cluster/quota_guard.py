@@ -14,7 +14,8 @@ from typing import NamedTuple
 from scheduler.cluster.watches import NOT_ENDED
 from scheduler.kube import Client, Watch
 from scheduler.kube.quantities import cpu_text, millicores
-from scheduler.kube.records import Pod, ResourceQuota
+from scheduler.kube.records import Pod
+from scheduler.kube.rules import ResourceQuota
 from scheduler.pods import original
 from scheduler.pods.opt_in import Membership, OptIn, opt_in
 from scheduler.pods.quota import LIMITS, REQUESTS, PodKind, Quota, charges, counted_until

@@ -13,7 +13,8 @@ from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.verdicts import PersistentVolume
 from scheduler.kube import ApiError, Changes, Client, Watch
 from scheduler.kube.quantities import millicores
-from scheduler.kube.records import Autoscaler, LimitRange, Node, Pod, PodUse, ResourceQuota
+from scheduler.kube.records import Node, Pod, PodUse
+from scheduler.kube.rules import Autoscaler, LimitRange, ResourceQuota
 from scheduler.kube.watching import SLICE, decode_each, pages
 from scheduler.support.tasks import give_way, race
 

@@ -14,7 +14,8 @@ from scheduler.control.pod_writes import Patcher, outcome_of, recount_may_help
 from scheduler.kube import ApiError, Client, installation, list_all
 from scheduler.kube.leadership import Election, is_live, read_lease
 from scheduler.kube.quantities import cpu_text, millicores
-from scheduler.kube.records import LimitRange, Node, Pod, ResourceQuota
+from scheduler.kube.records import Node, Pod
+from scheduler.kube.rules import LimitRange, ResourceQuota
 from scheduler.pods import fixed_load, footprint, original, sizing
 from scheduler.pods.filling import NO_HOST, Host
 from scheduler.pods.opt_in import Membership, OptIn, opt_in

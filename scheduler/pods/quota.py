@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from scheduler.kube.quantities import millicores
-from scheduler.kube.records import Pod, QuotaSpec, ResourceQuota, Scope
+from scheduler.kube.records import Pod
+from scheduler.kube.rules import QuotaSpec, ResourceQuota, Scope
 from scheduler.pods.footprint import cpu_demand, cpu_of, spec_cpu
 from scheduler.pods.sizing import is_guaranteed
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from scheduler.config import PodRules
 from scheduler.kube.quantities import LARGEST, cpu_text, parse
-from scheduler.kube.records import Container, Limit, Pod
+from scheduler.kube.records import Container, Pod
+from scheduler.kube.rules import Limit
 from scheduler.pods.footprint import Demand, cpu_demand, cpu_of, is_sidecar, memory_of
 
 

@@ -7,16 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from scheduler.kube.quantities import LARGEST, millicores, parse
-from scheduler.kube.records import (
-    Autoscaler,
-    AutoscalerSpec,
-    Container,
-    Limit,
-    LimitRange,
-    Owner,
-    Pod,
-    ResourceQuota,
-)
+from scheduler.kube.records import Container, Owner, Pod
+from scheduler.kube.rules import Autoscaler, AutoscalerSpec, Limit, LimitRange, ResourceQuota
 from scheduler.pods.footprint import cpu_of
 from scheduler.pods.quota import LIMITS, REQUESTS, PodKind, Quota, tightest
 from scheduler.pods.sizing import is_guaranteed

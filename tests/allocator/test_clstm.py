@@ -9,7 +9,7 @@ from allocator import scoring
 from allocator.clstm import model
 from allocator.generating import SETS, generate
 from allocator.solvers import solve_batch
-from benchmarks import accuracy
+from benchmarks.solvers import accuracy
 
 
 @pytest.mark.parametrize("jobs", [10, 100, 500])

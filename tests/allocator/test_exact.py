@@ -7,7 +7,7 @@ from allocator import curves, scoring, solvers
 from allocator.generating import generate
 from allocator.problems import Problems, Status
 from allocator.solvers import solve_batch
-from benchmarks.solver_peers import slsqp
+from benchmarks.solvers.peers import slsqp
 from tests.support.problems import with_measured_curves
 
 

@@ -1,6 +1,6 @@
 """What our copy of the cluster keeps, forgets and survives."""
 
-from scheduler.kube import Changes, records
+from scheduler.kube import Changes, records, rules
 from tests.support.builders import (
     a_cluster,
     a_pod,
@@ -40,10 +40,10 @@ def test_a_change_of_rule_has_only_the_pods_read_again_that_it_covered_or_now_co
         )
     cluster.pods.on_change = lambda entry, *_: read.append((entry.pod.metadata.name, entry.fact.floor))
     for target in "ab":
-        show_rule(cluster, records.Autoscaler, "vertical", targetRef={"kind": "Job", "name": target})
-    show_rule(cluster, records.ResourceQuota, "whole", hard={"cpu": "8"})
+        show_rule(cluster, rules.Autoscaler, "vertical", targetRef={"kind": "Job", "name": target})
+    show_rule(cluster, rules.ResourceQuota, "whole", hard={"cpu": "8"})
     scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["c"]}]}
-    show_rule(cluster, records.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
+    show_rule(cluster, rules.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
     cluster.apply_rules(Changes([], ["uid-scoped"]))
     assert read == [("a", 2000), ("a", 500), ("b", 2000), ("c", 2000), ("c", 500)]
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from allocator import curves
-from scheduler.kube import Changes, records
+from scheduler.kube import Changes, rules
 from scheduler.kube.quantities import cpu_text
 from scheduler.pods import footprint, sizing
 from tests.support.builders import (
@@ -154,7 +154,7 @@ def test_pods_form_a_job_by_annotation_else_by_controller_and_a_driver_joins_its
 def test_a_limit_range_narrows_the_bounds_until_it_is_deleted(limit, expected):
     cluster = a_cluster()
     entry = show(cluster, a_pod(container(cpu="2", limit="3"), annotations=terms(beta=2)))
-    show_rule(cluster, records.LimitRange, limits=[limit])
+    show_rule(cluster, rules.LimitRange, limits=[limit])
     assert bounds(entry) == expected
     cluster.apply_rules(Changes([], ["uid-rule"]))
     assert bounds(entry) == (500, 2000, 3000)
@@ -173,7 +173,7 @@ def test_a_limit_range_narrows_the_bounds_until_it_is_deleted(limit, expected):
 def test_a_pod_that_lacks_a_limit_ranges_defaults_is_fixed_load(pod, defaults, floor):
     cluster = a_cluster()
     entry = show(cluster, pod)
-    show_rule(cluster, records.LimitRange, limits=[{"type": "Container", **defaults}])
+    show_rule(cluster, rules.LimitRange, limits=[{"type": "Container", **defaults}])
     assert entry.fact.floor == floor
 
 
@@ -181,15 +181,15 @@ def test_a_vertical_autoscaler_on_a_cronjob_covers_its_jobs_pods():
     cluster = a_cluster()
     covered = show(cluster, a_pod(TWO, name="a", owners=[owner("Job", "nightly-2910")]))
     other = show(cluster, a_pod(TWO, name="b", owners=[owner("Job", "weekly-2910")]))
-    show_rule(cluster, records.Autoscaler, targetRef={"kind": "CronJob", "name": "nightly"})
+    show_rule(cluster, rules.Autoscaler, targetRef={"kind": "CronJob", "name": "nightly"})
     assert (covered.fact.floor, other.fact.floor) == (2000, 500)
 
 
 def test_pods_that_a_scoped_or_a_limits_quota_counts_are_not_shrunk():
     cluster = a_cluster()
     scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]}
-    show_rule(cluster, records.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
-    show_rule(cluster, records.ResourceQuota, "limits", hard={"limits.cpu": "8"})
+    show_rule(cluster, rules.ResourceQuota, "scoped", hard={"cpu": "8"}, scopeSelector=scope)
+    show_rule(cluster, rules.ResourceQuota, "limits", hard={"limits.cpu": "8"})
     assert (
         show(cluster, a_pod(container(cpu="2", limit="3"), name="a", priorityClassName="high")).fact.floor
         == 2000

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.kube import Changes, records
+from scheduler.kube import Changes, records, rules
 from tests.support.builders import (
     a_cluster,
     a_pod,
@@ -130,5 +130,5 @@ def test_only_an_autoscaler_that_reads_the_request_holds_a_pod_and_no_annotation
 ):
     cluster = a_cluster()
     entry = show(cluster, willing(TWO, owners=[owner("ReplicaSet", "web-5d9c")]))
-    show_rule(cluster, records.Autoscaler, **autoscaler)
+    show_rule(cluster, rules.Autoscaler, **autoscaler)
     assert entry.fact.floor == (2000 if harmful else 500)

@@ -14,10 +14,10 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from scheduler.endpoints.webhook import Review
-from scheduler.kube import ApiError, Changes, records
+from scheduler.kube import ApiError, Changes, records, rules
 from scheduler.kube.quantities import millicores
 
-KINDS = {"pods": records.Pod, "limitranges": records.LimitRange, "resourcequotas": records.ResourceQuota}
+KINDS = {"pods": records.Pod, "limitranges": rules.LimitRange, "resourcequotas": rules.ResourceQuota}
 
 
 def cpu_of(pod):

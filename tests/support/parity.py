@@ -8,7 +8,7 @@ import torch
 from allocator import scoring
 from allocator.clstm import model
 from allocator.solvers import solve_batch
-from benchmarks.eager import InPyTorch
+from benchmarks.solvers.eager import InPyTorch
 
 STARTS = ("cold", "shares", "shares and price")
 

@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Score the CLSTM against the global optimum. Prints Markdown tables."""
     from allocator.clstm import model as models
-    from benchmarks import accuracy
+    from benchmarks.solvers import accuracy
 
     weights, sizes = models.load(model) if model else models.default(), job_sizes(trace)
     if files:

@@ -1,5 +1,5 @@
 def command() -> None:
     """Time `cpushare grpc` beside the same calls in process."""
-    from benchmarks import grpc
+    from benchmarks.solvers import grpc
 
     print(*grpc.run(), sep="\n")

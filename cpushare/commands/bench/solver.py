@@ -28,7 +28,8 @@ def command(
     if plot and plot.exists():
         raise UserError(f"{plot} exists: delete it, or name another file")
 
-    from benchmarks import devices, effort, solve_command, solver
+    from benchmarks.solvers import devices, effort, solve_command
+    from benchmarks.solvers import speed as solver
 
     tables = (
         solver.batches(nodes),

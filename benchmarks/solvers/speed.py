@@ -17,9 +17,10 @@ from allocator.problems import Problems, Solutions
 from allocator.solvers import solve_batch
 from allocator.solvers.network import OnCpu
 from allocator.solvers.solver import THREADS, Solver
-from benchmarks import markdown, solver_peers
-from benchmarks.eager import FEW, InPyTorch
+from benchmarks import markdown
 from benchmarks.inputs import as_dicts
+from benchmarks.solvers import peers
+from benchmarks.solvers.eager import FEW, InPyTorch
 from benchmarks.timing import best_seconds
 from trace_replay import scenario
 from trace_replay.simulator import simulate
@@ -36,14 +37,14 @@ def batches(nodes: int) -> Iterator[str]:
     }
     whole["clstm in eager PyTorch"] = partial(_shares, InPyTorch(model.default()))
     whole[f"the same, {FEW} iterations"] = partial(_shares, InPyTorch(model.default(), FEW))
-    one_by_one: dict[str, Peer] = {"SLSQP": solver_peers.slsqp}
+    one_by_one: dict[str, Peer] = {"SLSQP": peers.slsqp}
     if importlib.util.find_spec("casadi"):
-        one_by_one["IPOPT"] = solver_peers.ipopt
+        one_by_one["IPOPT"] = peers.ipopt
 
     yield markdown.header(f"{nodes:,} nodes of {PODS} | Solver | ms | Times clstm's | Gain")
     for name in ("node-mixed", "cluster"):
         problems, ours = generate(name, nodes, PODS, SEED), 0.0
-        merged = solver_peers.merged(problems)
+        merged = peers.merged(problems)
         sample = merged.take(np.arange(min(_SAMPLE, nodes)))
         for label, solver in (whole | one_by_one).items():
             given = sample if label in one_by_one else problems if label == "clstm" else merged
@@ -90,7 +91,7 @@ def replayed(trace: Path | None, sample: float) -> Iterator[str]:
         "price, warm": (price, posed),
         "price, warm, with like pods merged beforehand": (
             price,
-            [(solver_peers.merged(problems), None, last) for problems, _, last in posed],
+            [(peers.merged(problems), None, last) for problems, _, last in posed],
         ),
         "clstm, cold": (clstm, cold),
         "price, cold": (price, cold),

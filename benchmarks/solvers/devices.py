@@ -1,6 +1,6 @@
 """The CLSTM on the CPU and, if there is one, on the GPU: arrays on the host to certified shares on the host.
 
-`python -m benchmarks.devices` needs only what `make test-gpu` does.
+`python -m benchmarks.solvers.devices` needs only what `make test-gpu` does.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,8 +12,9 @@ from allocator.generating import generate
 from allocator.solvers import devices, solve_batch
 from allocator.solvers.network import OnCpu, OnGpu
 from allocator.solvers.solver import THREADS
-from benchmarks import markdown, solver_peers
-from benchmarks.eager import FEW, InPyTorch
+from benchmarks import markdown
+from benchmarks.solvers import peers
+from benchmarks.solvers.eager import FEW, InPyTorch
 from benchmarks.timing import best_seconds
 
 
@@ -32,9 +33,7 @@ def run(nodes: int = 5000, seed: int = 2027) -> Iterator[str]:
         rows = [("clstm", device, make(), problems) for device, make in on.items()]
         for iterations in (16, FEW):
             eager = InPyTorch(weights, iterations, device=fastest().device)
-            rows.append(
-                (f"eager PyTorch, {iterations} iterations", where, eager, solver_peers.merged(problems))
-            )
+            rows.append((f"eager PyTorch, {iterations} iterations", where, eager, peers.merged(problems)))
         for label, device, solver, given in rows:
             found = solver.solve(given)
             gain = scoring.gain(given, found.utility, solve_batch(given, "exact").utility).mean()
