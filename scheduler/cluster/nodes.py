@@ -80,11 +80,11 @@ class Nodes:
             node_set = self._new.pop()
             named = node_set.named_nodes
             nodes = (
-                self.sites
+                set(self.sites)
                 if named is None
-                else (self.present[name] for name in named if name in self.present)
+                else {self.present[name] for name in named if name in self.present}
             )
-            self._draw(node_set, np.zeros(0, bool), set(nodes))
+            self._draw(node_set, np.zeros(0, bool), nodes)
 
     def retell(self, policy: Policy) -> None:
         for number, (_, figures) in self._seen.items():

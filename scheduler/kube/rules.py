@@ -35,7 +35,7 @@ class ScopeSelector(Record, frozen=True):
 
 
 class QuotaSpec(Record, frozen=True):
-    hard: dict[str, str] = {}
+    hard: dict[str, str] = field(default_factory=dict)
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector = ScopeSelector()
 

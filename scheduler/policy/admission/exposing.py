@@ -37,8 +37,8 @@ class Exposer:
             self._looked_at = now
             if now >= self._due:
                 rows += self._longest_waiting(blocked, now)
-        gated = self._ledger.t.pods.view()["fact"]["gated"] if rows else []
-        rows = [row for row in dict.fromkeys(rows) if gated[row] and row not in self._asked]
+        pods = self._ledger.t.pods
+        rows = [row for row in dict.fromkeys(rows) if row not in self._asked and pods[row].fact.gated]
         self._asked.update(rows)
         return (
             rows,
