@@ -6,10 +6,11 @@ Where it cannot be sure it rules nothing out, and a node that kube-scheduler off
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
 
 from scheduler.kube.records import Pod, PodSpec, PodTerm, Selector, Spread
 from scheduler.placement.node_set import NodeSet, Site, meets
-from scheduler.pods.footprint import devices
+from scheduler.pods.footprint import Containers, devices
 
 # The bound pods of these namespaces; of all, for None.
 Neighbours = Callable[[Collection[str] | None], Iterable[Pod]]
@@ -129,7 +130,12 @@ def _repelling(pod: Pod, other: Pod) -> Iterator[PodTerm]:
 
 
 def _host_ports(spec: PodSpec) -> list[tuple[int, str, str]]:
-    ports = (port for container in spec.containers + spec.init_containers for port in container.ports)
+    return _host_ports_of(spec.containers + spec.init_containers)
+
+
+@lru_cache(maxsize=256)
+def _host_ports_of(containers: Containers) -> list[tuple[int, str, str]]:
+    ports = (port for container in containers for port in container.ports)
     return [(port.host_port, port.protocol, port.host_ip or "0.0.0.0") for port in ports if port.host_port]
 
 
