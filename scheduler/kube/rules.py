@@ -40,9 +40,13 @@ class QuotaSpec(Record, frozen=True):
     scope_selector: ScopeSelector = ScopeSelector()
 
 
+class Edited(Record, frozen=True):
+    spec: Record | None = field(default=None, name="f:spec")
+
+
 class Edit(Record, frozen=True):
     time: datetime | None = None
-    subresource: str = ""
+    fields_v1: Edited = Edited()
 
 
 class EditedMetadata(Metadata, frozen=True):

@@ -28,12 +28,14 @@ class PodKind(NamedTuple):
 class Quota(NamedTuple):
     hard: dict[str, str]  # with `cpu` and `memory` spelt as `requests.cpu` and `requests.memory`
     scopes: tuple[Scope, ...]  # those that narrow it
-    since: datetime | None  # when it was last edited
+    since: datetime | None  # when its spec was last edited
 
     @classmethod
     def of(cls, quota: ResourceQuota) -> "Quota":
         edits = [
-            entry.time for entry in quota.metadata.managed_fields if entry.time and not entry.subresource
+            entry.time
+            for entry in quota.metadata.managed_fields
+            if entry.time and entry.fields_v1.spec is not None
         ]
         hard = dict(quota.spec.hard)
         if cpu := [hard.pop(key) for key in ("cpu", REQUESTS) if key in hard]:

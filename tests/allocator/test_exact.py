@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from allocator import curves, scoring, solvers
+from allocator import curves, scoring
 from allocator.generating import generate
 from allocator.problems import Problems, Status
 from allocator.solvers import solve_batch
@@ -67,7 +67,7 @@ def test_hundreds_of_like_sigmoid_jobs_are_proven_without_trying_every_subset():
 def test_exact_says_so_when_it_runs_out_of_branches(monkeypatch):
     problems = generate("node-sigmoid", 50, 10, 3)
     optimum = solve_batch(problems, "exact").utility
-    monkeypatch.setattr(solvers, "EXACT_EFFORT", (1e-6, 1))
+    monkeypatch.setattr("allocator.solvers.rivals.Exact.branches", 1)
     hurried = solve_batch(problems, "exact")
     assert (hurried.bound >= optimum).all()
     short = hurried.utility < optimum - 1e-3

@@ -1,6 +1,7 @@
 """What our copy of the cluster keeps, forgets and survives."""
 
 from scheduler.kube import Changes, records, rules
+from scheduler.pods.quota import Quota
 from tests.support.builders import (
     a_cluster,
     a_pod,
@@ -65,3 +66,12 @@ def test_a_late_reply_neither_revives_a_deleted_pod_nor_undoes_a_newer_fact():
     cluster.apply_pods(Changes([], ["uid-pod"]))
     cluster.pods.refresh(stored(a_pod(TWO)))
     assert not cluster.pods.by_uid
+
+
+def test_a_quota_dates_from_the_last_edit_of_its_spec():
+    edits = [
+        {"time": f"2030-01-0{day}T00:00:00Z", "fieldsV1": {part: {}}}
+        for day, part in enumerate(["f:spec", "f:spec", "f:metadata", "f:status"], 1)
+    ]
+    quota = stored({"metadata": {"name": "cpu", "managedFields": edits}}, rules.ResourceQuota)
+    assert Quota.of(quota).since.day == 2
