@@ -150,7 +150,9 @@ class StandIn:
             web.get("/api/v1/nodes", self._nodes.get),
             web.get("/api/v1/pods", self._pods.get),
             web.route(
-                "*", r"/api/v1/namespaces/{namespace}/pods/pod-{number:\d+}{resize:(/resize)?}", self._pod
+                "*",
+                r"/api/v1/namespaces/{namespace}/pods/pod-{number:\d+}{part:(/resize|/status)?}",
+                self._pod,
             ),
             web.post("/api/v1/namespaces/{namespace}/events", self._event),
             web.route("*", "/bench/{action}", self._control),
@@ -164,7 +166,7 @@ class StandIn:
         patch = await request.json()
         if patch["metadata"].get("resourceVersion") not in (None, str(pod["resourceVersion"])):
             return web.json_response({"code": 409, "message": "the object has been modified"}, status=409)
-        if request.match_info["resize"]:
+        if request.match_info["part"] == "/resize":
             self._counts["resizes"] += 1
             cpu = patch["spec"]["containers"][0]["resources"]["requests"]["cpu"]
             return web.json_response(text=self._pods.change(pod, cpu=cpu, generation=pod["generation"] + 1))
