@@ -59,8 +59,15 @@ class Policy:
         """Say which node ids are in a set. Those past the end of `nodes` are not."""
         self._ledger.observe_node_set(node_set, nodes)
 
-    def observe_namespace(self, namespace: int, weight: float = 1.0, quota: int | None = None) -> None:
-        self._ledger.observe_namespace(namespace, weight, quota)
+    def observe_namespace(
+        self,
+        namespace: int,
+        weight: float = 1.0,
+        quota: int | None = None,
+        max_passed_over_seconds: float | None = None,
+    ) -> None:
+        """Its own bound on being passed over counts where it is shorter than the operator's."""
+        self._ledger.observe_namespace(namespace, weight, quota, max_passed_over_seconds or np.inf)
 
     def observe_pods(self, facts: np.ndarray, now: float) -> None:
         self._sync(self._ledger.observe_pods(facts, float(now)))
@@ -110,10 +117,9 @@ class Policy:
         candidates = candidates_of(self._ledger, queue, settings, self.strategy, now >= self._stuck_at, now)
         advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
         limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
-        patience = float(settings.max_passed_over_seconds) if switches.bounds_waiting else np.inf
         admitted = np.empty(len(queue.class_of), ADMITTED)
         count, wake = choose(
-            t, queue.classes, candidates, advised, admitted, limit, settings.max_released, patience, now
+            t, queue.classes, candidates, advised, admitted, limit, settings.max_released, now
         )
         self._stuck_at = np.inf if count else min(self._stuck_at, now + tuning.EXPRESS_IDLE_SECONDS)
         if not count:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from scheduler.policy.facts import Kubelet, Outcome
 from tests.support.world import World
@@ -179,6 +180,18 @@ def test_a_large_pod_does_not_starve_behind_its_own_job_s_small_ones():
     large = world.create(request=2000, job=1, memory=4)
     ended = run_with_churn(world, 25, life=2, each_second=lambda: world.create(job=1, memory=1))
     assert large in [fact.id for fact in ended]
+
+
+@pytest.mark.parametrize(
+    ("own", "operator_s", "starts"), [(5, 120, True), (None, 120, False), (120, 5, True)]
+)
+def test_the_shorter_of_a_namespace_s_bound_and_the_operator_s_counts(own, operator_s, starts):
+    world = World(memory=4, max_passed_over_seconds=operator_s)
+    world.policy.observe_namespace(1, max_passed_over_seconds=own)
+    world.create(memory=1, node=0)
+    large = world.create(memory=4, namespace=1)
+    ended = run_with_churn(world, 20, life=2, each_second=lambda: world.create(memory=1))
+    assert (large in [fact.id for fact in ended]) == starts
 
 
 def test_someone_else_s_deferred_resize_is_not_taken_back():

@@ -30,6 +30,7 @@ class Candidate:
     size_class: int
     spare: float  # the part of a node that it must leave free
     saturation: float
+    patience: float  # the seconds for which it may be passed over
     in_flight: int  # its job's pods between the queue and a node
     advised: int  # its next entry in a planner's advice
     advice_end: int
@@ -77,7 +78,8 @@ def candidates_of(
     candidates["is_small"] = strategy.is_small(waiting, settings) if keeps_express_room else True
     saturation = float(settings.saturation) if switches.avoids_saturation else np.inf
     ordinary = max(0, ledger.lowest_priorities(highest, now)[1])
-    _complete(t, candidates, queue.classes, active, ordinary, float(settings.express_room), saturation, now)
+    express_room, patience = float(settings.express_room), float(settings.max_passed_over_seconds)
+    _complete(t, candidates, queue.classes, active, ordinary, express_room, saturation, patience, now)
     return candidates
 
 
@@ -112,6 +114,7 @@ def _complete(
     ordinary_priority: int,
     express_room: float,
     saturation: float,
+    patience: float,
     now: float,
 ) -> None:
     """Add to the strategy's answers all that is not its to choose."""
@@ -126,3 +129,5 @@ def _complete(
         is_raised = like.priority > ordinary_priority or like.outranks
         it.spare = 0.0 if it.is_small or is_raised else express_room
         it.saturation = saturation if t.header[0].is_measured and not is_raised else np.inf
+        is_bounded = t.header[0].switches.bounds_waiting
+        it.patience = min(patience, t.namespaces[like.namespace].patience) if is_bounded else np.inf

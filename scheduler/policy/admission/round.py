@@ -64,7 +64,6 @@ def choose(
     admitted: Table[Admitted],
     limit: int,
     most_vetting: int,
-    patience: float,
     now: float,
 ) -> tuple[int, float]:
     """Admit groups until `limit` pods are in `admitted`. Returns how many are, and when to look again."""
@@ -74,7 +73,7 @@ def choose(
     )
     progress, blockers = r.progress[0], np.empty(tuning.MOST_BLOCKER_CLASSES, np.int64)
     progress.vetting = most_vetting - t.header[0].vetting
-    _begin(r, patience, now)
+    _begin(r, now)
     if not _any_fits(r):
         return 0, _end(r, classes, t.nodes)
     parts = np.empty(len(t.namespaces))
@@ -104,7 +103,7 @@ def choose(
 
 
 @inner
-def _begin(r: Round, patience: float, now: float) -> None:
+def _begin(r: Round, now: float) -> None:
     progress, known = r.progress[0], 0
     progress.cpu = progress.memory = progress.slots = 1
     for node in r.t.nodes:
@@ -113,17 +112,13 @@ def _begin(r: Round, patience: float, now: float) -> None:
         progress.memory += node.memory
         progress.slots += node.slots
     drains = progress.drains
-    drains.now, drains.patience, drains.nodes_left = (
-        now,
-        patience,
-        max(1, int(tuning.DRAINING_PART * known)),
-    )
+    drains.now, drains.nodes_left = now, max(1, int(tuning.DRAINING_PART * known))
     drains.tries_left = drains.nodes_left + tuning.SPARE_DRAIN_TRIES
     for it in r.candidates:
-        if it.like.is_replica and patience < np.inf:  # so that a node is drained for it at once
-            it.passed_at = min(it.passed_at, now - patience - tuning.WAKE_SLACK_SECONDS)
+        if it.like.is_replica and it.patience < np.inf:  # so that a node is drained for it at once
+            it.passed_at = min(it.passed_at, now - it.patience - tuning.WAKE_SLACK_SECONDS)
         starvation.note_waiting(drains, it, min(r.t.jobs[it.like.job].served_at, it.passed_at))
-        if now - it.passed_at >= patience:
+        if now - it.passed_at >= it.patience:
             it.is_overdue, it.spare, it.saturation = True, 0.0, np.inf
         _is_held_up(r, it)
 

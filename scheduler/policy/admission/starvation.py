@@ -16,7 +16,6 @@ class Drains:
     """What one round has kept for overdue pods."""
 
     now: float
-    patience: float  # the seconds for which a pod may be passed over
     nodes_left: int
     tries_left: int
     repeats: int  # further tries that chose a node already draining
@@ -32,7 +31,7 @@ class QuotaLine:
 
 @inner
 def note_waiting(drains: Drains, it: Candidate, since: float) -> None:
-    it.starved_since = since if drains.now - since >= drains.patience else np.inf
+    it.starved_since = since if drains.now - since >= it.patience else np.inf
 
 
 @inner
@@ -76,7 +75,7 @@ def next_change(drains: Drains, it: Candidate, is_first_for_quota: bool) -> floa
     if it.is_overdue:
         waits_for_drain = drains.has_begun and (it.stuck_at != NEVER_STUCK or is_first_for_quota)
         periods = 2.0 ** (_doublings(drains, it) + 1) if waits_for_drain else np.inf
-    return it.passed_at + drains.patience * periods + tuning.WAKE_SLACK_SECONDS
+    return it.passed_at + it.patience * periods + tuning.WAKE_SLACK_SECONDS
 
 
 @inner
@@ -88,7 +87,7 @@ def _is_time_to_drain(drains: Drains, it: Candidate) -> bool:
 @inner
 def _doublings(drains: Drains, it: Candidate) -> int:
     """How often the wait has doubled since the pod became overdue."""
-    return int(math.log2((drains.now - it.passed_at) / drains.patience))
+    return int(math.log2((drains.now - it.passed_at) / it.patience))
 
 
 @inner

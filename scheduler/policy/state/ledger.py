@@ -54,11 +54,11 @@ class Ledger:
         self.t.node_sets[node_set] = False
         self.t.node_sets[node_set, : len(nodes)] = nodes
 
-    def observe_namespace(self, namespace: int, weight: float, quota: int | None) -> None:
+    def observe_namespace(self, namespace: int, weight: float, quota: int | None, patience: float) -> None:
         self._make_room(namespace=namespace)
         row, quota = self.t.namespaces[namespace], NO_QUOTA if quota is None else quota
         self.header.changes += (weight, quota) != (row.weight, row.quota)
-        row.weight, row.quota = weight, quota
+        row.weight, row.quota, row.patience = weight, quota, patience
 
     def observe_pods(self, facts: np.ndarray, now: float) -> np.ndarray:
         """Returns the rows of the facts that were news."""

@@ -177,6 +177,7 @@ class JobRow:
 class NamespaceRow:
     weight: float = 1.0
     quota: int = NO_QUOTA
+    patience: float = np.inf  # its own bound on being passed over
     running: int  # requests
     running_memory: int
     running_pods: int
