@@ -55,6 +55,12 @@ class Workload:
     pod_demand: Floats  # millicores that it uses when nothing holds it back; above 0
     window: float  # seconds over which jobs arrive
     notes: list[str] = field(default_factory=list)  # the source, and what was left out, scaled or assumed
+    # A job's tasks with more than 1 are its gang: no pod of theirs starts until so many can.
+    task_min_pods: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __post_init__(self) -> None:
+        if not len(self.task_min_pods):
+            object.__setattr__(self, "task_min_pods", np.ones(len(self.task_job), np.int64))
 
     @cached_property
     def task_width(self) -> Ints:
@@ -105,6 +111,7 @@ class Workload:
             task_job=(np.cumsum(jobs) - 1)[self.task_job[tasks]],
             task_request=self.task_request[tasks],
             task_memory=self.task_memory[tasks],
+            task_min_pods=self.task_min_pods[tasks],
             task_pods=offsets(self.task_width[tasks]),
             edge_parent=task_index[self.edge_parent[edges]],
             edge_child=task_index[self.edge_child[edges]],

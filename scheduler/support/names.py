@@ -12,6 +12,7 @@ SHAPE = "cpushare.io/shape"
 POINTS = "cpushare.io/points"
 WEIGHT = "cpushare.io/weight"
 JOB = "cpushare.io/job"
+MIN_PODS = "cpushare.io/min-pods"
 ORIGINAL = "cpushare.io/original-cpu"
 WOKEN = "cpushare.io/woken"  # changed to make kube-scheduler try a pod again
 

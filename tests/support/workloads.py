@@ -8,7 +8,7 @@ from trace_replay.workload import Nodes, Scenario, Workload, offsets
 EXACT = Latencies(start=1, start_spread=0, resize=0.5, resize_spread=0)
 
 
-def a_task(pods=1, request=1000, duration=10, demand=None, memory=1, after=()):
+def a_task(pods=1, request=1000, duration=10, demand=None, memory=1, after=(), min_pods=1):
     """`after` holds indices of tasks in the same job."""
     return {
         "pods": pods,
@@ -17,6 +17,7 @@ def a_task(pods=1, request=1000, duration=10, demand=None, memory=1, after=()):
         "demand": demand or request,
         "memory": memory,
         "after": after,
+        "min_pods": min_pods,
     }
 
 
@@ -44,5 +45,6 @@ def a_scenario(*jobs, nodes=1, cpu=4000, memory=1000, slots=110, window=100, nam
         pod_duration=np.repeat(column("duration"), column("pods")).astype(float),
         pod_demand=np.repeat(column("demand"), column("pods")).astype(float),
         window=window,
+        task_min_pods=column("min_pods"),
     )
     return Scenario(workload, Nodes(*(np.full(nodes, size) for size in (cpu, memory, slots))), 1.0, 0)

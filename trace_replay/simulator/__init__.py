@@ -271,6 +271,7 @@ def _pods(scenario: Scenario, task: Ints, alpha: float, beta: float) -> np.ndarr
     request = workload.task_request[task]
     facts["id"] = np.arange(len(task))
     facts["job"], facts["memory"] = workload.task_job[task], workload.task_memory[task]
+    facts["min_pods"] = workload.task_min_pods[task]
     facts["request"] = facts["spec"] = facts["held"] = facts["actual"] = request
     facts["floor"], facts["ceiling"] = np.ceil(alpha * request), np.floor(beta * request)
     return facts

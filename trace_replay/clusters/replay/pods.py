@@ -75,8 +75,10 @@ class PodMaker:
             spec["tolerations"] = [{"key": REPLAY, "value": self.namespace}]
         if self.gated:
             spec["schedulingGates"] = [{"name": names.GATE}]
-        metadata = {"name": f"pod-{pod}", "annotations": {names.JOB: f"job-{workload.task_job[task]}"}}
-        return {"metadata": metadata, "spec": spec}
+        annotations = {names.JOB: f"job-{workload.task_job[task]}"}
+        if workload.task_min_pods[task] > 1:
+            annotations[names.MIN_PODS] = str(workload.task_min_pods[task])
+        return {"metadata": {"name": f"pod-{pod}", "annotations": annotations}, "spec": spec}
 
     @cached_property
     def _tasks(self) -> Ints:
