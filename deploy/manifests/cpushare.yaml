@@ -107,6 +107,7 @@ rules:
   - ''
   resources:
   - pods
+  - namespaces
   verbs:
   - get
   - list

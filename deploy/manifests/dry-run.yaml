@@ -53,6 +53,7 @@ rules:
   - ''
   resources:
   - pods
+  - namespaces
   verbs:
   - get
   - list

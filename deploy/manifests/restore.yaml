@@ -35,6 +35,7 @@ rules:
   - ''
   resources:
   - pods
+  - namespaces
   verbs:
   - get
   - list

@@ -8,7 +8,7 @@ import numpy as np
 from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.cluster.nodes import Nodes
-from scheduler.cluster.pods import Pods
+from scheduler.cluster.pods import Entry, Pods
 from scheduler.config import Config
 from scheduler.kube import Changes
 from scheduler.kube.records import Node, Pod
@@ -24,13 +24,20 @@ MOST_UNTOLD = 128  # pods; a larger batch would hold up the question that comes 
 
 class Cluster:
     def __init__(
-        self, policy: Policy, config: Config, seal: Seal, clock: Clock, scheduler: str | None, home: str = ""
+        self,
+        policy: Policy,
+        config: Config,
+        seal: Seal,
+        clock: Clock,
+        scheduler: str | None,
+        home: str = "",
+        pretend: str = "",
     ) -> None:
-        """Pods opt in by naming `scheduler`. With None, all count as opted in. `home` is our namespace."""
+        """See `Membership` for the last three."""
         self._policy, self.clock = policy, clock
         self.nodes = Nodes(policy, config.node_pool.labels)
-        self.namespaces = Namespaces(policy, config.namespaces.weights)
-        membership = Membership(scheduler, config.namespaces.allow, home)
+        membership = Membership(scheduler, config.namespaces.allow, home, pretend)
+        self.namespaces = Namespaces(policy, config, membership)
         self.budgets = Budgets()
         self.pods = Pods(self.nodes, self.namespaces, membership, policy.curves, config.pods, seal, clock)
 
@@ -55,6 +62,11 @@ class Cluster:
         if len(self.pods.untold) + len(self.pods.gone) >= MOST_UNTOLD:
             self._flush()
         return bool(changes.deleted or changes.updated)
+
+    def reread(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.pods.read_again(entry)
+        self._flush()
 
     def apply_rules(self, changes: Changes[Any]) -> bool:
         """Take in LimitRanges, ResourceQuotas or pod autoscalers."""

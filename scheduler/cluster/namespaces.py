@@ -1,10 +1,15 @@
-"""Each namespace's rules, and its id while it has pods."""
+"""Each namespace's rules and settings, and its id while it has pods."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from scheduler.cluster.ids import Ids
+from scheduler.config import Config
 from scheduler.kube import Changes
+from scheduler.kube.records import Metadata, Object
+from scheduler.pods.namespace import NO_SETTINGS, NamespaceSettings, read_namespace
+from scheduler.pods.opt_in import Membership
 from scheduler.pods.tenancy import Rule, Tenancy
 from scheduler.policy import Policy
 
@@ -12,8 +17,13 @@ _NO_RULES = Tenancy()
 
 
 class Namespaces:
-    def __init__(self, policy: Policy, weights: dict[str, float]) -> None:
-        self._policy, self._weights = policy, weights
+    def __init__(self, policy: Policy, config: Config, membership: Membership) -> None:
+        self._policy, self._config, self._membership = policy, config, membership
+        # Called with a Namespace, and the reason and message of a new warning about it.
+        self.on_warning: Callable[[Metadata, str, str], None] = lambda *_: None
+        self._settings: dict[str, NamespaceSettings] = {}  # of those that have any
+        self._names: dict[str, str] = {}  # by UID
+        self._uids: dict[str, str] = {}  # by name
         self.ids: Ids[str] = Ids()
         self._tenancies: dict[str, Tenancy] = {}
         self._rules: defaultdict[str, dict[str, Rule]] = defaultdict(dict)  # by namespace, then UID
@@ -21,6 +31,35 @@ class Namespaces:
 
     def tenancy(self, namespace: str) -> Tenancy:
         return self._tenancies.get(namespace, _NO_RULES)
+
+    def settings(self, namespace: str) -> NamespaceSettings:
+        return self._settings.get(namespace, NO_SETTINGS)
+
+    def apply_settings(self, changes: Changes[Object]) -> set[str]:
+        """Take in Namespaces. Returns those whose pods must be read again."""
+        before: dict[str, NamespaceSettings] = {}
+
+        def put(name: str, settings: NamespaceSettings) -> None:
+            last = self._settings.pop(name, NO_SETTINGS)
+            before.setdefault(name, last)
+            if settings != NO_SETTINGS:
+                self._settings[name] = settings
+            if settings != last:
+                self._tell(name, self._policy)
+
+        for uid in self._names.keys() & changes.deleted:
+            name = self._names.pop(uid)
+            if self._uids.get(name) == uid:  # else a LIST has already shown its successor
+                del self._uids[name]
+                put(name, NO_SETTINGS)
+        for metadata in (found.metadata for found in changes.updated):
+            settings = read_namespace(metadata, self._membership, self._config)
+            for warning in settings.warnings:
+                if warning not in self.settings(metadata.name).warnings:
+                    self.on_warning(metadata, *warning)
+            self._names[metadata.uid], self._uids[metadata.name] = metadata.name, metadata.uid
+            put(metadata.name, settings)
+        return {name for name, last in before.items() if last.for_pods != self.settings(name).for_pods}
 
     def hold(self, namespace: str) -> int:
         known = namespace in self.ids.of
@@ -59,5 +98,5 @@ class Namespaces:
 
     def _tell(self, namespace: str, policy: Policy) -> None:
         if namespace in self.ids.of:
-            weight = self._weights.get(namespace, 1.0)
+            weight = self._config.namespaces.weights.get(namespace, 1.0)
             policy.observe_namespace(self.ids.of[namespace], weight, self.tenancy(namespace).most_cpu)

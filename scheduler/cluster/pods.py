@@ -107,6 +107,11 @@ class Pods:
             if entry.reading and concerned(entry.pod):
                 self._read(entry.pod, entry)
 
+    def read_again(self, entry: Entry) -> None:
+        """Unless it has ended meanwhile."""
+        if entry.reading and entry.pod.metadata.uid in self.by_uid:
+            self._read(entry.pod, entry)
+
     def stop_counting_the_overdue(self) -> bool:
         """Whether any deleted pod has outstayed its grace period since the last call."""
         now = datetime.now(UTC)
@@ -170,7 +175,7 @@ class Pods:
         last, before = (entry.fact, entry.reading) if entry else (None, None)
         tenancy = self._namespaces.tenancy(metadata.namespace)
         self.changed_namespaces.add(metadata.namespace)
-        opted = opt_in(self._membership, spec.scheduler_name, metadata.namespace)
+        opted = opt_in(self._membership, pod, self._namespaces.settings(metadata.namespace).enabled)
         managed = opted is not OptIn.OUT
         waits = managed and not spec.node_name
         verdict = self.verdicts.read(pod, entry.verdict if entry else None) if waits else None
@@ -247,7 +252,8 @@ class Pods:
         node_os = self.hosts.get(pod.spec.node_name, NO_HOST).os
         try:
             finding = find(pod, self._seal, known, first_sight=before is None)
-            context = (spec, finding, tenancy, opted, node_os, owns_pods, self._rules)
+            settings = self._namespaces.settings(pod.metadata.namespace)
+            context = (spec, finding, tenancy, settings, opted, node_os, owns_pods, self._rules)
             reading = read_pod(pod, *context)
         except Exception as error:  # our bug; but one pod must not end scheduling for all, at every restart
             log.exception(

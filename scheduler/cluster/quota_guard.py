@@ -133,7 +133,7 @@ class QuotaGuard:
 
     def originals(self, pod: Pod) -> dict[str, int]:
         """Another scheduler's pod may carry a copied record, but nobody will grow it."""
-        if opt_in(self._membership, pod.spec.scheduler_name, pod.metadata.namespace) is OptIn.OUT:
+        if opt_in(self._membership, pod) is OptIn.OUT:
             return {}
         return original.requests_of(pod, original.find(pod, self._seal).record)
 

@@ -13,7 +13,7 @@ from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.verdicts import PersistentVolume
 from scheduler.kube import ApiError, Changes, Client, Watch
 from scheduler.kube.quantities import millicores
-from scheduler.kube.records import Node, Pod, PodUse
+from scheduler.kube.records import Node, Object, Pod, PodUse
 from scheduler.kube.rules import Autoscaler, LimitRange, ResourceQuota
 from scheduler.kube.watching import SLICE, decode_each, pages
 from scheduler.support.tasks import give_way, race
@@ -48,7 +48,8 @@ class Follower:
             client, "/api/v1/persistentvolumes", PersistentVolume, patience=120, optional=True
         )
         self._budgets = Watch(client, _BUDGETS, DisruptionBudget, patience=120, optional=True)
-        self._first = (self._nodes, self._volumes, self._budgets, *self._rules)
+        self._namespaces = Watch(client, "/api/v1/namespaces", Object, patience=120, optional=True)
+        self._first = (self._nodes, self._namespaces, self._volumes, self._budgets, *self._rules)
         self._listed = {watch: asyncio.Event() for watch in (self._pods, *self._first)}
         self.warm = self._listed[self._pods]
         self.first_round = asyncio.Event()  # measured use, too, has been asked for
@@ -69,6 +70,7 @@ class Follower:
                 *(self._follow(watch, self._cluster.apply_rules) for watch in self._rules),
                 self._follow(self._volumes, self._cluster.pods.verdicts.apply_volumes),
                 self._follow(self._budgets, self._cluster.budgets.apply),
+                self._follow_namespaces(),
                 self._follow_pods(),
                 self._poll_use(),
             )
@@ -82,6 +84,20 @@ class Follower:
                 self._listed[watch].set()
             if news or changes.listed:
                 self._on_news()
+
+    async def _follow_namespaces(self) -> None:
+        """A namespace may have any number of pods, so they are read again a few at a time."""
+        cluster = self._cluster
+        async for changes in self._namespaces:
+            for name in cluster.namespaces.apply_settings(changes):
+                entries = list(cluster.pods.by_name.get(name, {}).values())
+                for start in range(0, len(entries), 2 * SLICE):
+                    cluster.reread(entries[start : start + 2 * SLICE])
+                    self._on_news()
+                    await give_way()
+            if changes.listed:
+                self._listed[self._namespaces].set()
+            self._on_news()
 
     async def _follow_pods(self) -> None:
         # Last, so that no pod is read without its namespace's rules.

@@ -162,8 +162,7 @@ class _Restorer:
         return [
             pod
             for pod in pods
-            if opt_in(Membership(), pod.spec.scheduler_name, pod.metadata.namespace) is not OptIn.OUT
-            and not pod.metadata.deletion_timestamp
+            if opt_in(Membership(), pod) is not OptIn.OUT and not pod.metadata.deletion_timestamp
         ]
 
     async def _restore(self, pod: Pod, finding: original.Finding, short: Container[str] = ()) -> None:

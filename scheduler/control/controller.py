@@ -57,6 +57,7 @@ class Controller:
         )
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
         cluster.pods.on_change = self._observed
+        cluster.namespaces.on_warning = self._events.about_namespace
 
     @property
     def working(self) -> bool:

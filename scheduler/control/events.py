@@ -64,6 +64,9 @@ class Events:
         message = "cpushare.io/original-cpu was edited, and is put back: to change a request, resize the pod"
         self._add("Warning", entry.pod.metadata, "OriginalEdited", message)
 
+    def about_namespace(self, namespace: Metadata, reason: str, message: str) -> None:
+        self._add("Warning", namespace, reason, message)
+
     def observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
         assert entry.reading
         reading, pod, fact = entry.reading, entry.pod.metadata, entry.fact
@@ -106,10 +109,11 @@ class Events:
             )
 
     async def _send(self, kind: str, pod: Metadata, reason: str, message: str, time: datetime) -> None:
+        namespace = pod.namespace or pod.name  # an Event on a Namespace goes where its team can read it
         about = {
             "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": pod.namespace,
+            "kind": "Pod" if pod.namespace else "Namespace",
+            "namespace": namespace,
             "name": pod.name,
             "uid": pod.uid,
         }
@@ -127,7 +131,7 @@ class Events:
             "count": 1,
         }
         try:
-            await self._client.post(f"/api/v1/namespaces/{pod.namespace}/events", event, timeout=5)
+            await self._client.post(f"/api/v1/namespaces/{namespace}/events", event, timeout=5)
             self._metrics.events.labels("sent").inc()
         except ApiError as error:
             self._metrics.events.labels("failed").inc()

@@ -71,7 +71,7 @@ class Webhook:
         pod = replace(
             pod, status=PodStatus(qos_class="Guaranteed" if guaranteed else "")
         )  # not a saved copy's
-        ours = opt_in(self._membership, spec.scheduler_name, request.namespace) is not OptIn.OUT
+        ours = opt_in(self._membership, pod) is not OptIn.OUT
         patch: Patch = []
         if ours and not spec.node_name:
             patch += append("schedulingGates", spec.scheduling_gates, [_GATE])

@@ -2,19 +2,19 @@
 
 import difflib
 import math
+from collections.abc import Collection, Set
 from functools import lru_cache
 from typing import NamedTuple
 
 from allocator import curves
 from allocator.errors import UserError
-from scheduler.config import PodRules, Range
+from scheduler.config import Defaults, PodRules, Range
 from scheduler.kube.quantities import parse
 from scheduler.support import names
 
 SETTINGS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE, names.POINTS, names.WEIGHT)
 MOST_POINTS = 64
-_KNOWN = [key.removeprefix(names.PREFIX) for key in (*SETTINGS, names.JOB)]
-_NOT_SETTINGS = (names.JOB, names.ORIGINAL, names.WOKEN)
+_NOT_SETTINGS = (names.JOB, names.ORIGINAL, names.WOKEN, names.TAKEN, names.LOWERED)
 
 
 class Annotations(NamedTuple):
@@ -29,39 +29,31 @@ class Annotations(NamedTuple):
     capped: str = ""  # which of them the operator's caps changed
 
 
-def read_annotations(annotations: dict[str, str], rules: PodRules) -> Annotations:
+def read_annotations(
+    annotations: dict[str, str], rules: PodRules, defaults: Defaults | None = None
+) -> Annotations:
+    """`defaults` are a namespace's, in place of the operator's."""
     ours = [
         item
         for item in annotations.items()
         if item[0] not in _NOT_SETTINGS and item[0].startswith(names.PREFIX)
     ]
-    return _read(tuple(ours), rules)
+    return _read(tuple(ours), rules, defaults or rules.defaults)
 
 
 @lru_cache(maxsize=256)
-def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Annotations:
+def _read(items: tuple[tuple[str, str], ...], rules: PodRules, default: Defaults) -> Annotations:
     given = dict(items)
     capped: list[str] = []
 
     def number(key: str, default: float, least: float, most: float, remedy: str, cap: Range) -> float:
-        if key not in given:
-            return default
-        try:
-            value = float(given[key])
-        except ValueError:
-            value = math.nan
-        if not (least <= value <= most and math.isfinite(value)):
-            raise UserError(f"{key} is {given[key][:40]!r}: set it to a number {remedy}")
-        allowed = min(max(value, cap.min), cap.max)
-        if allowed != value:
-            capped.append(f"{key} is {value:g}, and this cluster allows {cap.min:g} to {cap.max:g}")
-        return allowed
+        return read_number(key, given[key], least, most, remedy, cap, capped) if key in given else default
 
-    default, caps, weight = rules.defaults, rules.caps, 0.0
+    caps, weight = rules.caps, 0.0
     try:
         # First, as the weight is the whole job's and counts beside any other mistake.
         weight = number(names.WEIGHT, 0.0, 1e-300, math.inf, "above 0, such as 2", caps.weight)
-        _refuse_misspelt(given)
+        refuse_misspelt(given.keys(), (*SETTINGS, names.JOB))
         alpha = number(names.ALPHA, default.alpha, 0, 1, "from 0 to 1, such as 0.5", caps.alpha)
         beta = number(names.BETA, default.beta, 1, math.inf, "of 1 or more, such as 2", caps.beta)
         name = given.get(names.UTILITY, "measured" if names.POINTS in given else default.utility)
@@ -70,9 +62,8 @@ def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Annotations:
             raise UserError(f"{names.UTILITY} is {name[:40]!r}: set it to one of {', '.join(caps.utility)}")
         curve, points, shape = curves.IDS[name], _points(given, name), 0.0
         if not points:
-            usual = (
-                default.shape if name == default.utility and default.shape else curves.DEFAULT_SHAPES[curve]
-            )
+            usual = default.shape if name == default.utility else None
+            usual = curves.DEFAULT_SHAPES[curve] if usual is None else usual
             least, most = curves.SHAPE_RANGES[curve]
             remedy = f"from {least:g} to {most:g} for {name}, such as {usual:g}"
             shape = number(names.SHAPE, usual, least, most, remedy, getattr(caps.shape, name))
@@ -82,10 +73,26 @@ def _read(items: tuple[tuple[str, str], ...], rules: PodRules) -> Annotations:
     return Annotations(alpha, beta, weight, curve, shape, points, explicit, capped="; ".join(capped))
 
 
-def _refuse_misspelt(given: dict[str, str]) -> None:
-    for key in given.keys() - SETTINGS:
-        word = key.removeprefix(names.PREFIX).lower()
-        if meant := difflib.get_close_matches(word, _KNOWN, n=1, cutoff=0.75):
+def read_number(
+    key: str, text: str, least: float, most: float, remedy: str, cap: Range, capped: list[str]
+) -> float:
+    """UserError outside `least` to `most`. If `cap` changes it, `capped` is told."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not (least <= value <= most and math.isfinite(value)):
+        raise UserError(f"{key} is {text[:40]!r}: set it to a number {remedy}")
+    allowed = min(max(value, cap.min), cap.max)
+    if allowed != value:
+        capped.append(f"{key} is {value:g}, and this cluster allows {cap.min:g} to {cap.max:g}")
+    return allowed
+
+
+def refuse_misspelt(keys: Set[str], known: Collection[str]) -> None:
+    for key in sorted(keys - set(known)):
+        word, *words = (found.removeprefix(names.PREFIX).lower() for found in (key, *known))
+        if meant := difflib.get_close_matches(word, words, n=1, cutoff=0.75):
             raise UserError(
                 f"{key} is not an annotation of cpushare's: rename it to {names.PREFIX}{meant[0]}"
             )

@@ -8,17 +8,27 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from scheduler.config import NodePool
-from scheduler.kube.records import Metadata, PodSpec, Toleration
+from scheduler.kube.records import Metadata, Pod, PodSpec, Toleration
 from scheduler.support import names
 
 Patch = list[dict[str, Any]]  # a JSON patch
+DEFAULT_SCHEDULER = PodSpec().scheduler_name
+_CRITICAL = ("system-node-critical", "system-cluster-critical")
 _REPLICA = {"app.kubernetes.io/name": "cpushare", "app.kubernetes.io/component": "scheduler"}
 
 
 class OptIn(Enum):
     OUT = "another scheduler's"
-    QUEUED = "queued and bound by us, but not resized: the operator does not allow its namespace"
     IN = "queued, bound and resized by us"
+    # A pod's scheduler cannot be changed, so we still queue and bind these, at their whole requests.
+    QUEUED = "its namespace is not in the operator's namespaces.allow"
+    WITHDRAWN = f"its namespace no longer has the label {names.ENABLED}=true"
+    REFUSED = f"its label {names.ENABLED} opts it out"
+
+    @property
+    def has_left(self) -> bool:
+        """It should be treated as nearly as can be like a pod of the default scheduler."""
+        return self in (OptIn.WITHDRAWN, OptIn.REFUSED)
 
 
 class Membership(NamedTuple):
@@ -27,18 +37,58 @@ class Membership(NamedTuple):
     scheduler: str | None = names.SCHEDULER  # with None every pod is ours, as in a dry run
     namespaces: tuple[str, ...] = ("*",)  # patterns
     home: str = ""  # the namespace of our own replicas
+    pretend: str = ""  # a namespace whose pods count as if its label had taken them, for a dry run
+
+    def allows(self, namespace: str) -> bool:
+        return _matches(self.namespaces, namespace)
+
+
+@lru_cache(maxsize=8192)
+def _matches(patterns: tuple[str, ...], namespace: str) -> bool:
+    return any(fnmatchcase(namespace, pattern) for pattern in patterns)
 
 
 def is_replica(membership: Membership, metadata: Metadata) -> bool:
     return metadata.namespace == membership.home and metadata.labels.items() >= _REPLICA.items()
 
 
-@lru_cache(maxsize=4096)
-def opt_in(membership: Membership, scheduler_name: str, namespace: str) -> OptIn:
-    if membership.scheduler not in (None, scheduler_name):
+def opt_in(membership: Membership, pod: Pod, enabled: bool = True) -> OptIn:
+    """`enabled`: whether its namespace has the label now."""
+    metadata, scheduler = pod.metadata, pod.spec.scheduler_name
+    pretended = metadata.namespace == membership.pretend
+    if membership.scheduler not in (None, scheduler) and not (
+        pretended and scheduler == DEFAULT_SCHEDULER and may_be_taken(membership, pod)
+    ):
         return OptIn.OUT
-    allowed = any(fnmatchcase(namespace, pattern) for pattern in membership.namespaces)
-    return OptIn.IN if allowed else OptIn.QUEUED
+    if _opts_out(metadata):
+        return OptIn.REFUSED
+    if names.TAKEN in metadata.annotations and not (enabled or pretended or membership.scheduler is None):
+        return OptIn.WITHDRAWN
+    return OptIn.IN if membership.allows(metadata.namespace) else OptIn.QUEUED
+
+
+def never_taken(membership: Membership, namespace: str) -> str:
+    """Why the label does nothing on this namespace, if so."""
+    if namespace.startswith("kube-"):
+        return "it is a system namespace"
+    if namespace == membership.home:
+        return "it is cpushare's own namespace"
+    return "" if membership.allows(namespace) else "it is not in the operator's namespaces.allow"
+
+
+def may_be_taken(membership: Membership, pod: Pod) -> bool:
+    """Whether a label on its namespace would opt in this pod of the default scheduler."""
+    owner = pod.controller
+    return not (
+        _opts_out(pod.metadata)
+        or (owner and owner.kind in ("DaemonSet", "Node"))
+        or pod.spec.priority_class_name in _CRITICAL
+        or never_taken(membership, pod.metadata.namespace)
+    )
+
+
+def _opts_out(metadata: Metadata) -> bool:
+    return metadata.labels.get(names.ENABLED, "true").lower() != "true"
 
 
 def tolerate(spec: PodSpec, pool: NodePool) -> Patch:

@@ -8,6 +8,7 @@ from scheduler.config import PodRules
 from scheduler.kube.records import Condition, Metadata, Pod, PodSpec, PodStatus, Volume
 from scheduler.pods import fixed_load, original
 from scheduler.pods.annotations import Annotations, read_annotations
+from scheduler.pods.namespace import NamespaceSettings
 from scheduler.pods.opt_in import OptIn
 from scheduler.pods.original import Finding, Original
 from scheduler.pods.sizing import Sizing, changes, fixed, lowest, size
@@ -34,6 +35,7 @@ def read_pod(
     spec: int,
     finding: Finding,
     tenancy: Tenancy,
+    settings: NamespaceSettings,
     opted: OptIn,
     node_os: str,
     owns_pods: bool,
@@ -42,15 +44,17 @@ def read_pod(
 ) -> Reading:
     """Read an opted-in pod. `error` is a fault that the caller has found in its annotations."""
     record, stale, doubt = finding
-    asked = read_annotations(pod.metadata.annotations, rules)
+    asked = read_annotations(pod.metadata.annotations, rules, settings.defaults)
     if doubt or error:
         asked = Annotations(weight=asked.weight, error=doubt or error)
     if reason := doubt or fixed_load.cannot_be_resized(pod, node_os):
         return Reading(fixed(spec), asked, record, stale, reason)
 
     originals = original.requests_of(pod, record)
-    if opted is OptIn.QUEUED:
-        reason = "its namespace is not in the operator's namespaces.allow"
+    if opted is not OptIn.IN:
+        reason = opted.value
+    elif settings.unusable:
+        reason = f"on its namespace, {settings.unusable}"
     reason = reason or asked.error or fixed_load.must_keep_request(pod, originals, tenancy, rules)
     if not reason and asked.explicit:
         reason = fixed_load.must_start_in_full(pod)

@@ -7,7 +7,7 @@ import yaml
 
 from allocator.errors import UserError
 from scheduler.config import Config, load_config
-from scheduler.pods.opt_in import Membership, OptIn, opt_in
+from scheduler.pods.opt_in import Membership
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/config/cpushare.yaml"
@@ -16,10 +16,8 @@ EXAMPLE = ROOT / "examples/config/cpushare.yaml"
 def test_the_example_loads_and_what_it_leaves_out_keeps_its_default():
     config = load_config(EXAMPLE)
     assert (config.pods.caps.beta.min, config.pods.caps.beta.max, config.policy.headroom) == (1, 2, 0.1)
-    assert [
-        opt_in(Membership(namespaces=config.namespaces.allow), "cpushare", namespace)
-        for namespace in ("team-a", "kube-system")
-    ] == [OptIn.IN, OptIn.QUEUED]
+    allows = Membership(namespaces=config.namespaces.allow).allows
+    assert allows("team-a") and not allows("kube-system")
 
 
 def test_the_manual_lists_every_key_with_its_default():

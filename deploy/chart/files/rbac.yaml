@@ -4,7 +4,7 @@
 # Cluster-wide. `serve --dry-run` needs only these.
 read:
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, namespaces]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes, limitranges, resourcequotas]
