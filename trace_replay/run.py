@@ -23,7 +23,7 @@ class Run:
     created: Floats
     bound: Floats
     started: Floats
-    ended: Floats  # NaN also for a pod that failed
+    ended: Floats  # NaN also for a pod that failed, or that never ends
     shares: Shares
     resizes: int = 0  # every call of pods/resize, also those that set a share before binding
     running_resizes: int = 0  # those on a pod that was already bound

@@ -10,6 +10,19 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+ANY_MEMORY = 2**30  # MiB, for a node whose memory must not bind
+# What a trace may say of a task beyond its size. Zero is each field's default.
+TERMS = np.dtype(
+    [
+        ("delay", np.float64),  # seconds from its job's arrival until it is submitted
+        ("namespace", np.int64),  # an index of Workload.namespaces, the same for a whole job
+        ("priority", np.int64),
+        ("limit", np.int64),  # millicores, or 0 for none
+        ("fixed", np.bool_),  # it is never resized
+        ("untimed", np.bool_),  # it takes room, but its job has no completion time: a service, for one
+    ]
+)
+
 
 def offsets(counts: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
@@ -40,7 +53,7 @@ def earliest_starts(lengths: Floats, edge_parent: Ints, edge_child: Ints) -> Flo
 class Workload:
     """Jobs in order of arrival. A job's tasks are adjacent, and so are a task's pods.
 
-    A task's pods are created when its job has arrived and all pods of its parents have ended.
+    A task's pods are created when it has been submitted and all pods of its parents have ended.
     """
 
     job_name: list[str]
@@ -51,10 +64,12 @@ class Workload:
     task_pods: Ints  # task t owns the pods task_pods[t]:task_pods[t + 1]
     edge_parent: Ints  # edge e: the task edge_child[e] waits for the task edge_parent[e]
     edge_child: Ints
-    pod_duration: Floats  # seconds that the pod runs when its demand is met
+    pod_duration: Floats  # seconds that the pod runs when its demand is met; infinite if it never ends
     pod_demand: Floats  # millicores that it uses when nothing holds it back; above 0
     window: float  # seconds over which jobs arrive
     notes: list[str] = field(default_factory=list)  # the source, and what was left out, scaled or assumed
+    namespaces: tuple[str, ...] = ()  # none if the trace names none
+    task_terms: np.ndarray | None = None  # of TERMS; read them as `terms`
     # A job's tasks with more than 1 are its gang: no pod of theirs starts until so many can.
     task_min_pods: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
@@ -66,6 +81,19 @@ class Workload:
     def task_width(self) -> Ints:
         """How many pods each task has."""
         return np.diff(self.task_pods)
+
+    @cached_property
+    def terms(self) -> np.ndarray:
+        return np.zeros(len(self.task_job), TERMS) if self.task_terms is None else self.task_terms
+
+    @cached_property
+    def job_timed(self) -> Mask:
+        """Which jobs have a completion time. Only they are in the results."""
+        return ~self._per_job(np.logical_or, self.terms["untimed"])
+
+    @cached_property
+    def job_namespace(self) -> Ints:
+        return self._per_job(np.maximum, self.terms["namespace"])
 
     @cached_property
     def job_pods(self) -> Ints:
@@ -85,8 +113,15 @@ class Workload:
     @cached_property
     def job_work(self) -> Floats:
         """The core-seconds that each job requests."""
-        seconds = np.add.reduceat(self.pod_duration, self.task_pods[:-1])
-        return self._per_job(np.add, seconds * self.task_request) / 1000
+        return self._per_job(np.add, self.task_total(self.pod_seconds) * self.task_request) / 1000
+
+    @property
+    def pod_seconds(self) -> Floats:
+        """Run times, where a pod that never ends counts for the window."""
+        return np.where(np.isinf(self.pod_duration), self.window, self.pod_duration)
+
+    def task_total(self, of_pods: Floats) -> Floats:
+        return np.add.reduceat(of_pods, self.task_pods[:-1])
 
     def largest_pods(self) -> tuple[Ints, Ints]:
         """Each job's largest request for CPU, and for memory."""
@@ -96,7 +131,7 @@ class Workload:
         """Mean millicores requested in the window on an unlimited cluster. Load is this over capacity."""
         time_left = np.maximum(self.window - self.job_arrival[self.task_job] - self._task_start, 0)
         inside = np.minimum(self.pod_duration, np.repeat(time_left, self.task_width))
-        return float((np.add.reduceat(inside, self.task_pods[:-1]) * self.task_request).sum() / self.window)
+        return float((self.task_total(inside) * self.task_request).sum() / self.window)
 
     def select(self, jobs: Mask) -> "Workload":
         """The same workload with only the given jobs."""
@@ -117,6 +152,7 @@ class Workload:
             edge_child=task_index[self.edge_child[edges]],
             pod_duration=self.pod_duration[pods],
             pod_demand=self.pod_demand[pods],
+            task_terms=None if self.task_terms is None else self.task_terms[tasks],
         )
 
     def noting(self, *notes: str) -> "Workload":
@@ -128,7 +164,7 @@ class Workload:
 
     @cached_property
     def _task_start(self) -> Floats:
-        return earliest_starts(self._task_length, self.edge_parent, self.edge_child)
+        return self.terms["delay"] + earliest_starts(self._task_length, self.edge_parent, self.edge_child)
 
     def _per_job(self, combine: np.ufunc, of_tasks: np.ndarray) -> np.ndarray:
         return combine.reduceat(of_tasks, np.searchsorted(self.task_job, np.arange(len(self.job_name))))
@@ -148,6 +184,9 @@ class Trace:
     workload: Workload
     machine_cpu: Ints  # millicores
     machine_memory: Ints  # MiB
+    machine_pods: Ints | None = None  # the most pods that each holds, or 0 where the trace does not say
+    is_cluster: bool = False  # the workload ran on just these machines
+    assumed: str = ""  # why the machines are not the trace's own, if so
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Reduce a run's record of pods to figures for each job, which are small enough to send and to pool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Measures:
-    # An entry for each job.
+    # An entry for each timed job.
     completion: Floats  # seconds from arrival to its last pod's end; NaN if unfinished
     wait: Floats  # the mean over its pods, from creation to binding
     utility: Floats
@@ -39,6 +39,7 @@ class Measures:
     running_resizes: int
     capacity_violations: int
     pods_failed: int
+    pods_without_room: int  # of untimed jobs, which would not show as unfinished
     solve_gaps: Floats
     wall_seconds: float
     notes: list[str]
@@ -50,19 +51,21 @@ def measure(scenario: Scenario, run: Run) -> Measures:
     first = offsets(pods)[:-1]
     request = workload.task_request[pod_tasks(workload)].astype(np.float64)
     last = float(np.fmax.reduce(run.ended, initial=np.nanmax(run.created)))
+    window = np.array([0, max(workload.window, 1.0)])
+    edges = np.linspace(0, window[1] * TIMELINE_WINDOWS, TIMELINE_POINTS + 1)
+    run = replace(run, ended=np.where(np.isinf(workload.pod_duration), max(last, window[1]), run.ended))
 
     shares, until = _spans(run.shares, run.ended)
     gain = _gain(shares.share / request[shares.pod]) * (until - shares.time)
-    pod_utility = np.bincount(shares.pod, gain, len(request)) / (run.ended - run.created)
+    pod_utility = np.bincount(shares.pod, gain, len(request)) / np.maximum(run.ended - run.created, 1e-9)
 
-    window = np.array([0, max(workload.window, 1.0)])
-    edges = np.linspace(0, window[1] * TIMELINE_WINDOWS, TIMELINE_POINTS + 1)
+    timed = workload.job_timed
     waited_until = np.where(np.isnan(run.bound), last, run.bound)
     return Measures(
-        completion=np.maximum.reduceat(run.ended, first) - workload.job_arrival,
-        wait=np.add.reduceat(run.bound - run.created, first) / pods,
-        utility=np.add.reduceat(pod_utility * request, first) / np.add.reduceat(request, first),
-        pods=pods,
+        completion=(np.maximum.reduceat(run.ended, first) - workload.job_arrival)[timed],
+        wait=(np.add.reduceat(run.bound - run.created, first) / pods)[timed],
+        utility=(np.add.reduceat(pod_utility * request, first) / np.add.reduceat(request, first))[timed],
+        pods=pods[timed],
         makespan=last - float(workload.job_arrival[0]),
         utilisation=float(_mean_use(workload, run, window)[0] / capacity),
         committed=float(_mean_level(shares.time, until, shares.share / capacity, window)[0]),
@@ -75,6 +78,7 @@ def measure(scenario: Scenario, run: Run) -> Measures:
         running_resizes=run.running_resizes,
         capacity_violations=run.capacity_violations,
         pods_failed=run.pods_failed,
+        pods_without_room=int((np.isnan(run.bound) & np.repeat(~timed, pods)).sum()),
         solve_gaps=run.solve_gaps,
         wall_seconds=run.wall_seconds,
         notes=run.notes,
@@ -102,8 +106,8 @@ def _mean_use(workload: Workload, run: Run, edges: Floats) -> Floats:
     """Millicores in use between the edges. Without a record of it, each pod is taken to have run evenly."""
     if run.used:
         return np.diff(np.interp(edges, *np.transpose(run.used))) / np.diff(edges)
-    use = workload.pod_duration * workload.pod_demand / np.maximum(run.ended - run.started, 1e-9)
-    return _mean_level(run.started, run.ended, use, edges)
+    pace = np.minimum(workload.pod_duration / np.maximum(run.ended - run.started, 1e-9), 1)
+    return _mean_level(run.started, run.ended, pace * workload.pod_demand, edges)
 
 
 def _mean_level(start: Floats, end: Floats, level: Floats, edges: Floats) -> Floats:

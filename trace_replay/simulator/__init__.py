@@ -44,14 +44,18 @@ def simulate(
     beta: float = BETA,
     step: float | None = None,
     on_progress: Callable[[int], None] = lambda pods_ended: None,
+    is_hopeless: Callable[[Run, float], bool] = lambda so_far, now: False,
 ) -> Run:
-    """Run until every job has ended, or nothing more can happen. The same arguments give the same record."""
+    """Run until every job has ended, nothing more can happen, or the record so far `is_hopeless`.
+
+    The same arguments give the same record.
+    """
     latencies = latencies or Latencies()
     # Binding takes no time here, so no pod stays in kube-scheduler's queue to hold back the next.
     settings = msgspec.structs.replace(settings or Settings(), max_released=2**31)
     policy = Policy(settings, strategy or Strategy())
     step = step or (FINE_STEP if len(scenario.workload.pod_duration) <= FEW_PODS else STEP)
-    return _Simulation(scenario, policy, solver, latencies, alpha, beta, step).run(on_progress)
+    return _Simulation(scenario, policy, solver, latencies, alpha, beta, step).run(on_progress, is_hopeless)
 
 
 class _Simulation:
@@ -80,11 +84,12 @@ class _Simulation:
         nodes = scenario.nodes
         for node, (cpu, memory, pods) in enumerate(zip(nodes.cpu, nodes.memory, nodes.pods, strict=True)):
             policy.observe_node(node, int(cpu), int(memory), int(pods))
-        policy.observe_namespace(0, 1.0, None)
+        for namespace in range(len(self.workload.namespaces) or 1):
+            policy.observe_namespace(namespace, 1.0, None)
 
-    def run(self, on_progress: Callable[[int], None]) -> Run:
+    def run(self, on_progress: Callable[[int], None], is_hopeless: Callable[[Run, float], bool]) -> Run:
         began, steps, upcoming = time.perf_counter(), -1, self.progress.next_arrival()
-        while self.progress.pods_left and upcoming < math.inf:
+        while self.progress.pods_left and upcoming < math.inf and not is_hopeless(self.record, self.now):
             steps = max(steps + 1, math.ceil(upcoming / self.step))
             if self.is_steady():
                 self.skip_measurements(upcoming)
@@ -96,7 +101,7 @@ class _Simulation:
 
         record = self.record
         if waiting := int((np.isfinite(record.created) & np.isnan(record.bound)).sum()):
-            record.notes.append(f"The policy never placed {waiting:,} pods, though every node was empty.")
+            record.notes.append(f"The policy never placed {waiting:,} pods, with no end to wait for.")
         record.shares = Shares(*(np.concatenate(column) for column in zip(*self.share_log, strict=True)))
         record.solve_gaps = np.concatenate(self.gaps)
         record.capacity_violations = self.audit.violations
@@ -274,4 +279,12 @@ def _pods(scenario: Scenario, task: Ints, alpha: float, beta: float) -> np.ndarr
     facts["min_pods"] = workload.task_min_pods[task]
     facts["request"] = facts["spec"] = facts["held"] = facts["actual"] = request
     facts["floor"], facts["ceiling"] = np.ceil(alpha * request), np.floor(beta * request)
+    facts["long_running"] = np.isinf(workload.pod_duration)
+    if workload.task_terms is not None:
+        terms = workload.task_terms[task]
+        facts["namespace"], facts["priority"] = terms["namespace"], terms["priority"]
+        # A limit caps the use as well, which a pod's demand already reflects.
+        np.minimum(facts["ceiling"], terms["limit"], out=facts["ceiling"], where=terms["limit"] > 0)
+        for figure in "floor", "ceiling", "unresizable":
+            np.copyto(facts[figure], request, where=terms["fixed"])
     return facts

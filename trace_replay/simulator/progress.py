@@ -1,4 +1,4 @@
-"""Which pods exist by now: a task's are created when its job has arrived and its parents have ended."""
+"""Which pods exist by now: a task's are created when it has been submitted and its parents have ended."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,18 +21,19 @@ class Progress:
         self._task_pods = workload.task_pods
         self._task_pods_left = np.diff(workload.task_pods)
         self._task_end = np.zeros(tasks)
-        self._ready_at = workload.job_arrival[workload.task_job].astype(np.float64)
+        self._ready_at = workload.job_arrival[workload.task_job] + workload.terms["delay"]
         self._parents_left = np.bincount(workload.edge_child, minlength=tasks)
         self._children: dict[int, list[int]] = {}
         for parent, child in zip(workload.edge_parent.tolist(), workload.edge_child.tolist(), strict=True):
             self._children.setdefault(parent, []).append(child)
-        self._roots = np.flatnonzero(self._parents_left == 0)
+        roots = np.flatnonzero(self._parents_left == 0)
+        self._roots = roots[np.argsort(self._ready_at[roots], kind="stable")]
         self._root_arrivals = self._ready_at[self._roots]
         self._arrived = 0
         self._unblocked: list[int] = []
 
     def next_arrival(self) -> float:
-        """When the next job arrives; infinite if all have."""
+        """When the next task without parents is submitted; infinite if all have."""
         return float(self._root_arrivals[self._arrived]) if self._arrived < len(self._roots) else np.inf
 
     def due(self, now: float) -> Ints:

@@ -12,8 +12,9 @@ def run_unlimited(workload: Workload, latencies: Latencies) -> Run:
     progress = Progress(workload)
     pods = np.arange(progress.pods_left)
     start_up = latencies.start_of(pods)
-    while len(due := progress.due(float(workload.job_arrival[-1]))):
+    while len(due := progress.due(np.inf)):
         progress.finish(due, progress.created[due] + start_up[due] + workload.pod_duration[due])
     created = progress.created
     shares = Shares(pods, created, workload.task_request[progress.pod_task])
-    return Run(created, bound=created, started=created + start_up, ended=progress.ended, shares=shares)
+    ended = np.where(np.isinf(progress.ended), np.nan, progress.ended)
+    return Run(created, bound=created, started=created + start_up, ended=ended, shares=shares)
