@@ -19,6 +19,9 @@ _OBSTACLES = {
     Obstacle.BACKOFF: "kube-scheduler could not place it or a pod of its job; it will be tried again",
     Obstacle.TURN: "another pod with devices, host ports or anti-affinity is being placed on its node",
     Obstacle.VETTING: "kube-scheduler is being asked where the pods ahead of it may run",
+    Obstacle.SHORT: "its gang is short of members",
+    Obstacle.TOO_LARGE: "its gang is too large for the nodes that it may use, even if they were empty",
+    Obstacle.GANG_ROOM: "its gang waits until there is room for all its members together",
 }
 _NO_NODES = "its constraints rule out every node"
 _STAGES = {

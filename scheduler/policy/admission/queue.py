@@ -23,6 +23,9 @@ class Obstacle(IntEnum):
     BACKOFF = 3
     VETTING = 4
     TURN = 5
+    SHORT = 6  # its gang lacks members
+    TOO_LARGE = 7  # its gang would not fit the empty nodes
+    GANG_ROOM = 8  # its gang does not fit now, though the pod itself may
 
 
 class Likeness(NamedTuple):
