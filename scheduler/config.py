@@ -12,6 +12,7 @@ from allocator import curves
 from allocator.errors import UserError
 from allocator.problems import DEFAULT_ALPHA
 from scheduler.policy import Settings
+from scheduler.producers import Producer
 
 VERSION = 1
 LARGEST_FILE = 1 << 20
@@ -91,6 +92,7 @@ class PodRules(Section, frozen=True):
         "cloud-sql-proxy",
         "wait",  # Argo Workflows' executor
     )
+    producers: tuple[Producer, ...] = ()  # ahead of our own table
 
     def __post_init__(self) -> None:
         for key in ("alpha", "beta"):

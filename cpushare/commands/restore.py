@@ -9,6 +9,9 @@ def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Home = None,
+    only_namespace: Annotated[
+        str | None, Option(metavar="NAME", help="Change the pods of this namespace alone.")
+    ] = None,
     wait: Annotated[
         float, Option(min=0, metavar="SECONDS", help="Go on for this long while some pods have no room.")
     ] = 0,
@@ -27,7 +30,7 @@ def command(
 
     from scheduler.commands.restore import restore
 
-    report = asyncio.run(restore(kubeconfig, context, namespace, wait, force, unsealed))
+    report = asyncio.run(restore(kubeconfig, context, namespace, wait, force, unsealed, only_namespace))
     print(report)
     if report.left:
         raise Exit(1)

@@ -33,6 +33,12 @@ def command(
         bool, Option("--dry-run", help="Change nothing; print what would be done if every pod had opted in.")
     ] = False,
     once: Annotated[bool, Option("--once", help="With --dry-run: print one report and exit.")] = False,
+    only_namespace: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="With --dry-run: report on this namespace, as if it alone were labelled."
+        ),
+    ] = None,
     standalone: Annotated[
         bool,
         Option("--standalone", help="Our kube-scheduler elects no leader, so do not wait for it to lead."),
@@ -105,6 +111,7 @@ def command(
         standalone=standalone,
         dry_run=dry_run,
         once=once,
+        only_namespace=only_namespace,
         solver=solver,
         expect_gpu=expect_gpu,
         strategy=Contender(strategy).strategy(),

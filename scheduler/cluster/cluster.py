@@ -36,7 +36,7 @@ class Cluster:
         """See `Membership` for the last three."""
         self._policy, self.clock = policy, clock
         self.nodes = Nodes(policy, config.node_pool.labels)
-        membership = Membership(scheduler, config.namespaces.allow, home, pretend)
+        membership = Membership.of(config, scheduler, home, pretend)
         self.namespaces = Namespaces(policy, config, membership)
         self.budgets = Budgets()
         self.pods = Pods(self.nodes, self.namespaces, membership, policy.curves, config.pods, seal, clock)

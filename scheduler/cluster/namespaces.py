@@ -99,4 +99,5 @@ class Namespaces:
     def _tell(self, namespace: str, policy: Policy) -> None:
         if namespace in self.ids.of:
             weight = self._config.namespaces.weights.get(namespace, 1.0)
-            policy.observe_namespace(self.ids.of[namespace], weight, self.tenancy(namespace).most_cpu)
+            quota, bound = self.tenancy(namespace).most_cpu, self.settings(namespace).max_passed_over_seconds
+            policy.observe_namespace(self.ids.of[namespace], weight, quota, bound)

@@ -1,4 +1,4 @@
-"""`serve --dry-run`: what the policy would do if every pod had opted in. It only reads."""
+"""`serve --dry-run`: what the policy would do if all pods, or a namespace's, had opted in. It only reads."""
 
 import asyncio
 import time
@@ -28,7 +28,9 @@ class DryRun:
         use_seconds: float,
         solving: Solving,
         monitor: Monitor,
+        only: str | None,
     ) -> None:
+        self._only = only
         self._cluster, self._solving, self._monitor = cluster, solving, monitor
         self._changed = asyncio.Event()
         self._follower = Follower(client, cluster, use_seconds, self._changed.set)
@@ -53,8 +55,12 @@ class DryRun:
                 self._follower.measured,
                 cluster.clock.now(),
             )
-            pods = sorted((entry.name, before[entry.fact.id], after[entry.fact.id]) for entry in entries)
-            if (text := _report(pods, nodes, len(cluster.nodes.present))) != last:
+            pods = sorted(
+                (entry.name, before[entry.fact.id], after[entry.fact.id])
+                for entry in entries
+                if self._only in (None, entry.pod.metadata.namespace)
+            )
+            if (text := _report(pods, nodes, len(cluster.nodes.present), self._only)) != last:
                 print(last := text, flush=True)
             self._monitor.source, self._monitor.ready = (self._follower, cluster, policy), True
             if once:
@@ -95,7 +101,9 @@ class DryRun:
         return pods
 
 
-def _report(pods: list[tuple[str, Pod, Pod]], nodes: dict[int, str], node_count: int) -> str:
+def _report(
+    pods: list[tuple[str, Pod, Pod]], nodes: dict[int, str], node_count: int, only: str | None
+) -> str:
     rows = []
     for name, now, then in pods:
         starts = now.node != then.node
@@ -106,10 +114,11 @@ def _report(pods: list[tuple[str, Pod, Pod]], nodes: dict[int, str], node_count:
     counts = {action: sum(row[1] == action for row in rows) for action in ("start", "shrink", "grow")}
     elastic = sum(now.floor < now.ceiling for _, now, _ in pods)
     waiting = sum(then.node == NO_NODE for _, _, then in pods)
+    where, premise = (f" in {only}", "Had it been labelled") if only else ("", "Had all opted in")
     summary = (
-        f"Dry run: nothing was changed. Nodes: {node_count}. Pods: {len(pods)},"
+        f"Dry run: nothing was changed. Nodes: {node_count}. Pods{where}: {len(pods)},"
         f" of which {elastic} could be resized."
-        f" Had all opted in, cpushare would start {counts['start']}, shrink {counts['shrink']} and grow"
+        f" {premise}, cpushare would start {counts['start']}, shrink {counts['shrink']} and grow"
         f" {counts['grow']}; {waiting} would still wait."
     )
     header = ("POD", "WOULD", "NODE", "CPU NOW", "CPU THEN", "FLOOR", "CEILING")

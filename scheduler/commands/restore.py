@@ -36,6 +36,7 @@ class Report:
     ungated: set[str] = field(default_factory=set)
     unplaced: list[str] = field(default_factory=list)
     still_running: bool = False
+    only: str | None = None  # the one namespace that it is about
     left: dict[str, tuple[str, str, str]] = field(default_factory=dict)  # by pod: now, original, why
 
     def __str__(self) -> str:
@@ -52,7 +53,12 @@ class Report:
                 f"Not restored: {len(rows)}. Run this again when there is room, or recreate them.",
                 aligned([("POD", "CPU NOW", "ORIGINAL", "WHY"), *rows]),
             ]
-        if self.still_running:
+        if self.still_running and self.only:
+            lines.append(
+                f"cpushare is still running, and now resumes. It may shrink them again while {self.only}"
+                f" has the label {names.ENABLED}, or if they name cpushare themselves."
+            )
+        elif self.still_running:
             lines.append(
                 "cpushare is still running, and now resumes. To uninstall, stop it and run this again."
             )
@@ -66,12 +72,14 @@ async def restore(
     wait: float,
     force: bool,
     unsealed: bool,
+    only: str | None = None,
 ) -> Report:
     """`wait` is how many seconds to go on for while some pods have no room."""
     async with installation.connect(kubeconfig, context) as client:
         home = await installation.find_namespace(client, namespace)
+        await installation.check_namespace(client, only)
         key = None if unsealed else await installation.read_key(client, home) or b""
-        report, seal = Report(), original.Seal(key)
+        report, seal = Report(only=only), original.Seal(key)
         report.still_running = not force and is_live(await read_lease(client, home, names.WRITER_LEASE))
         if not report.still_running:
             await _Restorer(client, Patcher(client), seal, home, report).run(wait)
@@ -162,7 +170,9 @@ class _Restorer:
         return [
             pod
             for pod in pods
-            if opt_in(Membership(), pod) is not OptIn.OUT and not pod.metadata.deletion_timestamp
+            if opt_in(Membership(), pod) is not OptIn.OUT
+            and not pod.metadata.deletion_timestamp
+            and self._report.only in (None, pod.metadata.namespace)
         ]
 
     async def _restore(self, pod: Pod, finding: original.Finding, short: Container[str] = ()) -> None:

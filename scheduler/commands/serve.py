@@ -25,6 +25,7 @@ from scheduler.control.controller import Controller
 from scheduler.control.pod_writes import Patcher
 from scheduler.control.solving import Solving
 from scheduler.endpoints import explain as answering
+from scheduler.endpoints.enrolling import Enrolling
 from scheduler.endpoints.extender import Extender
 from scheduler.endpoints.http import Address, json_app, listening
 from scheduler.endpoints.monitoring import Monitor
@@ -32,6 +33,7 @@ from scheduler.endpoints.webhook import Review, Webhook
 from scheduler.kube import ApiError, Client, installation
 from scheduler.kube.leadership import Election
 from scheduler.metrics import Metrics
+from scheduler.pods.opt_in import Membership
 from scheduler.pods.original import Seal
 from scheduler.policy import Policy, Strategy, warming
 from scheduler.support import names
@@ -58,6 +60,7 @@ class Options:
     standalone: bool = False
     dry_run: bool = False
     once: bool = False
+    only_namespace: str | None = None
     solver: str = "clstm"
     expect_gpu: bool = False
     strategy: Strategy = field(default_factory=Strategy)
@@ -73,6 +76,10 @@ class Options:
             )
         if self.once and not self.dry_run:
             raise UserError("--once goes with --dry-run")
+        if self.only_namespace is not None and not self.dry_run:
+            raise UserError(
+                f"--only-namespace goes with --dry-run. To roll out, label it {names.ENABLED}=true"
+            )
 
 
 def serve(options: Options) -> None:
@@ -105,6 +112,7 @@ class Server:
             )
             if options.dry_run:
                 await installation.check_read_access(client)
+                await installation.check_namespace(client, options.only_namespace)
                 await self._get_ready()
                 await race(self._rehearse(client), self._stop.wait())
                 return
@@ -117,15 +125,18 @@ class Server:
                 listening("extender", app, options.extender_address, options.extender_tls)
             )
             guard = QuotaGuard(client, seal, options.scheduler_name)
+            election = self._election(client, namespace)
             if options.webhook_tls:
-                webhook = Webhook(options.scheduler_name, options.config.node_pool, seal, guard)
+                membership = Membership.of(options.config, options.scheduler_name, namespace)
+                enrolling = Enrolling(client, membership, options.config, election.someone_leads)
+                webhook = Webhook(options.scheduler_name, options.config.node_pool, seal, guard, enrolling)
                 app = json_app({"gate": (Review, webhook.review)}, self._metrics)
                 await stack.enter_async_context(
                     listening("webhook", app, options.webhook_address, options.webhook_tls)
                 )
             await self._get_ready()
             await race(
-                self._take_turns(client, namespace, seal),
+                self._take_turns(client, election, seal),
                 guard.run(),
                 self._keep_key(client, namespace, seal),
             )
@@ -147,30 +158,36 @@ class Server:
     def _cluster(self, seal: Seal, scheduler: str | None, home: str = "") -> Cluster:
         options = self._options
         policy = Policy(options.config.policy, options.strategy, CurveTable())
-        return Cluster(policy, options.config, seal, Clock(options.time_scale), scheduler, home)
+        clock = Clock(options.time_scale)
+        return Cluster(policy, options.config, seal, clock, scheduler, home, options.only_namespace or "")
 
     async def _rehearse(self, client: Client) -> None:
         self._metrics.dry_run.set(1)
-        cluster, options = self._cluster(Seal(None), None), self._options
+        options = self._options
+        only = options.only_namespace
+        cluster = self._cluster(Seal(None), options.scheduler_name if only else None)
         await DryRun(
             client,
             cluster,
             options.config.measured_use_seconds,
             self._solving,
             self._monitor,
+            only,
         ).run(options.once)
 
-    async def _take_turns(self, client: Client, namespace: str, seal: Seal) -> None:
+    def _election(self, client: Client, namespace: str) -> Election:
         options = self._options
         contact = answering.contact(options.metrics_address, os.environ.get("POD_NAME"))
-        election = Election(
+        return Election(
             client, namespace, options.hostname, options.extender_address.port, options.standalone, contact
         )
+
+    async def _take_turns(self, client: Client, election: Election, seal: Seal) -> None:
         while not self._stop.is_set():
             try:
                 await race(election.win(self._stand_by), self._stop.wait())
                 if not self._stop.is_set():
-                    await self._take_up_key(client, namespace, seal)
+                    await self._take_up_key(client, election.namespace, seal)
                     await self._lead(client, election, seal)
             finally:
                 await election.resign()

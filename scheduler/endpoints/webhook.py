@@ -1,4 +1,4 @@
-"""The admission webhook. It gates each new pod that we will queue, and guards the CPU that pods have lent."""
+"""The admission webhook. It takes and gates the pods that we will queue, and guards lent CPU."""
 
 import base64
 from typing import Any
@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from scheduler.cluster.quota_guard import QuotaGuard
 from scheduler.config import NodePool
+from scheduler.endpoints.enrolling import Enrolling
 from scheduler.kube.records import Named, Pod, PodStatus, Record
 from scheduler.pods import original, sizing
-from scheduler.pods.opt_in import Membership, OptIn, Patch, append, opt_in, tolerate
+from scheduler.pods.opt_in import Membership, OptIn, Patch, annotate, append, escaped, opt_in, tolerate
 from scheduler.support import names
 
 _GATE = Named(names.GATE)
@@ -38,9 +39,11 @@ class Review(Record, frozen=True):
 
 
 class Webhook:
-    def __init__(self, scheduler: str, pool: NodePool, seal: original.Seal, guard: QuotaGuard) -> None:
+    def __init__(
+        self, scheduler: str, pool: NodePool, seal: original.Seal, guard: QuotaGuard, enrolling: Enrolling
+    ) -> None:
         self._membership, self._seal, self._guard = Membership(scheduler), seal, guard
-        self._pool = pool
+        self._pool, self._enrolling = pool, enrolling
 
     async def review(self, review: Review) -> dict[str, Any]:
         request = review.request
@@ -71,8 +74,8 @@ class Webhook:
         pod = replace(
             pod, status=PodStatus(qos_class="Guaranteed" if guaranteed else "")
         )  # not a saved copy's
+        pod, patch = await self._enrolling.enrol(pod)
         ours = opt_in(self._membership, pod) is not OptIn.OUT
-        patch: Patch = []
         if ours and not spec.node_name:
             patch += append("schedulingGates", spec.scheduling_gates, [_GATE])
             patch += tolerate(spec, self._pool)
@@ -97,7 +100,7 @@ class Webhook:
 def _as_first_asked(pod: Pod, originals: dict[str, int]) -> Patch:
     figures = sizing.cpu_figures(pod, sizing.changes(pod, originals))
     return [
-        {"op": "remove", "path": f"/metadata/annotations/{_escaped(names.ORIGINAL)}"},
+        *annotate(pod.metadata, {names.ORIGINAL: None}),
         *(
             {"op": "add", "path": f"/spec/containers/{index}/resources/{side}/cpu", "value": amounts["cpu"]}
             for index, container in enumerate(pod.spec.containers)
@@ -110,13 +113,9 @@ def _without_defaults(request: _Request) -> Patch:
     """Take out of our own resize whatever a LimitRange that is newer than the pod has added to it."""
     new, old = (msgspec.json.decode(pod)["spec"] for pod in (request.object, request.old_object))
     return [
-        {"op": "remove", "path": f"/spec/{group}/{index}/resources/{side}/{_escaped(resource)}"}
+        {"op": "remove", "path": f"/spec/{group}/{index}/resources/{side}/{escaped(resource)}"}
         for group in ("containers", "initContainers")
         for index, (now, before) in enumerate(zip(new.get(group, ()), old.get(group, ()), strict=True))
         for side in ("requests", "limits")
         for resource in now["resources"].get(side, {}).keys() - before["resources"].get(side, {}).keys()
     ]
-
-
-def _escaped(key: str) -> str:
-    return key.replace("~", "~0").replace("/", "~1")

@@ -61,6 +61,15 @@ async def find_namespace(client: Client, given: str | None) -> str:
     return (binding.get("subjects") or [{}])[0].get("namespace", names.DEFAULT_NAMESPACE)
 
 
+async def check_namespace(client: Client, name: str | None) -> None:
+    """A misspelt `--only-namespace` would otherwise look like one with nothing to do."""
+    if name is None:
+        return
+    if not re.fullmatch(r"[a-z0-9-]{1,63}", name):
+        raise UserError(f"--only-namespace takes the name of one namespace, not {name[:70]!r}")
+    await client.request("GET", f"/api/v1/namespaces/{name}")
+
+
 async def read_key(client: Client, namespace: str) -> bytes | None:
     """The key that seals `original-cpu`, if one was ever made."""
     return _key_of(await _read_secret(client, namespace))

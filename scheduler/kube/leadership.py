@@ -7,6 +7,7 @@ before the Lease does, and the Lease is given up only when no write can land any
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -64,6 +65,7 @@ class Election:
         self._taken = False  # the Lease may be in our name, by this process's doing
         self._seen_version = ""
         self._free_at = 0.0  # when the last holder's writes have all expired
+        self._led_at = -math.inf  # when any replica was last seen to hold the Lease
         self._under_way: set[asyncio.Task[bytes]] = set()
         self._settled_at = 0.0  # when ours that got no answer have
 
@@ -71,6 +73,10 @@ class Election:
         """Raise unless we may write. The process may have been paused since the last renewal."""
         if time.monotonic() >= self._valid_until:
             raise ApiError(409, "this replica is no longer the leader")
+
+    def someone_leads(self) -> bool:
+        """Or did so lately that this may be a failover."""
+        return time.monotonic() < self._led_at + 2 * DURATION
 
     async def win(self, on_waiting: Callable[[], None]) -> None:
         while not await self._round():
@@ -160,7 +166,7 @@ class Election:
             if error.status != 409:
                 log.warning("could not reach the lease", extra={"error": str(error)})
             return False
-        self._valid_until = began + DURATION - MARGIN
+        self._valid_until, self._led_at = began + DURATION - MARGIN, began
         return True
 
     def _is_free(self, lease: Lease | None) -> bool:
@@ -168,6 +174,8 @@ class Election:
         if holder == self._identity:
             return self._taken or not is_live(lease)
         if lease and lease.metadata.resource_version != self._seen_version:
+            if holder and (self._seen_version or is_live(lease)):
+                self._led_at = time.monotonic()
             # A Lease that is deleted, unlike one that is given up, says nothing of its holder's writes.
             self._seen_version = lease.metadata.resource_version
             self._free_at = time.monotonic() + lease.spec.lease_duration_seconds if holder else 0.0

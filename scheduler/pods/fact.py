@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from scheduler.kube.records import Pod
 from scheduler.pods import footprint
-from scheduler.pods.fixed_load import SPARK_ROLE
 from scheduler.pods.footprint import Standing
 from scheduler.pods.quota import Quota
 from scheduler.pods.reading import Reading
 from scheduler.pods.sizing import fixed
 from scheduler.policy import facts
+from scheduler.producers import Producer
 from scheduler.support import names
 
 NO_CURVE = (0, 0.05)
@@ -62,7 +62,7 @@ def fact_of(
         unresizable=sizing.unresizable,
         memory=footprint.memory(pod),
         namespace=ids.namespace,
-        job=_job_of(pod, owns_pods) if reading else 0,
+        job=_job_of(pod, owns_pods, reading.producer) if reading else 0,
         job_weight=reading.annotations.weight if reading else 0.0,
         curve=curve[0],
         shape=curve[1],
@@ -84,9 +84,11 @@ def fact_of(
     )
 
 
-def _job_of(pod: Pod, owns_pods: bool) -> int:
+def _job_of(pod: Pod, owns_pods: bool, producer: Producer) -> int:
     metadata, owner = pod.metadata, pod.controller
     if name := metadata.annotations.get(names.JOB):
         return hash((metadata.namespace, names.JOB, name))
-    leads = owns_pods or metadata.labels.get(SPARK_ROLE) == "driver"  # it joins the job of its own pods
+    if run := producer.job_of(metadata.labels):
+        return hash((metadata.namespace, *run))
+    leads = owns_pods or producer.leads(metadata.labels)  # it joins the job of its own pods
     return hash((metadata.namespace, owner.uid if owner and not leads else metadata.uid))

@@ -1,16 +1,16 @@
 """Which opted-in pods are fixed load, and why. Each function gives its reason, or an empty string."""
 
 from scheduler.config import PodRules
-from scheduler.kube.records import Pod
+from scheduler.kube.records import Container, Pod
 from scheduler.pods.footprint import cpu_of, has_pod_level_resources
+from scheduler.pods.opt_in import AtLimit
 from scheduler.pods.sizing import is_guaranteed, movable
 from scheduler.pods.tenancy import Tenancy
+from scheduler.producers import Producer
 from scheduler.support import names
 
 SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 OS = "kubernetes.io/os"
-# A Spark driver is known by this label before it has executors, and so before it could be shrunk.
-SPARK_ROLE = "spark-role"
 KUEUE_MANAGED, KUEUE_GROUP = "kueue.x-k8s.io/managed", "kueue.x-k8s.io/pod-group-name"
 _OVERRIDE = f"set {names.ALPHA} or {names.BETA} to have it resized"
 
@@ -62,6 +62,22 @@ def must_keep_request(pod: Pod, originals: dict[str, int], tenancy: Tenancy, rul
     return ""
 
 
+def has_no_request(pod: Pod, originals: dict[str, int], producer: Producer) -> str:
+    spec = pod.spec
+    if (
+        originals
+        or has_pod_level_resources(spec)
+        or any(cpu_of(app.resources.requests) for app in spec.containers)
+    ):
+        return ""
+    return (
+        f"it requests no CPU{' (BestEffort)' if pod.status.qos_class == 'BestEffort' else ''}, so there is"
+        f" none to share, and busy neighbours go first. For new pods, set"
+        f" {producer.request_setting or 'resources.requests.cpu'}, or give the namespace a LimitRange with a"
+        " defaultRequest for cpu"
+    )
+
+
 def must_start_in_full(pod: Pod) -> str:
     """The static CPU manager goes by the request at the pod's start, and refuses to change it later."""
     if is_guaranteed(pod) and not pod.spec.node_name:
@@ -69,27 +85,45 @@ def must_start_in_full(pod: Pod) -> str:
     return ""
 
 
-def better_left_alone(pod: Pod, originals: dict[str, int], owns_pods: bool, rules: PodRules) -> str:
+def better_left_alone(
+    pod: Pod, originals: dict[str, int], leads: bool, at_limit: AtLimit, rules: PodRules
+) -> str:
     """Unless the pod sets alpha or beta itself."""
     owner, spec = pod.controller, pod.spec
     if owner and owner.kind in SERVICES:
         return f"it is a service (a pod of a {owner.kind}); {_OVERRIDE}"
-    if owns_pods or pod.metadata.labels.get(SPARK_ROLE) == "driver":
+    if leads:
         return f"other pods depend on it; {_OVERRIDE}"
     for container in spec.containers + spec.init_containers:
         for device, amount in container.resources.devices:
             if amount != "0":
                 return f"it holds {device}, which would idle without its CPU; {_OVERRIDE}"
     apps = movable(pod, originals, rules)
-    if apps and (
-        is_guaranteed(pod)
-        or all(
-            cpu_of(app.resources.limits) == originals.get(app.name, cpu_of(app.resources.requests))
-            for app in apps
+    if not (apps and (is_guaranteed(pod) or all(_is_at_limit(pod, app, originals) for app in apps))):
+        return ""
+    needed = AtLimit.SHARE_WHOLE_CORES if has_whole_cores(pod) else AtLimit.SHARE
+    if at_limit not in (needed, AtLimit.SHARE_WHOLE_CORES):
+        return (
+            f"its CPU limit equals its request; {_OVERRIDE}, or annotate its namespace with"
+            f" {names.LIMIT_EQUALS_REQUEST}={needed}"
         )
-    ):
-        return f"its CPU limit equals its request; {_OVERRIDE}"
+    if is_guaranteed(pod):
+        return "it is Guaranteed, so its limit would shrink too; only a new pod can be made Burstable"
     return ""
+
+
+def has_whole_cores(pod: Pod) -> bool:
+    """The static CPU manager gives such a container of a Guaranteed pod cores of its own."""
+    spec = pod.spec
+    return any(
+        (limit := cpu_of(container.resources.limits)) and not limit % 1000
+        for container in spec.containers + (spec.init_containers if is_guaranteed(pod) else ())
+    )
+
+
+def _is_at_limit(pod: Pod, app: Container, originals: dict[str, int]) -> bool:
+    lowered = pod.metadata.annotations.get(names.LOWERED) == app.name
+    return cpu_of(app.resources.limits) == originals.get(app.name, cpu_of(app.resources.requests)) + lowered
 
 
 def _read_downwards(pod: Pod) -> set[str]:

@@ -1,7 +1,6 @@
 """What a Namespace's label and annotations ask for its pods."""
 
 import math
-from enum import StrEnum
 from typing import NamedTuple
 
 from allocator import curves
@@ -9,7 +8,7 @@ from allocator.errors import UserError
 from scheduler.config import Config, Defaults, Range
 from scheduler.kube.records import Metadata
 from scheduler.pods.annotations import read_annotations, read_number, refuse_misspelt
-from scheduler.pods.opt_in import Membership, never_taken
+from scheduler.pods.opt_in import AtLimit, Membership, never_taken
 from scheduler.support import names
 
 _DEFAULTS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE)
@@ -20,15 +19,7 @@ _MISPLACED = {
     names.POINTS: "put it on a pod",
     names.JOB: "put it on a pod",
 }
-SHORTEST_BOUND = 1.0
-
-
-class AtLimit(StrEnum):
-    """What becomes of a pod whose CPU limit equals its request."""
-
-    KEEP = "keep"
-    SHARE = "share"  # unless it has whole cores
-    SHARE_WHOLE_CORES = "share-whole-cores"
+SHORTEST_BOUND = 10.0  # seconds; the bound also says how soon a node is drained for a pod
 
 
 class NamespaceSettings(NamedTuple):

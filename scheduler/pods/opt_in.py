@@ -1,13 +1,14 @@
 """Which pods are ours, and what such a pod is given."""
 
-from enum import Enum
+from collections.abc import Mapping
+from enum import Enum, StrEnum
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from scheduler.config import NodePool
+from scheduler.config import Config, NodePool
 from scheduler.kube.records import Metadata, Pod, PodSpec, Toleration
 from scheduler.support import names
 
@@ -31,6 +32,14 @@ class OptIn(Enum):
         return self in (OptIn.WITHDRAWN, OptIn.REFUSED)
 
 
+class AtLimit(StrEnum):
+    """What becomes of a pod whose CPU limit equals its request."""
+
+    KEEP = "keep"
+    SHARE = "share"  # unless it has whole cores
+    SHARE_WHOLE_CORES = "share-whole-cores"
+
+
 class Membership(NamedTuple):
     """The operator's part in opting in."""
 
@@ -38,6 +47,12 @@ class Membership(NamedTuple):
     namespaces: tuple[str, ...] = ("*",)  # patterns
     home: str = ""  # the namespace of our own replicas
     pretend: str = ""  # a namespace whose pods count as if its label had taken them, for a dry run
+    pool: frozenset[tuple[str, str]] = frozenset()  # the labels of the only nodes that we use
+
+    @classmethod
+    def of(cls, config: Config, scheduler: str | None, home: str, pretend: str = "") -> "Membership":
+        pool = frozenset(config.node_pool.labels.items())
+        return cls(scheduler, config.namespaces.allow, home, pretend, pool)
 
     def allows(self, namespace: str) -> bool:
         return _matches(self.namespaces, namespace)
@@ -84,6 +99,18 @@ def may_be_taken(membership: Membership, pod: Pod) -> bool:
         or (owner and owner.kind in ("DaemonSet", "Node"))
         or pod.spec.priority_class_name in _CRITICAL
         or never_taken(membership, pod.metadata.namespace)
+        or (membership.pool and _may_need_other_nodes(pod.spec, membership.pool))
+    )
+
+
+def _may_need_other_nodes(spec: PodSpec, pool: frozenset[tuple[str, str]]) -> bool:
+    """Unless it asks for the pool itself. Kept to the pool, such a pod might never start."""
+    selector = spec.node_selector.items()
+    return not pool <= selector and bool(
+        selector - pool - {("kubernetes.io/os", "linux")}
+        or spec.affinity.node_affinity.required
+        or spec.resource_claims
+        or any(container.resources.devices for container in spec.containers + spec.init_containers)
     )
 
 
@@ -98,6 +125,22 @@ def tolerate(spec: PodSpec, pool: NodePool) -> Patch:
     return append(
         "tolerations", spec.tolerations, [Toleration(**asdict(found)) for found in pool.tolerations]
     )
+
+
+def annotate(metadata: Metadata, wanted: Mapping[str, str | None]) -> Patch:
+    """None removes an annotation."""
+    changed = {key: text for key, text in wanted.items() if metadata.annotations.get(key) != text}
+    if changed and not metadata.annotations:
+        return [{"op": "add", "path": "/metadata/annotations", "value": changed}]
+    return [
+        {"op": "remove" if text is None else "add", "path": f"/metadata/annotations/{escaped(key)}"}
+        | ({} if text is None else {"value": text})
+        for key, text in changed.items()
+    ]
+
+
+def escaped(key: str) -> str:
+    return key.replace("~", "~0").replace("/", "~1")
 
 
 def append(field: str, present: tuple, wanted: list) -> Patch:

@@ -13,6 +13,7 @@ from scheduler.pods.opt_in import OptIn
 from scheduler.pods.original import Finding, Original
 from scheduler.pods.sizing import Sizing, changes, fixed, lowest, size
 from scheduler.pods.tenancy import Tenancy
+from scheduler.producers import UNKNOWN, Producer, producer_of
 from scheduler.support import names
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class Reading(NamedTuple):
     record_is_stale: bool = False  # a copy on the pod no longer says what `original` does
     fixed_because: str = ""
     parked: bool = False  # it waits with next to no request, so that its quota can hold the running pods
+    producer: Producer = UNKNOWN
 
 
 def read_pod(
@@ -47,10 +49,15 @@ def read_pod(
     asked = read_annotations(pod.metadata.annotations, rules, settings.defaults)
     if doubt or error:
         asked = Annotations(weight=asked.weight, error=doubt or error)
-    if reason := doubt or fixed_load.cannot_be_resized(pod, node_os):
-        return Reading(fixed(spec), asked, record, stale, reason)
+    originals, labels = original.requests_of(pod, record), pod.metadata.labels
+    producer = producer_of(labels, rules.producers)
+    if (
+        reason := doubt
+        or fixed_load.has_no_request(pod, originals, producer)
+        or fixed_load.cannot_be_resized(pod, node_os)
+    ):
+        return Reading(fixed(spec), asked, record, stale, reason, producer=producer)
 
-    originals = original.requests_of(pod, record)
     if opted is not OptIn.IN:
         reason = opted.value
     elif settings.unusable:
@@ -59,7 +66,8 @@ def read_pod(
     if not reason and asked.explicit:
         reason = fixed_load.must_start_in_full(pod)
     elif not reason:
-        reason = fixed_load.better_left_alone(pod, originals, owns_pods, rules)
+        leads = owns_pods or producer.leads(labels)
+        reason = fixed_load.better_left_alone(pod, originals, leads, settings.at_limit, rules)
     alpha, beta = (1.0, 1.0) if reason else (asked.alpha, asked.beta)
     sizing, parked = size(pod, originals, alpha, beta, tenancy.limits, rules), False
     if not sizing.parts:
@@ -71,7 +79,7 @@ def read_pod(
         parked = spec - sizing.unresizable <= len(sizing.parts) or not changes(
             pod, lowest(pod, originals, tenancy.limits, rules)
         )
-    return Reading(sizing, asked, record, stale, reason, parked)
+    return Reading(sizing, asked, record, stale, reason, parked, producer)
 
 
 def slim(pod: Pod) -> Pod:

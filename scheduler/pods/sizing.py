@@ -10,6 +10,7 @@ from scheduler.kube.quantities import LARGEST, cpu_text, parse
 from scheduler.kube.records import Container, Pod
 from scheduler.kube.rules import Limit
 from scheduler.pods.footprint import Demand, cpu_demand, cpu_of, is_sidecar, memory_of
+from scheduler.producers import UNKNOWN, producer_of, sidecars_among
 
 
 class Part(NamedTuple):
@@ -72,12 +73,15 @@ def would_be_guaranteed(containers: tuple[Container, ...], cpu: dict[str, int]) 
 
 def movable(pod: Pod, originals: dict[str, int], rules: PodRules) -> list[Container]:
     """The app containers that are neither known sidecars nor tiny, and any that we have already resized."""
+    apps, producer = pod.spec.containers, producer_of(pod.metadata.labels, rules.producers)
+    kept = () if producer is UNKNOWN else sidecars_among(tuple([found.name for found in apps]), producer)
     return [
         container
-        for container in pod.spec.containers
+        for container in apps
         if container.name in originals  # or a change of config would strand it at its share
         or (
             container.name not in rules.sidecars
+            and container.name not in kept
             and cpu_of(container.resources.requests) >= rules.tiny_millicores
         )
     ]

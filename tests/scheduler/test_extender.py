@@ -13,11 +13,10 @@ import urllib3
 
 from scheduler import manifests
 from scheduler.cluster.quota_guard import QuotaGuard
-from scheduler.config import NodePool, PoolToleration
 from scheduler.endpoints.http import LARGEST_BODY, Address, json_app, listening, server_tls
-from scheduler.endpoints.webhook import Review, Webhook
+from scheduler.endpoints.webhook import Review
 from scheduler.metrics import Metrics
-from tests.support.builders import SEAL, terms
+from tests.support.builders import SEAL, a_webhook, terms
 from tests.support.cluster import a_pod, wait_for
 from tests.support.scheduler_rig import fill, is_gated
 from trace_replay.clusters.control_plane.certificates import loopback_key_pair
@@ -145,12 +144,12 @@ def test_a_pod_that_the_webhook_missed_still_gets_the_node_pools_tolerations(rig
 
 
 async def test_the_webhook_adds_the_node_pools_tolerations_once():
-    gate = Webhook(
-        "cpushare", NodePool({}, (PoolToleration("pool", "Exists"),)), SEAL, QuotaGuard(None, SEAL)
+    gate = a_webhook(
+        QuotaGuard(None, SEAL), {"nodePool": {"tolerations": [{"key": "pool", "operator": "Exists"}]}}
     )
 
     async def patch(**spec):
-        request = {"request": {"uid": "u", "object": {"spec": {"schedulerName": "cpushare", **spec}}}}
+        request = {"request": {"uid": "u", "object": a_pod("new", "1", **spec)}}
         response = (await gate.review(msgspec.json.decode(json.dumps(request), type=Review)))["response"]
         return json.loads(base64.b64decode(response.get("patch", "W10=")))
 

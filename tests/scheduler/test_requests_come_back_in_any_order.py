@@ -16,12 +16,11 @@ import numpy as np
 import pytest
 
 from scheduler.cluster.quota_guard import QuotaGuard
-from scheduler.config import Config, NodePool
+from scheduler.config import Config
 from scheduler.control import quotas
 from scheduler.control.events import Events
 from scheduler.control.pod_writes import Patcher
 from scheduler.control.writer import Writer
-from scheduler.endpoints.webhook import Webhook
 from scheduler.kube import ApiError, Changes, records
 from scheduler.kube.quantities import millicores
 from scheduler.metrics import Metrics
@@ -29,7 +28,7 @@ from scheduler.policy import Plan
 from scheduler.policy.facts import NO_NODE, Cause, Releases, Resizes
 from scheduler.support.names import ORIGINAL
 from scheduler.support.tasks import Background, race
-from tests.support.builders import SEAL, a_cluster, a_pod, container, stored, terms
+from tests.support.builders import SEAL, a_cluster, a_pod, a_webhook, container, stored, terms
 from tests.support.model_api import ModelApi, cpu_of
 
 SEEDS, ROUNDS, STEPS = int(os.environ.get("CPUSHARE_SEEDS", 25)), 4, 15
@@ -334,4 +333,4 @@ async def test_each_pod_ends_at_what_it_asked_for(seed, monkeypatch):
     ):
         monkeypatch.setattr(f"scheduler.{pause}", 0)
     guard = QuotaGuard(api, SEAL)
-    await race(Run(seed, api, Webhook("cpushare", NodePool(), SEAL, guard)).play(), guard.run())
+    await race(Run(seed, api, a_webhook(guard)).play(), guard.run())

@@ -7,7 +7,10 @@ import msgspec
 from allocator.curves import CurveTable
 from scheduler.cluster.cluster import Cluster
 from scheduler.config import Config
+from scheduler.endpoints.enrolling import Enrolling
+from scheduler.endpoints.webhook import Webhook
 from scheduler.kube import Changes, records
+from scheduler.pods.opt_in import Membership
 from scheduler.pods.original import Seal
 from scheduler.policy import Policy, Strategy
 from scheduler.support.clock import Clock
@@ -56,6 +59,14 @@ def a_cluster(config=None):
     config = msgspec.convert(config or {}, Config)
     return Cluster(
         Policy(config.policy, Strategy(), CurveTable()), config, SEAL, Clock(), "cpushare", "default"
+    )
+
+
+def a_webhook(guard, config=None):
+    """For pods that name cpushare, in a cluster where no replica leads."""
+    config = msgspec.convert(config or {}, Config)
+    return Webhook(
+        "cpushare", config.node_pool, SEAL, guard, Enrolling(None, Membership(), config, lambda: False)
     )
 
 
