@@ -1,7 +1,7 @@
 """From a trace to something to replay: which jobs, and on how many nodes."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from allocator.errors import UserError
 from trace_replay import traces
 from trace_replay.traces import Selection, synthetic
-from trace_replay.workload import Floats, Ints, Mask, Nodes, Scenario, Trace, Workload
+from trace_replay.workload import ANY_MEMORY, Floats, Ints, Mask, Nodes, Scenario, Trace, Workload, ranges
 
-PODS_PER_NODE = 512
+PODS_PER_NODE = 110  # the kubelet's default
 FEWEST_NODES = 8
 MOST_NODES = 50_000
 LOAD_TOLERANCE = 0.01  # machines stay whole if that misses the load by no more
@@ -21,20 +21,66 @@ MUST_FIT = 0.95  # machines are never cut so small that fewer of the jobs fit by
 LIVE_PODS_PER_SECOND = 6
 
 
+@dataclass(frozen=True)
+class Machine:
+    """What the user says of each node. The rest is the trace's."""
+
+    cores: float | None = None
+    memory: float | None = None  # GiB
+    pods: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, amount in ("cores", self.cores), ("memory", self.memory):
+            if amount is not None and not 0.001 <= amount <= 100_000:
+                raise UserError(f"--node-{name} must be from 0.001 to 100,000, not {amount:g}")
+        if self.pods is not None and self.pods < 1:
+            raise UserError(f"a node must hold at least one pod, not {self.pods}")
+
+    def put_in(self, trace: Trace) -> Trace:
+        if self.cores:
+            cpu = np.array([round(self.cores * 1000)])
+            trace = Trace(trace.workload, cpu, np.array([ANY_MEMORY]), daemons=trace.daemons)
+        elif trace.assumed:
+            note = f"{trace.assumed}, so the nodes' size is assumed; --node-cores sets it."
+            trace = replace(trace, workload=trace.workload.noting(note))
+        if self.memory:
+            trace = replace(trace, machine_memory=np.full_like(trace.machine_cpu, round(self.memory * 1024)))
+        own = (
+            np.zeros_like(trace.machine_cpu)
+            if self.pods or trace.machine_pods is None
+            else trace.machine_pods
+        )
+        sizes = [trace.machine_cpu, trace.machine_memory, np.where(own > 0, own, self.pods or PODS_PER_NODE)]
+        left = np.where(np.equal(sizes, ANY_MEMORY), sizes, sizes - np.array(trace.daemons)[:, None])
+        if not (usable := (left > 0).all(axis=0)).any():
+            raise UserError("the DaemonSets alone would fill every node: give larger nodes")
+        cpu, memory, pods = left[:, usable]
+        return replace(trace, machine_cpu=cpu, machine_memory=memory, machine_pods=pods)
+
+
 def build(
     trace: Trace | Path | str | None = None,
     *,
     sample: float = 1.0,
     seed: int = 0,
-    load: float = 1.0,
+    load: float | None = None,
+    nodes: int | None = None,
+    node_cores: float | None = None,
+    node_memory: float | None = None,
     max_pods: int | None = None,
-    pods_per_node: int = PODS_PER_NODE,
+    pods_per_node: int | None = None,
     start: float | None = None,
     duration: float | None = None,
 ) -> Scenario:
-    """Choose jobs from a trace (a path, one already read, or None: the synthetic one); size a cluster."""
-    selection = Selection(start, duration, sample, seed)
-    check_options(load, max_pods, pods_per_node)
+    """Choose jobs from a trace (a path, one already read, or None: the synthetic one); size a cluster.
+
+    With neither `load` nor `nodes` that is the cluster on which the trace was recorded, else one at load 1.
+    """
+    selection, machine = (
+        Selection(start, duration, sample, seed),
+        Machine(node_cores, node_memory, pods_per_node),
+    )
+    check_options(load, nodes, max_pods)
 
     if isinstance(trace, Path | str):
         trace = traces.read(trace, selection)
@@ -45,22 +91,28 @@ def build(
         # Most pods belong to jobs too large for a live replay, so that needs many to choose from.
         trace = trace or synthetic.generate(seed, max(synthetic.PODS, 15 * (max_pods or 0)))
         workload = selection.take_sample(trace.workload)
+    trace = machine.put_in(replace(trace, workload=workload))
+    if load is None and nodes is None and trace.is_cluster and max_pods is None:
+        nodes = len(trace.machine_cpu)
+    load = load or 1.0
     if max_pods is None:
-        return _on_cluster(replace(trace, workload=workload), load, pods_per_node, seed)
-    workload = _for_live_replay(workload, max_pods, seed)
+        return _on_cluster(trace, load, nodes, seed)
+    workload = _for_live_replay(trace.workload, max_pods, seed)
     for haste in 1, 1.25, 1.5, 2, 3:  # a few hundred pods must come faster to load even the smallest nodes
         window = max(len(workload.pod_duration) / LIVE_PODS_PER_SECOND, 10) / haste
-        built = _on_cluster(replace(trace, workload=_compressed(workload, window)), load, pods_per_node, seed)
-        if built.load >= load * (1 - LOAD_TOLERANCE):
+        built = _on_cluster(replace(trace, workload=_compressed(workload, window)), load, nodes, seed)
+        if nodes or built.load >= load * (1 - LOAD_TOLERANCE):
             break
     return built
 
 
-def check_options(load: float, max_pods: int | None, pods_per_node: int) -> None:
-    if not 0 < load < math.inf:
+def check_options(load: float | None, nodes: int | None, max_pods: int | None) -> None:
+    if load is not None and not 0 < load < math.inf:
         raise UserError(f"--load must be above 0, not {load:g}")
-    if pods_per_node < 1:
-        raise UserError(f"a node must hold at least one pod, not {pods_per_node}")
+    if nodes is not None and not 1 <= nodes <= MOST_NODES:
+        raise UserError(f"--nodes must be from 1 to {MOST_NODES:,}, not {nodes:,}")
+    if load and nodes:
+        raise UserError("--load and --nodes each size the cluster: give only one of them")
     if max_pods is not None and not 1 <= max_pods <= 1_000_000:
         raise UserError(f"--max-pods must be from 1 to 1,000,000, not {max_pods:,}")
 
@@ -70,7 +122,7 @@ def _for_live_replay(workload: Workload, pods: int, seed: int) -> Workload:
     most_pods = max(pods // 10, min(pods, 20))
     longest = float(np.clip(pods / LIVE_PODS_PER_SECOND / 2, 30, 300))
     too_large = workload.job_pods > most_pods
-    too_long = ~too_large & (workload.job_length > longest)
+    too_long = ~too_large & ((workload.job_length > longest) | ~workload.job_timed)
     too_heavy = _too_heavy(workload, ~too_large & ~too_long, pods)
     eligible = ~(too_large | too_long | too_heavy)
     chosen, room = np.zeros(len(eligible), bool), pods
@@ -111,23 +163,28 @@ def _too_heavy(workload: Workload, candidates: Mask, pods: int) -> Mask:
     return candidates & ~kept
 
 
-def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Scenario:
-    order = np.random.default_rng(seed).permutation(len(trace.machine_cpu))
-    machines = np.stack([trace.machine_cpu[order], trace.machine_memory[order]])
-    workload, fits = trace.workload, _jobs_that_fit(trace.workload, *machines)
+def _on_cluster(trace: Trace, load: float, count: int | None, seed: int) -> Scenario:
+    """So many nodes, or else as many as give the load."""
+    machines = np.array([trace.machine_cpu, trace.machine_memory, trace.machine_pods])
+    order = _evenly_mixed(machines) if count else np.random.default_rng(seed).permutation(machines.shape[1])
+    machines = machines[:, order]
+    workload, fits = trace.workload, _jobs_that_fit(trace.workload, *machines[:2])
     usual_pod = np.quantile(workload.largest_pods(), MUST_FIT, axis=1, method="higher")
     while True:  # leaving a job out lowers the load, which can shrink the nodes again
-        if not fits.any():
-            raise UserError("every job has a pod that is larger than any of the trace's machines")
+        if not (fits & workload.job_timed).any():
+            raise UserError("every job has a pod that is larger than any of the machines")
         workload = workload if fits.all() else _without_others(workload, fits)
         offered = workload.offered_cpu()
-        cpu, memory, cut = _draw_nodes(machines, offered / load, usual_pod)
+        if count:
+            (cpu, memory), cut = machines[:2, np.arange(count) % machines.shape[1]], 1.0
+        else:
+            cpu, memory, cut = _draw_nodes(machines[:2], offered / load, usual_pod)
         if (fits := _jobs_that_fit(workload, cpu, memory)).all():
             break
 
     left_out = len(trace.workload.job_name) - len(workload.job_name)
     achieved = offered / cpu.sum()
-    cores = "-".join(f"{size / 1000:g}" for size in sorted({cpu.min(), cpu.max()}))
+    nodes = Nodes(cpu, memory, np.resize(machines[2], len(cpu)))
     notes = []
     if left_out:
         share = 1 - workload.job_work.sum() / trace.workload.job_work.sum()
@@ -135,20 +192,40 @@ def _on_cluster(trace: Trace, load: float, pods_per_node: int, seed: int) -> Sce
             f"Left out {left_out:,} jobs, with {share:.0%} of the requested core-seconds: "
             "a pod of theirs fits no node."
         )
-    notes.append(
-        f"{len(cpu):,} nodes of {cores} cores and at most {pods_per_node:,} pods "
-        f"give a load of {achieved:.2f}"
-        + (f"; each has {cut:.1%} of a machine's CPU and memory." if cut < 1 else ".")
-    )
-    if achieved < load * 0.95:
+    binds = machines[1].min() < ANY_MEMORY
+    gibibytes = f", {_span(memory / 1024)} GiB" if binds else ""
+    sizes = f"{_span(cpu / 1000)} cores{gibibytes} and at most {_span(nodes.pods)} pods"
+    if count:
+        notes.append(f"Nodes have {sizes}.")
+    else:
+        notes.append(
+            f"{len(cpu):,} nodes of {sizes} give a load of {achieved:.2f}"
+            + (f"; each has {cut:.1%} of a machine's CPU and memory." if cut < 1 else ".")
+        )
+    if not binds:
+        notes.append("The nodes' memory is not given, so it never binds.")
+    if not count and achieved < load * 0.95:
         notes.append(
             f"The load of {load:g} is not reached: there is too little work for {FEWEST_NODES} nodes "
             "that are large enough for its pods."
         )
-    notes.append("The workload has no utilities, weights or priorities: all pods get the same assumed ones.")
-    return Scenario(
-        workload.noting(*notes), Nodes(cpu, memory, np.full(len(cpu), pods_per_node)), float(achieved), seed
+    lacking = (
+        "utilities or weights" if workload.terms["priority"].any() else "utilities, weights or priorities"
     )
+    notes.append(f"The workload has no {lacking}: all pods get the same assumed ones.")
+    return Scenario(workload.noting(*notes), nodes, float(achieved), seed)
+
+
+def _span(sizes: np.ndarray) -> str:
+    return "-".join(dict.fromkeys(f"{round(float(size), 2):,g}" for size in (sizes.min(), sizes.max())))
+
+
+def _evenly_mixed(machines: Ints) -> Ints:
+    """An order whose every beginning has the sizes in about their proportion, the largest first."""
+    _, size, counts = np.unique(-machines, axis=1, return_inverse=True, return_counts=True)
+    by_size = np.argsort(size, kind="stable")
+    place = ranges(np.zeros_like(counts), counts) / np.repeat(counts, counts)
+    return by_size[np.argsort(place, kind="stable")]
 
 
 def _without_others(workload: Workload, kept: Mask) -> Workload:

@@ -186,6 +186,7 @@ class Trace:
     machine_memory: Ints  # MiB
     machine_pods: Ints | None = None  # the most pods that each holds, or 0 where the trace does not say
     is_cluster: bool = False  # the workload ran on just these machines
+    daemons: tuple[int, int, int] = (0, 0, 0)  # the CPU, memory and pods that DaemonSets take of every node
     assumed: str = ""  # why the machines are not the trace's own, if so
 
 

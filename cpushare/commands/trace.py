@@ -55,7 +55,7 @@ def describe(
     max_pods: Annotated[
         int | None, typer.Option(help="Choose about so many pods, for a live replay.")
     ] = None,
-    load: Annotated[float, typer.Option(help="Requested CPU over capacity.")] = 1.0,
+    load: Annotated[float | None, typer.Option(help="Requested CPU over capacity.")] = None,
     seed: int = 0,
 ) -> None:
     """Show what a replay would run, on which nodes, and what it would leave out."""

@@ -29,6 +29,7 @@ LIVE_PODS, BURNING_PODS = 2000, 50  # what a live replay takes when --max-pods i
 WORKER_BYTES, BYTES_PER_POD = 600e6, 1200
 LEAST_BYTES_PER_POD = 150  # to measure the unlimited cluster's run
 LONGEST_LATENCY, LARGEST_BETA = 3600, 100
+NODE_OPTIONS = ("nodes", "node_cores", "node_memory", "pods_per_node")
 
 
 class Cluster(Protocol):
@@ -65,13 +66,16 @@ class Plan(NamedTuple):
 class Experiment:
     trace: Path | None = None
     policies: Sequence[str] = ()  # none means all
-    loads: Sequence[float] = (1.0,)
+    loads: Sequence[float] = ()  # none means `nodes`, else the trace's own cluster, else 1
+    nodes: int | None = None
+    node_cores: float | None = None
+    node_memory: float | None = None
     seeds: Sequence[int] = (0,)
     sample: float = 1.0
     start: float | None = None
     duration: float | None = None
     max_pods: int | None = None
-    pods_per_node: int = scenarios.PODS_PER_NODE
+    pods_per_node: int | None = None
     alpha: float = ALPHA
     beta: float = BETA
     settings: Settings = field(default_factory=Settings)
@@ -88,8 +92,9 @@ class Experiment:
     dask: str | None = None
 
     def __post_init__(self) -> None:
-        for load in self.loads:
-            scenarios.check_options(load, self.max_pods, self.pods_per_node)
+        for load in self.loads or [None]:
+            scenarios.check_options(load, self.nodes, self.max_pods)
+        scenarios.Machine(self.node_cores, self.node_memory, self.pods_per_node)
         if not 0 < self.alpha <= 1:
             raise UserError(f"--alpha must be above 0 and at most 1, not {self.alpha:g}")
         if not 1 <= self.beta <= LARGEST_BETA:
@@ -136,31 +141,35 @@ class Experiment:
 
     def plan(self) -> Plan:
         """Read the trace and size the clusters. No cluster is needed, so mistakes show early."""
-        plan = Plan(choose(self.policies), {load: [] for load in self.loads})
+        policies = choose(self.policies)
+        by_load: dict[Any, list[Scenario]] = {load: [] for load in self.loads or [None]}
         draws_jobs = not self.trace or self.sample < 1 or self.most_pods is not None
         trace, drawn, repeats = None, set(), []
         for seed in dict.fromkeys(self.seeds):
             selection = traces.Selection(self.start, self.duration, self.sample, seed)
             if self.trace and (trace is None or self.sample < 1):
                 trace = traces.read(self.trace, selection)
-            options: dict[str, Any] = {"max_pods": self.most_pods, "pods_per_node": self.pods_per_node}
+            options: dict[str, Any] = {name: getattr(self, name) for name in NODE_OPTIONS}
+            options["max_pods"] = self.most_pods
             options |= {"seed": seed} if trace else asdict(selection)
-            built = [scenarios.build(trace, load=load, **options) for load in plan.scenarios]
+            built = [scenarios.build(trace, load=load, **options) for load in by_load]
             nodes = tuple((one.nodes.cpu.tobytes(), one.nodes.memory.tobytes()) for one in built)
             if not draws_jobs and nodes in drawn:  # it would multiply the counts, and claim a spread of zero
                 repeats.append(str(seed))
                 continue
             drawn.add(nodes)
-            for found, scenario in zip(plan.scenarios.values(), built, strict=True):
+            for found, scenario in zip(by_load.values(), built, strict=True):
                 found.append(scenario)
         if repeats:
             note = (
                 f"Left out {len(repeats):,} seeds ({', '.join(repeats)}): they give the same jobs and nodes "
                 "as an earlier one. With --sample, each seed draws its own jobs."
             )
-            for found in plan.scenarios.values():
+            for found in by_load.values():
                 found[:] = [replace(one, workload=one.workload.noting(note)) for one in found]
-        return plan
+        if found := by_load.pop(None, []):
+            by_load[float(f"{sum(one.load for one in found) / len(found):.2g}")] = found
+        return Plan(policies, by_load)
 
     def prepare(self, cluster: Cluster, plan: Plan) -> Results:
         """The results hold only the unlimited cluster's runs so far."""
@@ -178,6 +187,7 @@ class Experiment:
             **{
                 name: getattr(self, name) for name in ("sample", "start", "duration", "alpha", "beta", "step")
             },
+            **{name: getattr(self, name) for name in NODE_OPTIONS},
             "max_pods": self.most_pods,
             "speed": self.speed or cluster.usual_speed,
             "burn": self.burn,
@@ -220,18 +230,24 @@ class Experiment:
             progressed(index, pods[index])
 
         work = [partial(self._replay, cluster, case.scenario, contender) for _, case, contender in runs]
-        workers = self.workers or default_workers(WORKER_BYTES + BYTES_PER_POD * max(pods, default=0))
-        sweep(work, progressed, finish, 1 if self.live else workers, self.dask)
+        sweep(work, progressed, finish, self.workers_for(max(pods, default=0)), self.dask)
+
+    def workers_for(self, pods: int) -> int:
+        return 1 if self.live else self.workers or default_workers(WORKER_BYTES + BYTES_PER_POD * pods)
 
     def _replay(
         self, cluster: Cluster, scenario: Scenario, contender: Contender, count: OnProgress
     ) -> Measures:
+        with memory.advising():
+            return measure(scenario, self.replay(cluster, scenario, contender, on_progress=count))
+
+    def replay(self, cluster: Cluster, scenario: Scenario, contender: Contender, **hooks: Any) -> Run:
         terms = {name: getattr(self, name) for name in ("speed", "settings", "latencies", "alpha", "beta")}
         if contender.is_baseline:  # a floor at the request would make pods fixed load, and forbid overcommit
             terms["alpha"] = ALPHA
         try:
             with memory.advising():
-                return measure(scenario, cluster.replay(scenario, contender, on_progress=count, **terms))
+                return cluster.replay(scenario, contender, **hooks, **terms)
         except (Exception, SystemExit) as error:  # explained here: a traceback stays in its process
             raise UserError(contender.explain(error)) from error
 

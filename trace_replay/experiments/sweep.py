@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
-from itertools import islice
 from typing import Any
 
 from allocator.errors import UserError
@@ -18,7 +17,7 @@ OnProgress = Callable[[int], None]
 Work = Callable[[OnProgress], Any]  # picklable; it tells its argument how far it has come
 Submit = Callable[[int, Work], Future]
 
-_counters: Any = None  # in a worker: shared memory, with a place for each piece of work
+_counters: Any = None  # in a worker: shared memory, with a place for each running piece of work
 
 
 def default_workers(bytes_each: float) -> int:
@@ -34,7 +33,8 @@ def sweep(
     workers: int = 1,
     dask: str | None = None,
 ) -> None:
-    """Do all the work. `on_result` gets each piece's index, with its result or the exception that it raised.
+    """Do all the work. `on_result` gets each piece's index, with its result or the exception that it raised,
+    and may append more to `work`.
 
     When interrupted it first hands over all that has finished, and leaves nothing running.
     """
@@ -47,14 +47,19 @@ def sweep(
             on_result(index, result)
         return
 
-    counters = multiprocessing.RawArray("q", len(work))
-    waiting, at_once = enumerate(work), len(work) if dask else workers
+    counters = multiprocessing.RawArray("q", 0 if dask else workers)
+    started, places = 0, dict[int, int]()  # each running piece's place among the counters
     with _dask(dask) if dask else _processes(counters) as submit:
         running: dict[Future, int] = {}
 
         def start_more() -> None:
-            for index, piece in islice(waiting, at_once - len(running)):
-                running[submit(index, piece)] = index
+            nonlocal started
+            while started < len(work) and (dask or len(running) < workers):
+                if not dask:
+                    places[started] = min(set(range(workers)) - set(places.values()))
+                    counters[places[started]] = 0
+                running[submit(places.get(started, 0), work[started])] = started
+                started += 1
 
         def hand_over() -> None:
             for future in [future for future in running if future.done()]:
@@ -64,7 +69,7 @@ def sweep(
                         "its process was killed; if memory ran out, lower --workers or --sample"
                     )
                 on_result(running[future], error or future.result())
-                del running[future]
+                places.pop(running.pop(future), None)
 
         try:
             start_more()
@@ -72,8 +77,8 @@ def sweep(
                 wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
                 hand_over()
                 start_more()
-                for index in () if dask else running.values():
-                    on_progress(index, counters[index])
+                for index, place in places.items():
+                    on_progress(index, counters[place])
         except KeyboardInterrupt:
             hand_over()
             for future in running if dask else ():

@@ -76,11 +76,22 @@ def heading(load: Document) -> str:
         return "-".join(dict.fromkeys(f"{value:,.0f}" for value in (min(values), max(values))))
 
     seeds = [str(scenario["seed"]) for scenario in load["scenarios"]]
+    missed = f" (asked: {load['load']:g})" * (abs(load["load_achieved"] - load["load"]) > 0.05 * load["load"])
     return (
-        f"Load {load['load_achieved']:.2f} (asked: {load['load']:g}). {span('jobs')} jobs of {span('pods')} "
+        f"Load {load['load_achieved']:.2f}{missed}. {span('jobs')} jobs of {span('pods')} "
         f"pods on {span('nodes')} nodes, {span('cores')} cores in all. "
         f"Seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}."
     )
+
+
+def namespaces(load: Document) -> list[str]:
+    """Those with the most jobs first."""
+    jobs = {
+        name: group["jobs"]
+        for figures in load["policies"].values()
+        for name, group in figures["by_namespace"].items()
+    }
+    return sorted(jobs, key=lambda name: (-jobs[name], name))
 
 
 def notes(document: Document, every_seed: bool = True) -> list[str]:
@@ -123,6 +134,10 @@ def warnings(document: Document) -> list[str]:
             prefix = f"{name} at load {load['load']:g}"
             if len(figures["seeds"]) < len(load["scenarios"]):
                 lines.append(f"{prefix} has only {len(figures['seeds'])} of {len(load['scenarios'])} seeds.")
+            if homeless := figures["pods_without_room"]:
+                lines.append(
+                    f"{prefix} never found room for {homeless:,} pods of services or unfinished jobs."
+                )
             if unfinished := figures["jobs"] - figures["jobs_finished"]:
                 lines.append(
                     f"{prefix} left {unfinished:,} of {figures['jobs']:,} jobs unfinished "

@@ -1,6 +1,7 @@
 """Write results.json, jobs.csv and report.html."""
 
 import json
+from itertools import compress
 from pathlib import Path
 
 import jinja2
@@ -10,16 +11,16 @@ import pandas as pd
 from allocator.own_files import OwnFile
 from trace_replay.results import columns
 from trace_replay.results.summary import JOB_SIZES, Document, Results
+from trace_replay.traces.tables.cells import as_text
 
 JOB_COLUMNS = ("arrival_s", "jct_s", "unlimited_jct_s", "slowdown", "mean_wait_s", "utility")
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def own_files(folder: Path) -> tuple[OwnFile, OwnFile, OwnFile]:
     return (
         OwnFile(folder / "results.json", rb'\A\{\s*"format_version": \d+,\s*"complete": \w+,\s*"errors":'),
         OwnFile(
-            folder / "jobs.csv", rb"\Aload,seed,policy,job,pods," + ",".join(JOB_COLUMNS).encode() + b"\r"
+            folder / "jobs.csv", rb"\Aload,seed,policy,job,pods," + ",".join(JOB_COLUMNS).encode() + b"[\r,]"
         ),
         OwnFile(folder / "report.html", rb"<title>cpushare replay"),
     )
@@ -42,17 +43,24 @@ def jobs_csv(results: Results) -> str:
         for name, contender in results.best(load).items():
             for case, run in results.finished(load, contender):
                 workload, ideal = case.scenario.workload, case.unlimited.completion
+                timed = workload.job_timed
                 figures = (
-                    workload.job_arrival,
+                    workload.job_arrival[timed],
                     run.completion,
                     ideal,
                     run.completion / ideal,
                     run.wait,
                     run.utility,
                 )
-                table = {"load": load, "seed": case.scenario.seed, "policy": _as_text(name)}
-                table |= {"job": [_as_text(job) for job in workload.job_name], "pods": run.pods}
+                table = {"load": load, "seed": case.scenario.seed, "policy": as_text(name)}
+                table |= {
+                    "job": [as_text(job) for job in compress(workload.job_name, timed)],
+                    "pods": run.pods,
+                }
                 table |= dict(zip(JOB_COLUMNS, np.round(figures, 4), strict=True))
+                if workload.namespaces:
+                    names = np.array([as_text(namespace) for namespace in workload.namespaces], object)
+                    table["namespace"] = names[workload.job_namespace[timed]]
                 tables.append(pd.DataFrame(table))
     return pd.concat(tables).to_csv(index=False, lineterminator="\r\n")
 
@@ -70,13 +78,8 @@ def report_html(results: Results, document: Document) -> str:
         document=document,
         columns=columns,
         sizes=JOB_SIZES,
-        colours=plots.colours(results),
+        colours=plots.colours(results.policies),
         by_load=plots.delay_by_load(results, document) if len(document["loads"]) > 1 else None,
         sections=[(load, list(plots.plots_of_load(results, load))) for load in document["loads"]],
     )
     return page.lstrip()
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.lstrip(" ").startswith(FORMULA_STARTS) else cell

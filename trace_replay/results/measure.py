@@ -11,6 +11,7 @@ from trace_replay.workload import Floats, Ints, Scenario, Workload, offsets
 
 TIMELINE_POINTS = 200
 TIMELINE_WINDOWS = 2.5  # how far a timeline reaches, in arrival windows
+NOTABLE_WAIT = 60.0  # seconds
 UTILITY_SHAPE = 0.05  # of the log curve, which every pod is assumed to have
 
 
@@ -55,12 +56,21 @@ def measure(scenario: Scenario, run: Run) -> Measures:
     edges = np.linspace(0, window[1] * TIMELINE_WINDOWS, TIMELINE_POINTS + 1)
     run = replace(run, ended=np.where(np.isinf(workload.pod_duration), max(last, window[1]), run.ended))
 
-    shares, until = _spans(run.shares, run.ended)
+    shares, until = spans(run.shares, run.ended)
     gain = _gain(shares.share / request[shares.pod]) * (until - shares.time)
     pod_utility = np.bincount(shares.pod, gain, len(request)) / np.maximum(run.ended - run.created, 1e-9)
 
-    timed = workload.job_timed
+    timed, untimed = workload.job_timed, np.repeat(~workload.job_timed, pods)
     waited_until = np.where(np.isnan(run.bound), last, run.bound)
+    notes, longest = (
+        run.notes,
+        np.max(waited_until - run.created, where=untimed & ~np.isnan(run.bound), initial=0),
+    )
+    if longest > NOTABLE_WAIT:
+        notes = [
+            *notes,
+            f"A service or an unfinished job waited {longest:,.0f} s for room, which no figure counts.",
+        ]
     return Measures(
         completion=(np.maximum.reduceat(run.ended, first) - workload.job_arrival)[timed],
         wait=(np.add.reduceat(run.bound - run.created, first) / pods)[timed],
@@ -78,14 +88,14 @@ def measure(scenario: Scenario, run: Run) -> Measures:
         running_resizes=run.running_resizes,
         capacity_violations=run.capacity_violations,
         pods_failed=run.pods_failed,
-        pods_without_room=int((np.isnan(run.bound) & np.repeat(~timed, pods)).sum()),
+        pods_without_room=int((np.isnan(run.bound) & untimed).sum()),
         solve_gaps=run.solve_gaps,
         wall_seconds=run.wall_seconds,
-        notes=run.notes,
+        notes=notes,
     )
 
 
-def _spans(shares: Shares, ended: Floats) -> tuple[Shares, Floats]:
+def spans(shares: Shares, ended: Floats) -> tuple[Shares, Floats]:
     """The rows by pod and time, and when each share gave way to the next or to the pod's end."""
     order = np.lexsort((shares.time, shares.pod))
     shares = Shares._make(column[order] for column in shares)

@@ -1,14 +1,14 @@
 """The report's plots, as SVG."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from trace_replay.results.measure import Measures
 from trace_replay.results.summary import JOB_SIZES, Case, Document, Results, job_columns
@@ -41,8 +41,8 @@ class Plot(NamedTuple):
     svg: str
 
 
-def colours(results: Results) -> dict[str, str]:
-    names = [name for name in results.policies if name != "unlimited"]
+def colours(policies: Iterable[str]) -> dict[str, str]:
+    names = [name for name in policies if name != "unlimited"]
     return {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(names)}
 
 
@@ -50,7 +50,7 @@ def plots_of_load(results: Results, load: Document) -> Iterator[Plot]:
     best = results.best(load["load"])
     series = [
         Series(name, colour, load["policies"][name], results.finished(load["load"], best[name]))
-        for name, colour in colours(results).items()
+        for name, colour in colours(results.policies).items()
         if name in best and load["policies"][name]["jobs_finished"]
     ]
     if not series:
@@ -71,7 +71,7 @@ def plots_of_load(results: Results, load: Document) -> Iterator[Plot]:
 
 def delay_by_load(results: Results, document: Document) -> Plot:
     def draw(axes: Axes) -> None:
-        for name, colour in colours(results).items():
+        for name, colour in colours(results.policies).items():
             points = sorted(
                 (load["load_achieved"], load["policies"][name]["delay_s"])
                 for load in document["loads"]
@@ -84,13 +84,42 @@ def delay_by_load(results: Results, document: Document) -> Plot:
     return _plot("Delay against an unlimited cluster as the load grows.", draw)
 
 
-def _plot(caption: str, draw: Callable[[Axes], None]) -> Plot:
+def completion_by_nodes(sized: Document) -> str:
+    """A file of its own, from the document that size.json holds."""
+    ideal, within = sized["unlimited"]["mean_jct_s"], sized["within"]
+
+    def draw(axes: Axes) -> None:
+        axes.figure.set(size_inches=(8, 4.5), layout_engine="constrained")  # type: ignore[union-attr]
+        top = ideal * (1 + 3.2 * within)
+        for name, colour in colours(sized["policies"]).items():
+            found = sized["policies"][name]
+            ran = [(one["nodes"], one["mean_jct_s"]) for one in found["tried"] if one["finished"]]
+            label = f"{name}: {found['nodes']:,}" if found["nodes"] else name
+            axes.plot(*np.reshape(ran, (-1, 2)).T, "o-", color=colour, markersize=3, label=label)
+            hopeless = [one["nodes"] for one in found["tried"] if not one["finished"]]
+            axes.plot(hopeless, [top] * len(hopeless), "^", color=colour, clip_on=False)
+            if found["nodes"]:
+                axes.plot(found["nodes"], found["mean_jct_s"], "o", color=colour, markersize=8)
+        axes.plot([], [], "^", color="grey", label="given up as too slow")
+        axes.axhline(
+            ideal * (1 + within), color="grey", linestyle="--", label=f"unlimited + {100 * within:g}%"
+        )
+        least = sized["least"]["nodes"]
+        axes.axvline(least, color="grey", linestyle=":", label=f"the least for any: {least:,}")
+        axes.set(xlabel="nodes", ylabel="mean completion time, seconds", xlim=(0, None), ylim=(ideal, top))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+    return _plot("", draw, title="cpushare size").svg
+
+
+def _plot(caption: str, draw: Callable[[Axes], None], title: str | None = None) -> Plot:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(5.2, 3.1))
         figure.subplots_adjust(left=0.14, right=0.96, bottom=0.16, top=0.96)
         draw(figure.subplots())
-        svg = io.StringIO()
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        svg, unsaid = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(svg, format="svg", metadata=unsaid | ({"Title": title} if title else {}))
     text = svg.getvalue()
     return Plot(caption, text[text.index("<svg") :])
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from trace_replay.contenders import Contender
+from trace_replay.results.conclusion import comparable, compare, conclusion
 from trace_replay.results.measure import Measures
-from trace_replay.workload import Floats, Scenario
+from trace_replay.workload import Floats, Ints, Scenario
 
 FORMAT_VERSION = 1
 JOB_SIZES = {"1": 1, "2-10": 10, "11-100": 100, "101-1000": 1000, "over 1000": np.inf}  # most pods
@@ -71,6 +72,7 @@ class Results:
             "format_version": FORMAT_VERSION,
             "complete": all(contenders <= set(case.runs) for cases in self.cases.values() for case in cases),
             "errors": self.errors,
+            "conclusion": conclusion(max(loads, key=lambda load: (bool(load["policies"]), load["load"]))),
             "setup": self.setup,
             "policies": loads[0]["policies"],
             "loads": loads,
@@ -78,11 +80,18 @@ class Results:
 
     def _load(self, load: float) -> Document:
         scenarios = [case.scenario for case in self.cases[load]]
+        policies = {name: self._policy(load, name, best) for name, best in self.best(load).items()}
+        whole = comparable(policies)
+        for name, figures in policies.items():
+            rivals = [
+                rival for rival in whole if whole[rival]["baseline"] and rival != name and name in whole
+            ]
+            figures["against"] = {rival: compare(figures, whole[rival]) for rival in rivals}
         return {
             "load": load,
             "load_achieved": float(np.mean([scenario.load for scenario in scenarios])),
             "scenarios": [_describe(scenario) for scenario in scenarios],
-            "policies": {name: self._policy(load, name, best) for name, best in self.best(load).items()},
+            "policies": policies,
         }
 
     def _policy(self, load: float, name: str, best: Contender) -> Document:
@@ -95,6 +104,7 @@ class Results:
             "ratio": best.ratio,
             "mean_jct_s_by_ratio": {str(c.ratio): pool(self.finished(load, c))["mean_jct_s"] for c in tried},
             "by_job_size": _by_job_size(runs),
+            "by_namespace": by_namespace(runs),
             "spread": {key: _spread([seed[key] for seed in seeds]) for key in WITH_SPREAD},
             "seeds": seeds,
             "notes": list(dict.fromkeys(note for _, run in runs for note in run.notes)),
@@ -139,6 +149,7 @@ def pool(runs: Sequence[tuple[Case, Measures]]) -> Document:
         "fairness": _over(1 / slowdown, _jain),
         "pods": int(pods.sum()),
         "pods_failed": total("pods_failed"),
+        "pods_without_room": total("pods_without_room"),
         "resizes": total("resizes"),
         "running_resizes": total("running_resizes"),
         "resizes_per_pod": total("resizes") / int(pods.sum()),
@@ -159,6 +170,7 @@ def faults(document: Document) -> list[str]:
             counts = {
                 "capacity violations": figures["capacity_violations"],
                 "failed pods": figures["pods_failed"],
+                "services' pods without room": figures["pods_without_room"],
                 "unfinished jobs": figures["jobs"] - figures["jobs_finished"],
             }
             where = f"{name} at load {load['load']:g}"
@@ -191,17 +203,30 @@ def _describe(scenario: Scenario) -> Document:
 
 
 def _by_job_size(runs: Sequence[tuple[Case, Measures]]) -> Document:
-    completion, ideal, pods = job_columns(runs)
-    size = np.where(np.isfinite(completion), np.searchsorted(list(JOB_SIZES.values()), pods), -1)
+    return _by_group(runs, list(JOB_SIZES), np.searchsorted(list(JOB_SIZES.values()), job_columns(runs)[2]))
+
+
+def by_namespace(runs: Sequence[tuple[Case, Measures]]) -> Document:
+    """Empty if the trace names none."""
+    workloads = [case.scenario.workload for case, _ in runs]
+    groups = np.concatenate([workload.job_namespace[workload.job_timed] for workload in workloads])
+    return _by_group(runs, workloads[0].namespaces, groups)
+
+
+def _by_group(runs: Sequence[tuple[Case, Measures]], names: Sequence[str], group: Ints) -> Document:
+    completion, ideal, _ = job_columns(runs)
+    order = np.argsort(np.where(np.isfinite(completion), group, len(names)), kind="stable")
+    counts = np.bincount(group[np.isfinite(completion)], minlength=len(names))
     return {
         name: {
-            "jobs": int(chosen.sum()),
+            "jobs": len(chosen),
             "mean_jct_s": _over(completion[chosen], np.mean),
             "p99_jct_s": _over(completion[chosen], _p99),
-            "mean_slowdown": _over((completion / ideal)[chosen], np.mean),
+            "delay_s": _over(completion[chosen] - ideal[chosen], np.mean),
+            "mean_slowdown": _over(completion[chosen] / ideal[chosen], np.mean),
         }
-        for index, name in enumerate(JOB_SIZES)
-        if (chosen := size == index).any()
+        for name, chosen in zip(names, np.split(order, np.cumsum(counts)), strict=False)
+        if len(chosen)
     }
 
 

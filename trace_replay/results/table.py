@@ -1,5 +1,7 @@
 """The policies side by side, in a terminal."""
 
+from collections.abc import Iterable, Sequence
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -17,33 +19,53 @@ SHOWN = {
     "resizes_per_pod": "Resizes\na pod",
     "capacity_violations": "Over\ncap.",
 }
+MOST_NAMESPACES = 10
 
 
 def print_results(document: Document, console: Console) -> None:
-    for note in columns.notes(document, every_seed=False):
-        console.print(Text(note, style="dim"), soft_wrap=True)
+    console.print(Text(document["conclusion"], style="bold"), soft_wrap=True)
     for load in document["loads"]:
         console.print(Text(f"\n{columns.heading(load)}", style="bold"), soft_wrap=True)
-        table = _table(load["policies"])
-        # A narrow terminal must wrap the lines, not cut digits off the figures.
-        table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
-        console.print(table, crop=False)
+        titles = ("Policy", "Jobs\ndone", *SHOWN.values())
+        print_table(console, titles, (_row(name, figures) for name, figures in load["policies"].items()))
+        if len(names := columns.namespaces(load)) > 1:
+            _print_namespaces(console, load["policies"], names)
     legend = "JCT: job completion time. Delay and slowdown are against an unlimited cluster."
     if len(document["loads"][0]["scenarios"]) > 1:
         legend += " ± is the standard deviation over seeds."
-    console.print(Text(legend, style="dim"), soft_wrap=True)
+    for note in legend, *columns.notes(document, every_seed=False):
+        console.print(Text(note, style="dim"), soft_wrap=True)
     for warning in columns.warnings(document):
         console.print(Text(warning, style="bold red"), soft_wrap=True)
 
 
-def _table(policies: Document) -> Table:
-    table = Table("Policy", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False, pad_edge=False)
-    for title in ("Jobs\ndone", *SHOWN.values()):
-        table.add_column(title, justify="right")
-    for name, figures in policies.items():
-        cells = {key: columns.COLUMNS[key].text(figures) for key in SHOWN}
-        cells["delay_s"] = f"{cells['delay_s']} {columns.COLUMNS['delay_s'].spread(figures)}".strip()
-        done = "all" if figures["jobs_finished"] == figures["jobs"] else f"{figures['jobs_finished']:,}"
-        style = "" if figures["baseline"] or name == "unlimited" else "bold"
-        table.add_row(Text(columns.label(name, figures)), done, *cells.values(), style=style)
-    return table
+def print_table(console: Console, titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False, pad_edge=False)
+    for index, title in enumerate(titles):
+        table.add_column(Text(title), justify="right" if index else "left")
+    for name, *cells in rows:
+        table.add_row(Text("".join(filter(str.isprintable, name))), *cells)
+    # A narrow terminal must wrap the lines, not cut digits off the figures.
+    table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    console.print(table, crop=False)
+
+
+def _row(name: str, figures: Document) -> list[str]:
+    cells = {key: columns.COLUMNS[key].text(figures) for key in SHOWN}
+    cells["delay_s"] = f"{cells['delay_s']} {columns.COLUMNS['delay_s'].spread(figures)}".strip()
+    done = "all" if figures["jobs_finished"] == figures["jobs"] else f"{figures['jobs_finished']:,}"
+    return [columns.label(name, figures), done, *cells.values()]
+
+
+def _print_namespaces(console: Console, policies: Document, names: list[str]) -> None:
+    rest = f"; the report has {len(names) - MOST_NAMESPACES:,} more" * (len(names) > MOST_NAMESPACES)
+    console.print(Text(f"\nMean JCT by namespace, in seconds{rest}.", style="bold"), soft_wrap=True)
+    groups = [figures["by_namespace"] for figures in policies.values()]
+    rows = (
+        [
+            name,
+            *(columns.COLUMNS["mean_jct_s"].text(found[name]) if name in found else "-" for found in groups),
+        ]
+        for name in names[:MOST_NAMESPACES]
+    )
+    print_table(console, ["Namespace", *(policy.replace("-", "-\n") for policy in policies)], rows)

@@ -1,4 +1,4 @@
-"""Readers for public cluster traces, and a synthetic workload shaped like them."""
+"""Readers for public cluster traces and users' own, and a synthetic workload shaped like them."""
 
 from pathlib import Path
 

@@ -22,6 +22,7 @@ ROWS_PER_NAME = 3
 LONGEST_LINE = 1 << 16
 LARGEST_NUMBER = 1e12  # keeps every later product inside 64 bits
 BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "None", r"\N"]
+LINE = "line"  # the column that a numbered format gains
 _PADDING = ' \t"'
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")  # 1,234 could be either
@@ -53,7 +54,7 @@ def stream(source: str, raw: IO[bytes], table: Format) -> Iterator[pa.Table]:
                 block, line = block[sum(map(len, head[: layout.skip])) :], 1 + layout.skip
             newlines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))  # bytes.count is slow
             lines = int(newlines) or block.count(b"\r")
-            rows = _parse_quickly(block, lines + (not block.endswith((b"\n", b"\r"))), layout, table)
+            rows = _parse_quickly(line, block, lines + (not block.endswith((b"\n", b"\r"))), layout, table)
             yield _parse_by_line(source, line, block, layout, table) if rows is None else rows
             line += lines
     if layout is None:
@@ -85,8 +86,13 @@ def numbers(rows: pa.Table, name: str) -> np.ndarray:
     return rows[name].to_numpy()
 
 
+def with_decimal_point(number: str) -> str:
+    return number.replace(",", ".") if _DECIMAL_COMMA.fullmatch(number) else number
+
+
 def _schema(table: Format) -> pa.Schema:
-    return pa.schema((name, pa.string() if name in table.texts else pa.float64()) for name in table.wanted)
+    columns = [(name, pa.string() if name in table.texts else pa.float64()) for name in table.wanted]
+    return pa.schema(columns + [(LINE, pa.int64())] * table.numbered)
 
 
 def _whole_lines(source: str, data: IO[bytes]) -> Iterator[bytes]:
@@ -123,7 +129,7 @@ def _text(source: str, line: int, raw: bytes) -> str:
         raise UserError(f"{source}, line {line}: not UTF-8 text; save the table as CSV in UTF-8") from None
 
 
-def _parse_quickly(block: bytes, lines: int, layout: Layout, table: Format) -> pa.Table | None:
+def _parse_quickly(first: int, block: bytes, lines: int, layout: Layout, table: Format) -> pa.Table | None:
     """None unless the block is regular throughout."""
     if b"#" in block and (block.startswith(b"#") or b"\n#" in block or b"\r#" in block):
         return None
@@ -145,7 +151,8 @@ def _parse_quickly(block: bytes, lines: int, layout: Layout, table: Format) -> p
         )
     except pa.ArrowInvalid:
         return None
-    if len(rows) != lines and b'"' in block:  # Arrow lets a stray quote swallow the lines that follow
+    # Arrow skips empty lines, and lets a stray quote swallow those that follow.
+    if len(rows) != lines and (table.numbered or b'"' in block):
         return None
     for name in table.wholes + table.decimals:
         values = numbers(rows, name)
@@ -154,8 +161,11 @@ def _parse_quickly(block: bytes, lines: int, layout: Layout, table: Format) -> p
         ):
             return None
     columns = {name: pc.ascii_trim(rows[name], _PADDING) for name in table.texts}
+    if table.numbered:
+        columns[LINE] = np.arange(first, first + lines)
     rows = pa.table({name: columns.get(name, rows[name]) for name in schema.names})
-    if pc.any(pc.equal(rows[table.texts[0]], "")).as_py():
+    key = table.texts[0]
+    if pc.any(pc.is_in(pc.ascii_lower(rows[key]), pa.array(["", key]))).as_py():  # an empty row, or a header
         return None
     return rows
 
@@ -163,7 +173,7 @@ def _parse_quickly(block: bytes, lines: int, layout: Layout, table: Format) -> p
 def _parse_by_line(source: str, first: int, block: bytes, layout: Layout, table: Format) -> pa.Table:
     """Many times slower, but it forgives what is harmless, and can name the line of what is not."""
     columns: dict[str, list[str | float | None]] = {name: [] for name in table.wanted}
-    key = table.texts[0]
+    key, lines = table.texts[0], []
     texts = ((line, _text(source, line, raw)) for line, raw in enumerate(block.splitlines(), first))
     for line, text in texts:
         try:
@@ -184,9 +194,10 @@ def _parse_by_line(source: str, first: int, block: bytes, layout: Layout, table:
             for name, values in columns.items():
                 cell = cells[layout.position[name]] if name in layout.position else None
                 values.append(cell if name in table.texts else _number(name, cell, name in table.wholes))
+            lines.append(line)
         except (ValueError, csv.Error) as error:
             raise UserError(f"{source}, line {line}: {error}") from None
-    return pa.table(columns, _schema(table))
+    return pa.table({**columns, LINE: lines}, _schema(table))
 
 
 def _record(text: str, following: Iterator[tuple[int, str]], layout: Layout) -> list[str]:
@@ -207,7 +218,7 @@ def _number(name: str, cell: str | None, whole: bool) -> float | None:
     if cell is None or cell in BLANKS:
         return None
     try:
-        value = float(cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell)
+        value = float(with_decimal_point(cell))
     except ValueError:
         value = math.nan
     if not abs(value) <= LARGEST_NUMBER or (whole and not value.is_integer()):

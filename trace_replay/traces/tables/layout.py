@@ -24,6 +24,7 @@ class Format:
     optional: tuple[str, ...] = ()  # those of them that a table with a header may lack
     is_row: Callable[[list[str]], bool] | None = None  # recognises a row, for a table that needs no header
     usual_key: str = ""  # a pattern for the publisher's values of texts[0], by which rows are grouped
+    numbered: bool = False  # each row also gives its line
 
     @property
     def columns(self) -> list[str]:
