@@ -46,6 +46,11 @@ Nodes:
       lowest: min(cpushare_node_price)
   - title: Utility
     queries: {all nodes: sum(cpushare_node_utility)}
+  - title: For autoscalers
+    description: Placeholders bring nodes for the queue. Held nodes are not consolidated.
+    queries:
+      placeholders: sum(cpushare_placeholder_pods)
+      held nodes: sum(cpushare_held_nodes)
 
 Namespaces:
   - title: Lent, cores
@@ -59,6 +64,17 @@ Namespaces:
   - title: Longest wait
     unit: s
     queries: {"{{namespace}}": 'topk(10, max by (namespace) (cpushare_namespace_longest_wait_seconds{namespace=~"$namespace"}))'}
+  - title: Mean wait
+    unit: s
+    description: From creation to binding, of the pods that were bound.
+    queries:
+      "{{namespace}}": >-
+        topk(10, sum by (namespace) (rate(cpushare_namespace_waited_seconds_total{namespace=~"$namespace"}[RATE]))
+        / (sum by (namespace) (rate(cpushare_namespace_pods_bound_total[RATE])) > 0))
+  - title: Pods started early, a minute
+    description: No node would have held them with every pod at its full request.
+    queries:
+      "{{namespace}}": topk(10, 60 * sum by (namespace) (rate(cpushare_namespace_pods_started_early_total{namespace=~"$namespace"}[RATE])))
 
 Scheduling:
   - title: Pods a second

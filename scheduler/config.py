@@ -132,14 +132,21 @@ class NodePool(Section, frozen=True):
     tolerations: tuple[PoolToleration, ...] = ()
 
 
+class Autoscalers(Section, frozen=True):
+    max_pods: Annotated[int, Meta(ge=0, le=10_000)] = 1000  # waiting pods that placeholders stand for
+    hold_nodes: bool = True
+
+
 class Config(Section, frozen=True):
     version: int = VERSION
     pods: PodRules = PodRules()
     namespaces: Namespaces = field(default_factory=Namespaces)
     node_pool: NodePool = field(default_factory=NodePool)
     policy: Settings = field(default_factory=Settings)
+    autoscalers: Autoscalers = Autoscalers()
     measured_use_seconds: Amount = 15.0
     events_per_second: Amount = 10.0
+    waiting_events_per_second: Amount = 400.0
 
 
 def load_config(path: Path | None) -> Config:

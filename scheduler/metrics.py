@@ -1,6 +1,7 @@
 """The counters and histograms of docs/monitoring.md. See endpoints/gauges.py for nodes and namespaces."""
 
 import itertools
+import time
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +20,36 @@ OUTCOMES = tuple(outcome.name.lower() for outcome in Outcome)
 _QUICK = (0.0001, 0.00025, 0.0005, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 _SLOW = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, 900, 3600)
 
+FORGET_SECONDS = 3600  # after its last pod, a namespace's counters go
+
+
+class Starts:
+    """For each namespace: pods bound, the seconds that they waited, and how many started early."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, tuple[int, float, int]] = {}
+        self._active_at: dict[str, float] = {}
+        self._swept_at = time.monotonic()
+
+    def count(self, namespace: str, waited: float, is_early: bool) -> None:
+        pods, seconds, early = self._counts.get(namespace, (0, 0.0, 0))
+        self._counts[namespace] = pods + 1, seconds + waited, early + is_early
+        self._touch([namespace])
+
+    def columns(self, active: list[str]) -> tuple[list[str], np.ndarray]:
+        """The namespaces and their three counts. Those that are `active` show from zero."""
+        self._touch(active)
+        counts = [self._counts.get(name, (0, 0.0, 0)) for name in self._active_at]
+        return list(self._active_at), np.array(counts).reshape(-1, 3).T
+
+    def _touch(self, namespaces: list[str]) -> None:
+        now = time.monotonic()
+        self._active_at.update(dict.fromkeys(namespaces, now))
+        if now > self._swept_at + FORGET_SECONDS / 10:
+            self._active_at = {name: at for name, at in self._active_at.items() if now < at + FORGET_SECONDS}
+            self._counts = {name: counts for name, counts in self._counts.items() if name in self._active_at}
+            self._swept_at = now
+
 
 class Metrics:
     def __init__(self) -> None:
@@ -27,6 +58,10 @@ class Metrics:
         counter, histogram, gauge = self._counter, self._histogram, self._gauge
         self.bound = counter("pods_bound", "Pods bound.")
         self.wait = histogram("pod_wait_seconds", "From a pod's creation to its binding.", _SLOW)
+        self.starts = Starts()
+        self.placeholders = gauge("placeholder_pods", "Pods that show autoscalers the queue.")
+        self.held_nodes = gauge("held_nodes", "Nodes that autoscalers are asked to keep.")
+        self.autoscaler_errors = counter("autoscaler_errors", "Failed writes of placeholders and holds.")
         self.releases = counter("releases", "Waiting pods handed to kube-scheduler.", outcome=OUTCOMES)
         self.resizes = counter("resizes", "Resizes sent.", direction=DIRECTIONS, outcome=OUTCOMES)
         self.resize_time = histogram(

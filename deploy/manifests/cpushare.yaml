@@ -156,6 +156,12 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -243,6 +249,14 @@ rules:
   verbs:
   - get
   - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - create
+  - delete
+  - deletecollection
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

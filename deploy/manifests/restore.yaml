@@ -84,6 +84,12 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -137,6 +143,14 @@ rules:
   verbs:
   - get
   - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - create
+  - delete
+  - deletecollection
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

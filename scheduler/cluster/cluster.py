@@ -17,6 +17,7 @@ from scheduler.pods.opt_in import Membership
 from scheduler.pods.original import Seal
 from scheduler.pods.tenancy import Tenancy
 from scheduler.policy import Policy, facts
+from scheduler.support import names
 from scheduler.support.clock import Clock
 
 MOST_UNTOLD = 128  # pods; a larger batch would hold up the question that comes next
@@ -34,7 +35,10 @@ class Cluster:
         pretend: str = "",
     ) -> None:
         """See `Membership` for the last three."""
-        self._policy, self.clock = policy, clock
+        self._policy, self.clock, self.home = policy, clock, home
+        self.placeholders: dict[
+            str, Pod
+        ] = {}  # ours, by UID. They are no work, so the policy never hears of them
         self.nodes = Nodes(policy, config.node_pool.labels)
         membership = Membership.of(config, scheduler, home, pretend)
         self.namespaces = Namespaces(policy, config, membership)
@@ -57,8 +61,12 @@ class Cluster:
     def apply_pods(self, changes: Changes[Pod]) -> bool:
         for uid in changes.deleted:
             self.pods.forget(uid)
+            self.placeholders.pop(uid, None)
         for pod in changes.updated:
-            self.pods.observe(pod)
+            if pod.spec.scheduler_name != names.PLACEHOLDER_SCHEDULER or pod.spec.node_name:
+                self.pods.observe(pod)
+            elif pod.metadata.namespace == self.home:
+                self.placeholders[pod.metadata.uid] = pod
         if len(self.pods.untold) + len(self.pods.gone) >= MOST_UNTOLD:
             self._flush()
         return bool(changes.deleted or changes.updated)

@@ -110,7 +110,7 @@ class Verdicts:
         if self.holders_of_its_volumes(pod):
             return frozenset(sites)
         found = constraints.ruled_out(pod, sites, self._neighbours, self._exclusive.values())
-        for volume in self._volumes_of(pod):
+        for volume in self.volumes_of(pod):
             required = volume.node_affinity.required
             found.update(name for name, site in sites.items() if not is_selected(site, required))
         return frozenset(found)
@@ -118,13 +118,11 @@ class Verdicts:
     def holders_of_its_volumes(self, pod: Pod) -> set[str]:
         """The UIDs of the bound pods that use one of its volumes that only one pod may use."""
         sole = {
-            found.claim_ref.name
-            for found in self._volumes_of(pod)
-            if "ReadWriteOncePod" in found.access_modes
+            found.claim_ref.name for found in self.volumes_of(pod) if "ReadWriteOncePod" in found.access_modes
         }
         others = self._neighbours((pod.metadata.namespace,)) if sole else ()
         return {other.metadata.uid for other in others if not sole.isdisjoint(constraints.claims(other))}
 
-    def _volumes_of(self, pod: Pod) -> list[_VolumeSpec]:
+    def volumes_of(self, pod: Pod) -> list[_VolumeSpec]:
         claimants = (_Claimant(pod.metadata.namespace, name) for name in constraints.claims(pod))
         return [self._volumes[claimant] for claimant in claimants if claimant in self._volumes]

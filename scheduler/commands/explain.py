@@ -1,4 +1,4 @@
-"""`cpushare explain`: find the leader, ask it about a pod or a node, and print the answer."""
+"""`cpushare explain`: ask the leader about a pod or a node, if the user may, and print the answer."""
 
 from pathlib import Path
 
@@ -6,8 +6,9 @@ import aiohttp
 import msgspec
 
 from allocator.errors import UserError
+from scheduler.commands import own_pod
 from scheduler.endpoints.answers import ADDRESS, POD, TOKEN_HEADER, NodeAnswer, PodAnswer, token
-from scheduler.kube import ApiError, installation
+from scheduler.kube import ApiError, Client, installation
 from scheduler.kube.leadership import read_lease
 from scheduler.kube.quantities import cpu_text
 from scheduler.support import names
@@ -28,24 +29,37 @@ async def ask(
         raise UserError(f"give pod/NAME or node/NAME, not {subject!r}")
     query = {"kind": _KINDS[kind.lower()], "name": name} | ({"namespace": namespace} if namespace else {})
     async with installation.connect(kubeconfig, context) as client:
-        home = await installation.find_namespace(client, installed_in)
-        lease = await read_lease(client, home, names.WRITER_LEASE)
-        if not (lease and lease.spec.holder_identity and ADDRESS in lease.metadata.annotations):
-            raise UserError(f"no cpushare is leading in the namespace {home}; --installed-in names another")
-        headers = {TOKEN_HEADER: token(await installation.read_key(client, home))}
-        where = lease.metadata.annotations
-        query["usual"] = client.namespace or ""
         try:
-            if POD in where:
-                path = f"/api/v1/namespaces/{home}/pods/{where[POD]}/proxy/explain"
-                reply = await client.request("GET", path, query=query, headers=headers)
-            else:
-                reply = await _ask_directly(where[ADDRESS], query, headers)
+            return await _ask_leader(client, installed_in, query | {"usual": client.namespace or ""})
         except ApiError as error:
-            leader = lease.spec.holder_identity
-            raise UserError(
-                error.message if error.status == 404 else f"cannot ask the leader, {leader}: {error}"
-            ) from None
+            if error.status != 403:
+                raise
+            if query["kind"] == "node":
+                raise UserError(f"a node is explained only to cpushare's operators: {error}") from None
+        return await own_pod.explain(client, namespace or client.namespace or "default", name)
+
+
+async def _ask_leader(
+    client: Client, installed_in: str | None, query: dict[str, str]
+) -> PodAnswer | NodeAnswer:
+    """A user who is no operator gets a 403 from the API server, before anything is sent to cpushare."""
+    home = await installation.find_namespace(client, installed_in)
+    key = await installation.read_key(client, home)
+    lease = await read_lease(client, home, names.WRITER_LEASE)
+    if not (lease and lease.spec.holder_identity and ADDRESS in lease.metadata.annotations):
+        raise UserError(f"no cpushare is leading in the namespace {home}; --installed-in names another")
+    headers, where = {TOKEN_HEADER: token(key)}, lease.metadata.annotations
+    try:
+        if POD in where:
+            path = f"/api/v1/namespaces/{home}/pods/{where[POD]}/proxy/explain"
+            reply = await client.request("GET", path, query=query, headers=headers)
+        else:
+            reply = await _ask_directly(where[ADDRESS], query, headers)
+    except ApiError as error:
+        leader = lease.spec.holder_identity
+        raise UserError(
+            error.message if error.status == 404 else f"cannot ask the leader, {leader}: {error}"
+        ) from None
     try:
         if query["kind"] == "node":
             return msgspec.json.decode(reply, type=NodeAnswer)
@@ -94,6 +108,7 @@ def _pod_text(pod: PodAnswer) -> str:
         "Stage": pod.stage,
         "Node": pod.node,
         "Waits because": pod.waits_because,
+        "Place": pod.place and f"about number {pod.place} in its namespace's queue",
         "kube-scheduler": pod.scheduler_says,
         "Request": _cpu(pod.request),
         "Floor": _cpu(pod.floor),
@@ -105,8 +120,8 @@ def _pod_text(pod: PodAnswer) -> str:
         "Measured use": pod.use is not None and _cpu(pod.use),
         "Fixed load": pod.fixed_because,
         "Capped": pod.capped,
-        "Curve": elastic and pod.curve + shape,
-        "Weight": elastic and _number(pod.weight),
+        "Curve": elastic and pod.curve and pod.curve + shape,
+        "Weight": elastic and pod.weight is not None and _number(pod.weight),
         "Node's price": pod.price is not None and _price(pod.price),
     }
     return aligned([(f"{label}:", value) for label, value in lines.items() if value])

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from allocator.errors import UserError
+from scheduler.autoscalers import placeholders
+from scheduler.autoscalers.holding import unmarked
 from scheduler.cluster.watches import NOT_ENDED
 from scheduler.control.pod_writes import Patcher, outcome_of, recount_may_help
 from scheduler.kube import ApiError, Client, installation, list_all
@@ -119,6 +121,7 @@ class _Restorer:
         self._hosts: dict[str, Host] = {}
         self._free: Counter[str] = Counter()
         self._emptying: set[str] = set()  # nodes with a pod that is being deleted
+        self._has_placeholders = False
 
     async def run(self, wait: float) -> None:
         self._progress_at = time.monotonic()
@@ -150,6 +153,9 @@ class _Restorer:
         short = {name.partition("/")[0] for name in report.left}
         await asyncio.gather(*(self._restore(*pair, short) for pair in found if not pair[0].spec.node_name))
         await asyncio.gather(*(self._ungate(pod) for pod in pods if not pod.spec.node_name))
+        await asyncio.gather(*map(self._unmark, pods))
+        if self._has_placeholders and not report.only:
+            await self._remove_placeholders()
         report.restored = set(self._resized.values()) - report.left.keys()
 
     async def _survey(self) -> list[Pod]:
@@ -166,6 +172,7 @@ class _Restorer:
         self._free = Counter({name: millicores(host.cpu) for name, host in self._hosts.items()})
         for pod in pods:
             self._free[pod.spec.node_name] -= footprint.standing(pod).held
+        self._has_placeholders = any(names.PLACEHOLDER in pod.metadata.labels for pod in pods)
         self._emptying = {pod.spec.node_name for pod in pods if pod.metadata.deletion_timestamp}
         return [
             pod
@@ -247,6 +254,21 @@ class _Restorer:
                 return self._failed(pod, None, error)
         if pod.metadata.uid in self._perhaps_ungated:
             self._report.ungated.add(_name(pod))
+
+    async def _unmark(self, pod: Pod) -> None:
+        """Also one that is left shrunken: with cpushare gone, it would hold its node for life."""
+        if marks := unmarked(pod) | dict.fromkeys({names.TERMS} & pod.metadata.annotations.keys()):
+            try:
+                async with self._turns:
+                    await self._patcher.annotate(pod, marks)
+            except ApiError as error:
+                self._failed(pod, None, error)
+
+    async def _remove_placeholders(self) -> None:
+        try:
+            await placeholders.remove_all(self._patcher.client, self._home)
+        except ApiError as error:
+            self._report.left[f"{self._home}/{names.PLACEHOLDER_SCHEDULER}-*"] = ("-", "-", error.message)
 
     def _failed(self, pod: Pod, request: int | None, error: ApiError) -> None:
         if error.status != 404:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 
+from scheduler.cluster import terms
 from scheduler.cluster.pods import Entry
 from scheduler.control.controller import Controller
 from scheduler.control.pod_writes import outcome_of
@@ -59,11 +60,14 @@ class Binder:
     async def _send(self, entry: Entry, node: str) -> tuple[Outcome, str]:
         controller, cluster, pod = self._controller, self._controller.cluster, entry.pod
         outcome = told = Outcome.DONE
-        problem = ""
+        problem, is_early = "", cluster.policy.starts_early(entry.fact.id)
         try:
-            await controller.patcher.bind(pod, node)
+            await controller.patcher.bind(pod, node, terms.text_of(entry))
             controller.metrics.bound.inc()
-            controller.metrics.wait.observe((cluster.clock.now() - entry.created) / cluster.clock.scale)
+            controller.metrics.wait.observe(
+                waited := (cluster.clock.now() - entry.created) / cluster.clock.scale
+            )
+            controller.metrics.starts.count(pod.metadata.namespace, waited, is_early)
             log.debug("bound", extra={"pod": entry.name, "node": node})
         except ApiError as error:
             outcome = told = outcome_of(error)

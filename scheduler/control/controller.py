@@ -6,6 +6,8 @@ import logging
 import math
 import time
 
+from scheduler.autoscalers.holding import Holder
+from scheduler.autoscalers.placeholders import Placeholders
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
 from scheduler.cluster.watches import Follower
@@ -15,6 +17,7 @@ from scheduler.control.events import Events
 from scheduler.control.pod_writes import Patcher
 from scheduler.control.quotas import keep_quotas
 from scheduler.control.solving import Solving
+from scheduler.control.waiting import Waiting
 from scheduler.control.writer import Writer
 from scheduler.kube import Client
 from scheduler.metrics import Metrics
@@ -55,6 +58,10 @@ class Controller:
         self._writer = Writer(
             patcher, cluster, config, seal, self.background, self._events, metrics, self.wake
         )
+        self._waiting = Waiting(cluster, self._events, config, self.background.count)
+        shown = config.autoscalers.max_pods if config.policy.max_exposed else 0
+        self._placeholders = Placeholders(patcher.client, cluster, shown, hostname, metrics)
+        self._holder = Holder(patcher.client, cluster, config.autoscalers.hold_nodes, metrics)
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
         cluster.pods.on_change = self._observed
         cluster.namespaces.on_warning = self._events.about_namespace
@@ -79,6 +86,10 @@ class Controller:
                 self._writer.begin_writes(),
                 self._writer.keep_repairing(),
                 self._keep_quotas(),
+                *(
+                    part.run(lambda: self.working)
+                    for part in (self._waiting, self._placeholders, self._holder)
+                ),
                 *([self._keep_planning()] if self._planner != "none" else []),
             )
         finally:
@@ -100,6 +111,7 @@ class Controller:
                 while self.owes_room():
                     await self.ticked.wait()
         self._stop()
+        self.background.start(self._placeholders.withdraw())
         await self.background.drain(DRAIN_SECONDS)
 
     def wake(self) -> None:
@@ -172,4 +184,6 @@ class Controller:
 
     def _observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
         self._events.observed(entry, last, before)
+        self._waiting.observed(entry, is_new=last is None)
+        self._holder.observed(entry)
         self._writer.check(entry)

@@ -29,6 +29,11 @@ _CAUSES = {
 }
 
 
+def event_name(pod: Metadata, suffix: str = "") -> str:
+    """Without a suffix, that of the Event which says why the pod waits."""
+    return f"{pod.name[:200].rstrip('.-')}.{suffix or pod.uid}"
+
+
 class Events:
     """Warnings go first. When more is waiting than a minute's budget, the oldest is dropped."""
 
@@ -108,7 +113,20 @@ class Events:
                 self._send(kind, *self._queues[kind].popleft()), asyncio.sleep(1 / self._per_second)
             )
 
-    async def _send(self, kind: str, pod: Metadata, reason: str, message: str, time: datetime) -> None:
+    async def waiting(self, entry: Entry, warning: str | None, message: str, notes: dict[str, str]) -> bool:
+        """Write the pod's one Event of this kind now. `notes` are for `cpushare explain`."""
+        kind, pod = "Warning" if warning else "Normal", entry.pod.metadata
+        return await self._send(kind, pod, warning or "Waiting", message, datetime.now(UTC), notes)
+
+    async def _send(
+        self,
+        kind: str,
+        pod: Metadata,
+        reason: str,
+        message: str,
+        time: datetime,
+        notes: dict[str, str] | None = None,
+    ) -> bool:
         namespace = pod.namespace or pod.name  # an Event on a Namespace goes where its team can read it
         about = {
             "apiVersion": "v1",
@@ -117,8 +135,11 @@ class Events:
             "name": pod.name,
             "uid": pod.uid,
         }
+        path, name = f"/api/v1/namespaces/{namespace}/events", event_name(pod, f"{time_ns():x}")
+        if notes:  # a PUT makes an Event or replaces it, so a new leader adds no second one
+            path += "/" + (name := event_name(pod))
         event = {
-            "metadata": {"name": f"{pod.name[:200].rstrip('.-')}.{time_ns():x}"},
+            "metadata": {"name": name, "annotations": notes},
             "involvedObject": about,
             "type": kind,
             "reason": reason,
@@ -131,9 +152,11 @@ class Events:
             "count": 1,
         }
         try:
-            await self._client.post(f"/api/v1/namespaces/{namespace}/events", event, timeout=5)
-            self._metrics.events.labels("sent").inc()
+            await self._client.request("PUT" if notes else "POST", path, event, timeout=5)
         except ApiError as error:
             self._metrics.events.labels("failed").inc()
             log.debug("event failed", extra={"error": str(error)})
             await asyncio.sleep(error.retry_after)
+            return False
+        self._metrics.events.labels("sent").inc()
+        return True

@@ -1,6 +1,7 @@
 """The writes that we make to a pod. Each names the pod's UID, and all that move CPU its version too."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -41,10 +42,10 @@ def recount_may_help(pod: Pod, error: ApiError) -> bool:
 
 class Patcher:
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self.client = client
 
     async def reread(self, pod: Pod) -> Pod:
-        return await self._client.get(path_of(pod), Pod, timeout=TIMEOUT)
+        return await self.client.get(path_of(pod), Pod, timeout=TIMEOUT)
 
     async def record(self, pod: Pod, original: Original | None) -> Pod:
         """Write both copies of the record, or with None remove all that we have written."""
@@ -107,15 +108,18 @@ class Patcher:
         )
 
     async def wake(self, pod: Pod) -> Pod:
-        changed = {names.WOKEN: pod.metadata.resource_version}
-        return await self._patch(pod, "", {"metadata": {"uid": pod.metadata.uid, "annotations": changed}})
+        return await self.annotate(pod, {names.WOKEN: pod.metadata.resource_version})
 
-    async def bind(self, pod: Pod, node: str) -> None:
+    async def annotate(self, pod: Pod, annotations: Mapping[str, str | None]) -> Pod:
+        return await self._patch(pod, "", {"metadata": {"uid": pod.metadata.uid, "annotations": annotations}})
+
+    async def bind(self, pod: Pod, node: str, terms: str) -> None:
+        """The API server copies a binding's annotations onto the pod."""
         binding = {
-            "metadata": _unchanged(pod) | {"name": pod.metadata.name},
+            "metadata": _unchanged(pod) | {"name": pod.metadata.name, "annotations": {names.TERMS: terms}},
             "target": {"kind": "Node", "name": node},
         }
-        await self._client.post(path_of(pod) + "/binding", binding, timeout=TIMEOUT)
+        await self.client.post(path_of(pod) + "/binding", binding, timeout=TIMEOUT)
 
     async def _gains_nothing(self, pod: Pod, figures: Figures) -> bool:
         try:
@@ -146,7 +150,7 @@ class Patcher:
         self, pod: Pod, subresource: str, patch: object, style: str = STRATEGIC_PATCH, **options: Any
     ) -> Pod:
         return _decode(
-            await self._client.patch(path_of(pod) + subresource, patch, style, timeout=TIMEOUT, **options)
+            await self.client.patch(path_of(pod) + subresource, patch, style, timeout=TIMEOUT, **options)
         )
 
 

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from weakref import WeakValueDictionary
 
+from scheduler.cluster import terms
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
 from scheduler.config import Config
@@ -117,8 +118,8 @@ class Writer:
                 self._any_stale.clear()
 
     def _needs_repair(self, entry: Entry) -> bool:
-        """Its record is out of date, or it came in while the webhook was away and lacks our tolerations."""
-        stale = entry.reading is not None and entry.reading.record_is_stale
+        """Its record or its terms are out of date, or the webhook missed it and it lacks our tolerations."""
+        stale = entry.reading is not None and (entry.reading.record_is_stale or terms.are_stale(entry))
         return not entry.writing and (stale or bool(tolerate(entry.pod.spec, self._config.node_pool)))
 
     async def _repair(self, write: _Write) -> None:
@@ -131,6 +132,9 @@ class Writer:
                     self._events.record_restored(write.entry)
             if steps := tolerate(write.pod.spec, self._config.node_pool):
                 self._took(write, await self._patcher.amend(write.pod, steps))
+            if terms.are_stale(write.entry):
+                shown = {names.TERMS: terms.text_of(write.entry)}
+                self._took(write, await self._patcher.annotate(write.pod, shown))
 
     async def _park(self, write: _Write, requests: dict[str, int]) -> None:
         async with self._attempt(write, NO_NODE):

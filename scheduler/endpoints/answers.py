@@ -4,6 +4,9 @@ import hmac
 
 import msgspec
 
+from scheduler.kube.records import Pod
+from scheduler.pods.footprint import cpu_of
+
 TOKEN_HEADER = "X-Cpushare-Token"
 ADDRESS, POD = "cpushare.io/address", "cpushare.io/pod"  # on the Lease: where to ask
 
@@ -24,14 +27,14 @@ class PodAnswer(msgspec.Struct, rename="camel"):
     stage: str
     node: str | None
     request: int
-    floor: int
-    ceiling: int
+    floor: int | None  # None, as are the next and the curve, if a tenant asks and the pod does not say
+    ceiling: int | None
     share: int
     in_force: int
     target: int | None
     resize: str
     use: float | None
-    curve: str
+    curve: str | None
     shape: float | None
     weight: float | None
     fixed_because: str | None
@@ -40,6 +43,7 @@ class PodAnswer(msgspec.Struct, rename="camel"):
     scheduler_says: str | None
     containers: list[ContainerAnswer]
     price: float | None = None  # of its node
+    place: int | None = None  # among its namespace's pods in the queue
 
 
 class NodeAnswer(msgspec.Struct):
@@ -51,3 +55,13 @@ class NodeAnswer(msgspec.Struct):
     price: float | None
     utility: float | None  # of its last solution, if it has one
     pods: list[PodAnswer]
+
+
+def containers_of(pod: Pod, originals: dict[str, int]) -> list[ContainerAnswer]:
+    shares = {found.name: cpu_of(found.resources.requests) for found in pod.spec.containers}
+    return [ContainerAnswer(name, originals.get(name, share), share) for name, share in shares.items()]
+
+
+def scheduler_says(pod: Pod) -> str | None:
+    verdict = pod.condition("PodScheduled")
+    return (verdict and verdict.reason != "SchedulingGated" and verdict.message) or None

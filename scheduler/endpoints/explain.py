@@ -9,9 +9,10 @@ from allocator import curves
 from allocator.errors import UserError
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
-from scheduler.endpoints.answers import ADDRESS, POD, ContainerAnswer, NodeAnswer, PodAnswer
+from scheduler.control.waiting import waits_because
+from scheduler.endpoints.answers import ADDRESS, POD, NodeAnswer, PodAnswer, containers_of, scheduler_says
 from scheduler.endpoints.http import Address
-from scheduler.pods.footprint import cpu_of, standing
+from scheduler.pods.footprint import standing
 from scheduler.pods.original import requests_of
 
 
@@ -32,7 +33,9 @@ def answer(cluster: Cluster, query: Mapping[str, str]) -> PodAnswer | NodeAnswer
         for pod in node.pods:
             pod.price = node.price
         return node
-    pod = _pod(cluster, _find(cluster, name, query.get("namespace"), query.get("usual", "")))
+    entry = _find(cluster, name, query.get("namespace"), query.get("usual", ""))
+    pod = _pod(cluster, entry)
+    pod.place = None if pod.node else cluster.policy.line().place(entry.fact.id)
     node = _node(cluster, pod.node or "")
     pod.price = node.price if node else None
     return pod
@@ -86,8 +89,6 @@ def _pod(cluster: Cluster, entry: Entry) -> PodAnswer:
             else "it is ending, or a resize of it was refused"
         )
     originals = requests_of(entry.pod, reading.original if reading else None)
-    shares = {found.name: cpu_of(found.resources.requests) for found in entry.pod.spec.containers}
-    verdict = entry.pod.condition("PodScheduled")
     now = standing(entry.pod)  # the policy counts a pod that waits for its quota at its request
     return PodAnswer(
         pod=entry.name,
@@ -106,9 +107,7 @@ def _pod(cluster: Cluster, entry: Entry) -> PodAnswer:
         weight=_finite(view.weight),
         fixed_because=fixed_because or None,
         capped=(reading and reading.annotations.capped) or None,
-        waits_because=view.waits_because,
-        scheduler_says=verdict.message if verdict and verdict.reason != "SchedulingGated" else None,
-        containers=[
-            ContainerAnswer(name, originals.get(name, share), share) for name, share in shares.items()
-        ],
+        waits_because=waits_because(cluster, entry),
+        scheduler_says=scheduler_says(entry.pod),
+        containers=containers_of(entry.pod, originals),
     )

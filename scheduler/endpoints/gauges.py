@@ -1,4 +1,4 @@
-"""The gauges of nodes and namespaces. There can be 25,000, so they are written as text, in slices."""
+"""The series of nodes and namespaces. There can be 25,000, so they are written as text, in slices."""
 
 import math
 from collections.abc import Iterator
@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from scheduler.cluster.cluster import Cluster
+from scheduler.metrics import Starts
 from scheduler.policy import Policy
 
 SLICE = 500
 
 
-def gauge_text(cluster: Cluster, policy: Policy) -> Iterator[str]:
+def gauge_text(cluster: Cluster, policy: Policy, starts: Starts) -> Iterator[str]:
     """Takes its figures at once, and formats them as the caller goes along."""
     nodes, tenants = policy.describe_nodes(), policy.describe_namespaces()
     # Names are DNS labels, which need no escaping.
@@ -36,12 +37,24 @@ def gauge_text(cluster: Cluster, policy: Policy) -> Iterator[str]:
         ("waiting_pods", "Pods that wait for a node.", tenants.waiting_pods[rows]),
         ("longest_wait_seconds", "The age of the oldest of them.", longest),
     ]
-    for label, keys, families in (("node", node_names, by_node), ("namespace", names, by_namespace)):
+    counted, (bound, waited, early) = starts.columns(names)
+    counters = [
+        ("pods_bound_total", "Pods bound.", bound),
+        ("waited_seconds_total", "How long those waited.", waited),
+        ("pods_started_early_total", "Those that no node would have held at full requests.", early),
+    ]
+    tables = (
+        ("node", node_names, by_node),
+        ("namespace", names, by_namespace),
+        ("namespace", counted, counters),
+    )
+    for label, keys, families in tables:
         for suffix, meaning, values in families:
             name = f"cpushare_{label}_{suffix}"
-            yield f"# HELP {name} {meaning}\n# TYPE {name} gauge\n"
+            kind = "counter" if families is counters else "gauge"
+            yield f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n"
             for start in range(0, len(keys), SLICE):
                 pairs = zip(keys[start : start + SLICE], values[start : start + SLICE].tolist(), strict=True)
                 # One NaN, as the utility of a node that was never solved, would spoil every sum.
                 known = [(key, value) for key, value in pairs if key and math.isfinite(value)]
-                yield "".join([f'{name}{{{label}="{key}"}} {value:.9g}\n' for key, value in known])
+                yield "".join([f'{name}{{{label}="{key}"}} {value:.12g}\n' for key, value in known])

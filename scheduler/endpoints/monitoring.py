@@ -53,7 +53,7 @@ class Monitor:
             follower, cluster, policy = source
             for resource, age in follower.ages().items():
                 metrics.cache_age.labels(resource).set(age)
-            for text in gauge_text(cluster, policy) if follower.warm.is_set() else ():
+            for text in gauge_text(cluster, policy, metrics.starts) if follower.warm.is_set() else ():
                 parts.append(text.encode())
                 await give_way()
         for family in metrics.registry.collect():

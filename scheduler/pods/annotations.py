@@ -14,7 +14,15 @@ from scheduler.support import names
 
 SETTINGS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE, names.POINTS, names.WEIGHT)
 MOST_POINTS = 64
-_NOT_SETTINGS = (names.JOB, names.ORIGINAL, names.WOKEN, names.TAKEN, names.LOWERED)
+_NOT_SETTINGS = (
+    names.JOB,
+    names.ORIGINAL,
+    names.WOKEN,
+    names.TAKEN,
+    names.LOWERED,
+    names.TERMS,
+    names.HOLDS_NODE,
+)
 
 
 class Annotations(NamedTuple):

@@ -18,7 +18,7 @@ from scheduler.support import names
 
 T = TypeVar("T")
 _CONDITIONS = ("PodResizePending", "PodResizeInProgress", names.ORIGINAL)
-_ANNOTATIONS = (names.PREFIX, fixed_load.KUEUE_GROUP)
+_ANNOTATIONS = (names.PREFIX, names.DO_NOT_DISRUPT, names.SAFE_TO_EVICT, fixed_load.KUEUE_GROUP)
 _NO_LABELS: dict[str, str] = {}
 
 

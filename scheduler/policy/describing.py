@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.compiled import kernel
+from scheduler.policy.admission.candidates import Candidate
 from scheduler.policy.admission.queue import Obstacle, Queue
+from scheduler.policy.records import Table
 from scheduler.policy.shares.prices import weights
 from scheduler.policy.state.rows import PodRow, Resize, Stage, Tables
 
 _OBSTACLES = {
     Obstacle.NONE: "pods that are ahead of it go first",
-    Obstacle.ROOM: "the nodes that it may use are saturated, or lack memory, a pod slot or CPU for its floor",
     Obstacle.QUOTA: (
         "its namespace's running pods fill the CPU quota at their original requests, "
         "or the rest is kept for a pod that has waited longer"
@@ -23,7 +24,14 @@ _OBSTACLES = {
     Obstacle.TOO_LARGE: "its gang is too large for the nodes that it may use, even if they were empty",
     Obstacle.GANG_ROOM: "its gang waits until there is room for all its members together",
 }
-_NO_NODES = "its constraints rule out every node"
+NO_NODES = "its constraints rule out every node"
+_LACKS = (
+    "memory is short: no node that it may use has enough free",
+    "pod slots are short: the nodes that it may use hold as many pods as they can",
+    "CPU is short: no node that it may use has room for its floor, even with all pods at theirs",
+)
+_TOO_LARGE = "it needs more {} than any node that it may use has"
+_SATURATED = "CPU is short: the cores of the nodes that it may use are busy"
 _STAGES = {
     Stage.HELD: "it is being deleted, or has another scheduling gate",
     Stage.QUEUED: "it belongs to another scheduler",
@@ -80,9 +88,9 @@ class NamespacesView(NamedTuple):
     oldest_created: np.ndarray  # of the waiting pods; inf without any
 
 
-def describe_pod(t: Tables, queue: Queue, row: int) -> PodView:
-    pod, obstacle = t.pods[row], queue.obstacle_of(row)
-    stage, has_nodes = Stage(pod.lifecycle.stage), t.node_sets[pod.fact.node_set].any()
+def describe_pod(t: Tables, row: int, waits_because: str | None) -> PodView:
+    pod = t.pods[row]
+    stage = Stage(pod.lifecycle.stage)
     return PodView(
         version=int(pod.fact.version),
         stage=(Stage.QUEUED if stage < Stage.PLANNED else stage).name.lower(),
@@ -93,12 +101,77 @@ def describe_pod(t: Tables, queue: Queue, row: int) -> PodView:
         elastic=bool(pod.counted.is_elastic),
         weight=float(weights(t, np.array([row]))[0]),
         use=float(pod.measured_use) if pod.measured_use >= 0 else None,
-        waits_because=_STAGES.get(stage)
-        if obstacle is None
-        else _OBSTACLES[obstacle]
-        if has_nodes
-        else _NO_NODES,
+        waits_because=waits_because,
     )
+
+
+def waits_because(t: Tables, queue: Queue, row: int, saturation: float) -> str | None:
+    """The one reason. The pod's owner reads it, so it says nothing of other tenants.
+
+    It also holds no figure that moves, as each change rewrites the pod's condition and its Event.
+    """
+    pod, obstacle, nodes = t.pods[row], queue.obstacle_of(row), t.nodes.view()
+    if obstacle is None:
+        return _STAGES.get(Stage(pod.lifecycle.stage))
+    allowed = t.node_sets[pod.fact.node_set] & nodes["is_known"]
+    if not (allowed.any() or obstacle in (Obstacle.QUOTA, Obstacle.SHORT)):
+        return NO_NODES
+    if obstacle != Obstacle.ROOM:
+        return _OBSTACLES[obstacle]
+    cpu, memory = least_cpu(pod), pod.fact.memory
+    for name, need, column in (("memory", memory, "memory"), ("CPU", cpu, "cpu")):
+        if need > nodes[column][allowed].max():
+            return _TOO_LARGE.format(name)
+    lacks = np.array(
+        [
+            nodes["used_memory"] + memory > nodes["memory"],
+            nodes["pods"] >= nodes["slots"],
+            nodes["floors"] + cpu > nodes["cpu"],
+        ]
+    )[:, allowed]
+    faults = lacks.sum(axis=0)
+    if faults.min():  # what most of the nodes that come nearest lack
+        return _LACKS[lacks[:, faults == faults.min()].sum(axis=1).argmax()]
+    is_busy = nodes["expected_use"] > saturation * nodes["cpu"]
+    is_busy &= nodes["wanted"] + pod.fact.request > nodes["cpu"]
+    is_saturated = t.header[0].is_measured and is_busy[allowed][faults == 0].all()
+    return _SATURATED if is_saturated else _OBSTACLES[Obstacle.NONE]
+
+
+class Line:
+    """Each queued pod's place among those of its namespace, from 1. Namespaces take turns."""
+
+    def __init__(self, t: Tables, queue: Queue, candidates: Table[Candidate]) -> None:
+        (rows, classes), given = queued(queue), candidates.view()
+        of_class = np.zeros(len(queue.classes), np.int64)
+        of_class[given["pod_class"]] = np.arange(len(given))
+        like, of = given["like"], of_class[classes]
+        job, created = like["job"][of], like["created"][of]
+        key = given["key"][of] + given["step"][of] * turns(job, created)
+        places = turns(like["namespace"][of], created, key, -like["priority"][of]) + 1
+        self._places = dict(zip(t.pods.view()["fact"]["id"][rows].tolist(), places.tolist(), strict=True))
+
+    def place(self, pod: int) -> int | None:
+        return self._places.get(pod)
+
+
+def queued(queue: Queue) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in the queue, and their classes."""
+    class_of = queue.class_of
+    return np.fromiter(class_of, np.int64, len(class_of)), np.fromiter(class_of.values(), np.int64)
+
+
+def running_sums(amounts: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Within each group. `groups` is sorted."""
+    sums = amounts.cumsum()
+    return sums - (sums - amounts)[np.searchsorted(groups, groups)]
+
+
+def turns(groups: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """Each item's place in its group, from 0. The last key counts most."""
+    order, places = np.lexsort((*keys, groups)), np.empty(len(groups), np.int64)
+    places[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return places
 
 
 def least_cpu(pod: PodRow) -> int:

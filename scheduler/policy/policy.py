@@ -15,11 +15,12 @@ from scheduler.policy.admission.neighbours import Neighbours
 from scheduler.policy.admission.queue import Obstacle, Queue
 from scheduler.policy.admission.round import ADMITTED, choose
 from scheduler.policy.facts import NO_NODE, Outcome, Releases, Reservation, Resizes
-from scheduler.policy.records import blank
+from scheduler.policy.records import Table, blank
 from scheduler.policy.settings import Settings
 from scheduler.policy.shares import prices
 from scheduler.policy.shares.batches import Batch, Batcher
 from scheduler.policy.shares.sending import Sender
+from scheduler.policy.shortage import Shortage, starts_early
 from scheduler.policy.state import lifecycle, resize
 from scheduler.policy.state.ledger import Ledger
 from scheduler.policy.state.use import note_use
@@ -201,12 +202,12 @@ class Policy:
 
     def placement_problem(self, limit: int) -> advice.PlacementProblem | None:
         """The next pods to be placed, if there are several, for a planner to place together."""
-        candidates = blank(Candidate)[:0]
-        if self._queue.members:
-            candidates = candidates_of(
-                self._ledger, self._queue, self.settings, self.strategy, False, self._ticked_at
-            )
-        return advice.placement_problem(self._ledger.t, self.curves, self._queue, candidates, limit)
+        return advice.placement_problem(self._ledger.t, self.curves, self._queue, self._candidates(), limit)
+
+    def _candidates(self) -> Table[Candidate]:
+        if not self._queue.members:
+            return blank(Candidate)[:0]
+        return candidates_of(self._ledger, self._queue, self.settings, self.strategy, False, self._ticked_at)
 
     def advise(self, pods: ArrayLike, nodes: ArrayLike, now: float) -> None:
         """Take a planner's nodes wherever they still fit. NO_NODE leaves a pod to the usual choice."""
@@ -218,7 +219,24 @@ class Policy:
 
     def describe_pod(self, pod: int) -> describing.PodView | None:
         row = self._ledger.rows.get(pod)
-        return None if row is None else describing.describe_pod(self._ledger.t, self._queue, row)
+        return None if row is None else describing.describe_pod(self._ledger.t, row, self.waits_because(pod))
+
+    def waits_because(self, pod: int) -> str | None:
+        row = self._ledger.rows[pod]
+        return describing.waits_because(self._ledger.t, self._queue, row, self.settings.saturation)
+
+    def obstacle_of(self, pod: int) -> Obstacle | None:
+        return self._queue.obstacle_of(self._ledger.rows[pod])
+
+    def line(self) -> describing.Line:
+        return describing.Line(self._ledger.t, self._queue, self._candidates())
+
+    def shortage(self) -> Shortage:
+        return Shortage(self._ledger.t, self._queue)
+
+    def starts_early(self, pod: int) -> bool:
+        """Ask once its reservation is granted."""
+        return starts_early(self._ledger.t, self._ledger.rows[pod])
 
     def least_cpu(self, pod: int) -> int:
         return describing.least_cpu(self._ledger.t.pods[self._ledger.rows[pod]])

@@ -36,4 +36,6 @@ def warm_up() -> None:
     policy.released([2], Outcome.CONFLICT, 3)
     policy.resized([0], Outcome.DONE, [2], 3)
     policy.describe_namespaces()
+    policy.starts_early(0)
+    policy.shortage().pods_on(0)
     policy.forget_pods([0], 3)

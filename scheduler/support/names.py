@@ -17,6 +17,14 @@ ORIGINAL = "cpushare.io/original-cpu"
 WOKEN = "cpushare.io/woken"  # changed to make kube-scheduler try a pod again
 TAKEN = "cpushare.io/opted-in-by"  # on a pod that its namespace's label opted in
 LOWERED = "cpushare.io/was-guaranteed"  # names the container that gave up a millicore, to be Burstable
+TERMS = "cpushare.io/terms"  # for the pod's owner to read; on its Event too, with the next two
+REASON = "cpushare.io/waits-because"
+PLACE = "cpushare.io/place"
+HOLDS_NODE = "cpushare.io/holds-node"  # lists which of the next two we have added
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+PLACEHOLDER = "cpushare.io/placeholder"  # a label
+PLACEHOLDER_SCHEDULER = "cpushare-placeholder"  # no scheduler has this name
 # For a Namespace.
 ENABLED = "cpushare.io/enabled"  # a label; on a pod too
 LIMIT_EQUALS_REQUEST = "cpushare.io/limit-equals-request"

@@ -56,6 +56,9 @@ class Background:
             for task in self._tasks:
                 task.cancel()
 
+    def count(self) -> int:
+        return len(self._tasks)
+
     async def drain(self, seconds: float) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=seconds)

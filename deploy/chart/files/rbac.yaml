@@ -27,6 +27,9 @@ write:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [update]
 
 # In cpushare's own namespace. The Secret is installed empty, and the first replica puts a random key in it.
 namespaced:
@@ -41,6 +44,10 @@ namespaced:
     resources: [secrets]
     resourceNames: [cpushare-seal]
     verbs: [get, patch]
+  # The placeholders that show node autoscalers the queue.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, delete, deletecollection]
 
 # Kubernetes' own ClusterRoles, for the kube-scheduler in the same pod.
 kubeScheduler:

@@ -37,4 +37,5 @@ class Entry:
         policy = {
             key: value for key, value in msgspec.to_builtins(self.settings).items() if value != usual[key]
         }
-        return {"pods": pods, "policy": policy, "eventsPerSecond": 0}
+        no_autoscalers = {"maxPods": 0, "holdNodes": False}  # or a real one would buy nodes for virtual pods
+        return {"pods": pods, "policy": policy, "autoscalers": no_autoscalers, "eventsPerSecond": 0}

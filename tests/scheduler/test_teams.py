@@ -1,0 +1,91 @@
+"""What a team sees of its own pods, and does not see of others'."""
+
+import json
+import time
+
+import pytest
+import urllib3
+
+from allocator.errors import UserError
+from scheduler.commands import explain as explaining
+from tests.support.builders import a_pod, container, terms
+from tests.support.cluster import wait_for
+from tests.support.scheduler_proxy import Proxy
+from tests.support.scheduler_rig import fill
+
+
+def reader_of(rig, pods):
+    role = ("role", "reader", "--verb=get,list,watch", "--resource=pods,events")
+    binding = ("rolebinding", "reader", "--role=reader", f"--serviceaccount={pods.namespace}:default")
+    for made in role, binding:
+        rig.plane.kubectl("create", *made, f"--namespace={pods.namespace}")
+    return rig.plane.service_account_kubeconfig(pods.namespace, "default")
+
+
+def events_in(rig, pods):
+    return rig.plane.request("GET", f"/api/v1/namespaces/{pods.namespace}/events")["items"]
+
+
+async def test_a_team_learns_why_its_pods_wait_and_nothing_of_another_team(rig, node, pods):
+    async def explain(subject, namespace=None, kubeconfig=None):
+        return await explaining.ask(subject, namespace, None, kubeconfig or reader, None)
+
+    other, reader = rig.pods(), reader_of(rig, pods)
+    fill(other, "secret-job", cpu="3", annotations=terms(alpha=0.5))
+    fill(pods, "running", cpu="2", annotations=terms(alpha=0.5))
+    began = time.monotonic()
+    for name in "first", "second":
+        pods.create(name, "2", annotations=terms(alpha=1, job="firm"))
+    pods.submit(a_pod(container(cpu="1", memory="1Ti"), name="huge"))
+    pods.create("held", "1", schedulingGates=[{"name": "example.com/approval"}])
+    assert "CPU is short" in rig.event(pods, "second", "Waiting")
+    assert "more memory than any node" in rig.event(pods, "huge", "Waiting")
+    assert "example.com/approval" in rig.event(pods, "held", "Waiting")
+    assert time.monotonic() - began < 15
+
+    with Proxy(rig.plane) as proxy:
+        own = [await explain(f"pod/{name}", None, proxy.kubeconfig(reader)) for name in ("running", "second")]
+    assert not proxy.seen("proxy") and all(call.status == 403 for call in proxy.seen("kube-system"))
+    shared = ("stage", "node", "request", "floor", "ceiling", "share", "curve", "waits_because", "place")
+    for answer in own:
+        whole = await explain(f"pod/{answer.pod.partition('/')[2]}", pods.namespace, rig.plane.kubeconfig)
+        assert [getattr(answer, name) for name in shared] == [getattr(whole, name) for name in shared]
+    assert (own[0].request, own[0].floor) == (2000, 1000) and own[0].share < 2000
+    assert own[1].place == (await explain("pod/first")).place + 1
+
+    for subject, namespace, message in (
+        ("pod/secret-job", other.namespace, "403"),
+        ("pod/no-such-pod", other.namespace, "403"),
+        ("pod/secret-job", None, "no waiting or running pod"),
+        ("node/node-0", None, "operators"),
+    ):
+        with pytest.raises(UserError, match=message):
+            await explain(subject, namespace)
+    token = rig.plane.kubectl("create", "token", "default", f"--namespace={pods.namespace}").strip()
+    url = f"{rig.replica.metrics_url}/explain?kind=pod&name=secret-job&namespace={other.namespace}"
+    for headers in {}, {"Authorization": f"Bearer {token}", "X-Cpushare-Token": token}:
+        reply = urllib3.request("GET", url, headers=headers)
+        assert (reply.status, reply.data) == (403, b"use `cpushare explain`")
+    visible = json.dumps([pods.all(), events_in(rig, pods), *map(explaining.as_text, own)])
+    assert "secret-job" not in visible and f'{other.namespace}"' not in visible
+    assert f"{other.namespace}/" not in visible
+
+    # A new reason takes the place of the old, and new terms reach the pod.
+    rig.plane.request("PATCH", f"{pods.path}/running", {"metadata": {"annotations": terms(alpha=0.6)}})
+    pods.wait_until("running", lambda pod: '"floor":1200' in pod["metadata"]["annotations"]["cpushare.io/terms"])
+    rig.plane.request("PATCH", "/api/v1/nodes/node-0", {"spec": {"unschedulable": True}})
+    wait_for(lambda: "rule out every node" in rig.event(pods, "second", "Waiting"), "the new reason")
+    told = [event["involvedObject"]["name"] for event in events_in(rig, pods) if event["reason"] == "Waiting"]
+    assert told.count("second") == 1 and "running" not in told
+
+
+def test_each_namespace_has_its_wait_and_its_early_starts_counted(rig, node, pods):
+    other = rig.pods()
+    fill(other, "a", "b")
+    fill(pods, "c")
+    for tenant, bound, early in (other, 2, 0), (pods, 1, 1):
+        counts = [
+            rig.metric(f"cpushare_namespace_{name}_total", None, namespace=tenant.namespace)
+            for name in ("pods_bound", "pods_started_early", "waited_seconds")
+        ]
+        assert counts[:2] == [[bound], [early]] and 0 < counts[2][0] < 60
