@@ -84,6 +84,7 @@ class Placeholders:
             if not self._has_warned:
                 log.warning("no placeholders: they could fill the CPU quota that our own replicas need")
             self._has_warned = True
+            self._metrics.autoscaler_errors.inc()
             return {}
         # In turns, so that a large demand does not keep a small one waiting.
         order = sorted((index, _prefix(shape)) for shape, count in counts.items() for index in range(count))

@@ -79,6 +79,8 @@ CASES = [
     ("ExtenderSlow", took("request_duration_seconds", 'verb="bind"', 0.5, 1), None),
     ("PodsWaiting", {WAIT: rising(60)}, {"namespace": "ml"}),
     ("PodsWaiting", {WAIT: level(600)}, None),
+    ("AutoscalersUninformed", {"autoscaler_errors_total": rising(1)}, {}),
+    ("AutoscalersUninformed", {"autoscaler_errors_total": "0+0x77 9+0x12"}, None),
     ("ClusterShort", demand(lent=3, waiting=3), {}),
     ("ClusterShort", demand(lent=3, waiting=1), None),
     ("BadAnnotations", {"bad_annotations_total": rising(1)}, {}),

@@ -82,7 +82,7 @@ def test_the_pods_that_fit_are_found_among_hundreds_of_incomparable_shapes():
     too_large += [world.create(request=1001 + n, alpha=1, memory=600 - n) for n in range(299)]
     world.run(0.5)
     assert [world[pod].node for pod in exact] == [0, 1, 2]
-    assert all("lack memory" in world.policy.describe_pod(pod).waits_because for pod in too_large)
+    assert all(" is short: no node" in world.policy.describe_pod(pod).waits_because for pod in too_large)
 
 
 def test_nothing_is_due_while_pods_wait_and_measurements_only_repeat():

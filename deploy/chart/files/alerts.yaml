@@ -98,6 +98,16 @@ groups:
             Run `cpushare explain pod/NAME` on the oldest Pending pod. It names what the pod waits for, such
             as its turn, a quota, or a node that its selectors allow.
 
+      - alert: CpushareAutoscalersUninformed
+        expr: sum(increase(cpushare_autoscaler_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: cpushare cannot tell node autoscalers what the cluster needs.
+          description: >-
+            The leader's log has the refusal. Usually a quota or an admission policy forbids placeholder pods
+            in cpushare's namespace, or the annotation `karpenter.sh/do-not-disrupt`.
+
       - alert: CpushareClusterShort
         expr: |
           (sum(cpushare_namespace_lent_cpu_cores) + sum(cpushare_namespace_waiting_cpu_cores))
