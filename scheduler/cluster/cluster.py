@@ -76,6 +76,16 @@ class Cluster:
             self.pods.read_again(entry)
         self._flush()
 
+    def give_back(self) -> None:
+        """Before each tick, so that pods which have left cpushare get freed room ahead of the queue."""
+        pods, returning = self.pods, self.pods.returning
+        if returning.changed:
+            self.reread([pods.by_uid[uid] for uid in returning.take_back()])
+            nodes = self.policy.describe_nodes()
+            room = dict(zip(nodes.node.tolist(), (nodes.allocatable - nodes.floors).tolist(), strict=True))
+            self.reread([pods.by_uid[uid] for uid in returning.promise(room)])
+            returning.changed.clear()
+
     def apply_rules(self, changes: Changes[Any]) -> bool:
         """Take in LimitRanges, ResourceQuotas or pod autoscalers."""
         changed = self.namespaces.apply(changes)

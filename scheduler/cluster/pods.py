@@ -14,6 +14,7 @@ from allocator.errors import UserError
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.cluster.nodes import Nodes
 from scheduler.cluster.replicas import Replicas, asking_for_room
+from scheduler.cluster.returning import Returning
 from scheduler.cluster.verdicts import Verdicts
 from scheduler.config import PodRules
 from scheduler.kube.records import Pod
@@ -77,7 +78,7 @@ class Pods:
         # Called with an opted-in pod as it is now, and with its last fact and reading.
         self.on_change: Callable[[Entry, facts.Pod | None, Reading | None], None] = lambda *_: None
         self.verdicts = Verdicts(nodes, self._bound_in, can_ask=membership.scheduler is not None)
-        self.replicas = Replicas()
+        self.replicas, self.returning = Replicas(), Returning()
         self.hosts: dict[str, Host] = {}  # by the node's name
         self.changed_namespaces: set[str] = set()  # since their quotas were last looked at
         # What the policy has not heard yet.
@@ -140,6 +141,7 @@ class Pods:
             self._ended.append(uid)
         else:
             self._count_on_node(fact.node, entry.pod, -1)
+            self.returning.forget(uid, fact.node)
         if self.replicas.pop(uid, None):
             self._reread_waiting_replicas()
         self._drop_places(fact)
@@ -201,6 +203,7 @@ class Pods:
             reading, curve = self._read_managed(
                 pod, ids.pod, standing.spec, tenancy, opted, owns_pods, before
             )
+            reading = self.returning.note(metadata.uid, ids.node, reading)
         fact = fact_of(
             pod,
             standing,

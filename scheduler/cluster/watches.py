@@ -90,7 +90,8 @@ class Follower:
         cluster = self._cluster
         async for changes in self._namespaces:
             for name in cluster.namespaces.apply_settings(changes):
-                entries = list(cluster.pods.by_name.get(name, {}).values())
+                # By node, lest one of them be shrunk for a neighbour that has already left cpushare.
+                entries = sorted(cluster.pods.by_name.get(name, {}).values(), key=lambda it: it.fact.node)
                 for start in range(0, len(entries), 2 * SLICE):
                     cluster.reread(entries[start : start + 2 * SLICE])
                     self._on_news()

@@ -151,6 +151,7 @@ class Controller:
 
     def _tick(self) -> float:
         with self.metrics.tick_time.time():
+            self.cluster.give_back()
             self.cluster.policy.batch_pods = self._solving.solver.batch_jobs
             plan = self.cluster.policy.tick(self.cluster.clock.now())
             self._writer.carry_out(plan)

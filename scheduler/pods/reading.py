@@ -30,6 +30,7 @@ class Reading(NamedTuple):
     fixed_because: str = ""
     parked: bool = False  # it waits with next to no request, so that its quota can hold the running pods
     producer: Producer = UNKNOWN
+    in_full: Sizing | None = None  # of a pod that has left cpushare, and is still below its request
 
 
 def read_pod(
@@ -70,16 +71,19 @@ def read_pod(
         reason = fixed_load.better_left_alone(pod, originals, leads, settings.at_limit, rules)
     alpha, beta = (1.0, 1.0) if reason else (asked.alpha, asked.beta)
     sizing, parked = size(pod, originals, alpha, beta, tenancy.limits, rules), False
+    in_full = None
     if not sizing.parts:
         sizing = fixed(spec)
         reason = reason or f"it has no app container that requests {rules.tiny_millicores}m or more"
     elif spec < sizing.floor and pod.spec.node_name:
+        if opted.has_left and not fixed_load.must_keep_request(pod, originals, tenancy, rules):
+            in_full = sizing
         sizing = sizing.down_to(pod, spec)
     elif spec < sizing.floor:
         parked = spec - sizing.unresizable <= len(sizing.parts) or not changes(
             pod, lowest(pod, originals, tenancy.limits, rules)
         )
-    return Reading(sizing, asked, record, stale, reason, parked, producer)
+    return Reading(sizing, asked, record, stale, reason, parked, producer, in_full)
 
 
 def slim(pod: Pod) -> Pod:
