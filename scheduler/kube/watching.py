@@ -35,6 +35,7 @@ class Changes(NamedTuple, Generic[T]):
     deleted: list[str]  # UIDs, also of objects that went while we were not watching
     listed: bool = False  # this batch completes a LIST
     listing: bool = False  # more of a LIST is to come, and its deletions come last
+    last_states: tuple[T, ...] = ()  # of those seen to be deleted, if the watch `keeps_last_states`
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -63,10 +64,12 @@ class Watch(Generic[T]):
         *,
         patience: int = 30,
         optional: bool = False,
+        keeps_last_states: bool = False,
     ) -> None:
         self._client, self._path, self._query = client, path, dict(query or {})
         self._decoder = msgspec.json.Decoder(kind)
         self._patience, self._optional = patience, optional
+        self._whole = ("ADDED", "MODIFIED", "DELETED") if keeps_last_states else ("ADDED", "MODIFIED")
         self._version = ""
         self._known: set[str] = set()
         self.heard = time.monotonic()  # when the API server last showed that we are up to date
@@ -146,26 +149,32 @@ class Watch(Generic[T]):
     def _read(self, lines: list[bytes]) -> tuple[Changes[T], ApiError | None]:
         updated: list[T] = []
         deleted: list[str] = []
+        last: list[T] = []
+        failure = None
         for line in lines:
             try:
                 event = _decode_event(line)
             except msgspec.DecodeError as error:
-                return Changes(updated, deleted), ApiError(0, f"unreadable watch event: {error}")
+                failure = ApiError(0, f"unreadable watch event: {error}")
+                break
             if event.type == "ERROR":
                 status = msgspec.json.decode(event.object, type=Status)
-                return Changes(updated, deleted), ApiError(status.code, status.message)
-            # A bookmark is not a whole object, and of a deleted one only the UID is needed.
-            decoder = self._decoder if event.type in ("ADDED", "MODIFIED") else _any_object
+                failure = ApiError(status.code, status.message)
+                break
+            # A bookmark is not a whole object, and of a deleted one the UID is usually enough.
+            decoder = self._decoder if event.type in self._whole else _any_object
             for found in decode_each(decoder, [event.object]):
                 uid, self._version = found.metadata.uid, found.metadata.resource_version
                 if event.type == "DELETED":
                     self._known.discard(uid)
                     updated = [other for other in updated if other.metadata.uid != uid]
                     deleted.append(uid)
+                    if decoder is self._decoder:
+                        last.append(found)
                 elif event.type != "BOOKMARK":
                     self._known.add(uid)
                     updated.append(found)
-        return Changes(updated, deleted), None
+        return Changes(updated, deleted, last_states=tuple(last)), failure
 
 
 def decode_each(decoder: msgspec.json.Decoder, items: Iterable[msgspec.Raw]) -> list:

@@ -62,7 +62,7 @@ def fact_of(
         unresizable=sizing.unresizable,
         memory=footprint.memory(pod),
         namespace=ids.namespace,
-        job=_job_of(pod, owns_pods, reading.producer) if reading else 0,
+        job=hash((metadata.namespace, *job_of(pod, owns_pods, reading.producer))) if reading else 0,
         job_weight=reading.annotations.weight if reading else 0.0,
         curve=curve[0],
         shape=curve[1],
@@ -84,11 +84,12 @@ def fact_of(
     )
 
 
-def _job_of(pod: Pod, owns_pods: bool, producer: Producer) -> int:
+def job_of(pod: Pod, owns_pods: bool, producer: Producer) -> tuple[str, ...]:
+    """What tells its job from the namespace's others: a kind and a name, or else only a UID."""
     metadata, owner = pod.metadata, pod.controller
     if name := metadata.annotations.get(names.JOB):
-        return hash((metadata.namespace, names.JOB, name))
+        return names.JOB, name
     if run := producer.job_of(metadata.labels):
-        return hash((metadata.namespace, *run))
+        return run
     leads = owns_pods or producer.leads(metadata.labels)  # it joins the job of its own pods
-    return hash((metadata.namespace, owner.uid if owner and not leads else metadata.uid))
+    return (owner.uid if owner and not leads else metadata.uid,)

@@ -72,7 +72,9 @@ async def test_a_team_learns_why_its_pods_wait_and_nothing_of_another_team(rig, 
 
     # A new reason takes the place of the old, and new terms reach the pod.
     rig.plane.request("PATCH", f"{pods.path}/running", {"metadata": {"annotations": terms(alpha=0.6)}})
-    pods.wait_until("running", lambda pod: '"floor":1200' in pod["metadata"]["annotations"]["cpushare.io/terms"])
+    pods.wait_until(
+        "running", lambda pod: '"floor":1200' in pod["metadata"]["annotations"]["cpushare.io/terms"]
+    )
     rig.plane.request("PATCH", "/api/v1/nodes/node-0", {"spec": {"unschedulable": True}})
     wait_for(lambda: "rule out every node" in rig.event(pods, "second", "Waiting"), "the new reason")
     told = [event["involvedObject"]["name"] for event in events_in(rig, pods) if event["reason"] == "Waiting"]

@@ -39,7 +39,9 @@ class Autoscaler:
         waiting, spare = len(_not_fitting(unschedulable, [list(room) for room in free])), []
         for name, pods in bound.items():
             others = [list(room) for room in free if room[0].name != name]
-            is_held = any(pod.metadata.annotations.get("karpenter.sh/do-not-disrupt") == "true" for pod in pods)
+            is_held = any(
+                pod.metadata.annotations.get("karpenter.sh/do-not-disrupt") == "true" for pod in pods
+            )
             if not (is_held and heeding) and len(_not_fitting(pods + unschedulable, others)) <= waiting:
                 spare.append(name)
         return spare
