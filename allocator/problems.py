@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from allocator.compiled import kernel
-from allocator.curves.jobs import JOB, check_curve
+from allocator.curves.jobs import JOB, UNKNOWN_CURVE, has_unknown_curve
 from allocator.curves.measured import CurveTable
 
 DEFAULT_ALPHA = 0.25  # the floor, as a part of the request
@@ -54,13 +54,18 @@ class Problems:
         """Sum over each problem's jobs."""
         return np.bincount(self.owner, per_job, len(self))
 
-    def jobs(self, out: np.ndarray | None = None) -> np.ndarray:
-        """The jobs as `JOB` records, for compiled code."""
+    def columns(self) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+        """What `pack_jobs` reads."""
         numbers = (self.request, self.floor, self.ceiling, self.weight, self.shape)
-        jobs = np.empty(len(self.request), JOB) if out is None else out
-        if any(len(column) != len(jobs) for column in (*numbers, self.curve)):
+        if any(len(column) != len(self.curve) for column in numbers):
             raise ValueError("the jobs' columns differ in length")
-        _pack(numbers, self.curve, self.table.rows, jobs)
+        return numbers, self.curve
+
+    def jobs(self) -> np.ndarray:
+        """The jobs as `JOB` records, for compiled code."""
+        jobs = np.empty(len(self.request), JOB)
+        if pack_jobs(*self.columns(), self.table.rows, jobs, 0, len(jobs)):
+            raise ValueError(UNKNOWN_CURVE)
         return jobs
 
     def span(self, first: int, end: int) -> Self:
@@ -94,13 +99,23 @@ class Problems:
 
 
 @kernel
-def _pack(numbers: tuple[np.ndarray, ...], curve: np.ndarray, table: np.ndarray, jobs: np.ndarray) -> None:
+def pack_jobs(
+    numbers: tuple[np.ndarray, ...],
+    curve: np.ndarray,
+    table: np.ndarray,
+    jobs: np.ndarray,
+    first: int,
+    end: int,
+) -> int:
+    """Write jobs `first` to `end`, and count those with an unknown curve."""
     request, floor, ceiling, weight, shape = numbers
-    for j in range(len(jobs)):
+    unknown = 0
+    for j in range(np.uint64(first), np.uint64(end)):
         job = jobs[j]
         job.curve, job["shape"], job.weight = curve[j], shape[j], weight[j]
         job.request, job.floor, job.ceiling = request[j], floor[j], ceiling[j]
-        check_curve(job, table)
+        unknown += has_unknown_curve(job, table)
+    return unknown
 
 
 def offsets_of(counts: np.ndarray | list[int]) -> np.ndarray:

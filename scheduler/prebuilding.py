@@ -10,6 +10,7 @@ from typing import Any
 
 from allocator import compiled, solvers
 from allocator.compiled import processors
+from allocator.solvers import staging
 from allocator.surco.placement import placing
 from scheduler.policy import warming
 
@@ -20,6 +21,7 @@ def warm_up() -> None:
     for solver in solvers.SOLVERS:
         with suppress(ModuleNotFoundError):  # the chart's image has no PyTorch
             solvers.warm_up(solver)
+    staging.warm_up()
     for method in placing.METHODS:
         placing.warm_up(method)
     warming.warm_up()

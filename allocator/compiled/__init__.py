@@ -1,4 +1,4 @@
-"""The two decorators of compiled code, and its records."""
+"""The decorators of compiled code, and its records."""
 
 import os
 from collections.abc import Callable
@@ -16,17 +16,22 @@ _njit: Any = numba.njit
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, parallel: bool = False) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
     `CPUSHARE_UNCOMPILED=scheduler.policy` leaves that package to debuggers and coverage.
     """
     if function.__module__.startswith(os.environ.get("CPUSHARE_UNCOMPILED") or ()):
         return function
-    dispatcher = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    dispatcher = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, parallel=parallel)
     cache.enable(dispatcher)
     KERNELS.append(dispatcher)
     return cast(Function, dispatcher)
+
+
+def parallel_kernel(function: Function) -> Function:
+    """A kernel whose `prange` loops run on Numba's threads."""
+    return kernel(function, parallel=True)
 
 
 def inner(function: Function, inlined: bool = False) -> Function:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from allocator.compiled import kernel
 from allocator.curves.formulas import AMDAHL, FORMULAS, LOG, MEASURED, QUADRATIC, SIGMOID
-from allocator.curves.jobs import check_curve, marginal, pack, respond, utility
+from allocator.curves.jobs import UNKNOWN_CURVE, has_unknown_curve, marginal, pack, respond, utility
 from allocator.curves.measured import NO_CURVES, CurveTable
 from allocator.errors import UserError
 
@@ -72,7 +72,8 @@ def _map(question: int, table: CurveTable, argument: ArrayLike, *columns: ArrayL
 @kernel
 def _answer(question: int, jobs: np.ndarray, table: np.ndarray, numbers: np.ndarray) -> None:
     for j in range(len(jobs)):
-        check_curve(jobs[j], table)
+        if has_unknown_curve(jobs[j], table):
+            raise ValueError(UNKNOWN_CURVE)
         if question == _VALUE:
             numbers[j] = utility(jobs[j], numbers[j], table)
         elif question == _SLOPE:

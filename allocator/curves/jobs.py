@@ -23,6 +23,7 @@ JOB = record(
     ]
 )
 Job = Any  # a record of JOB
+UNKNOWN_CURVE = "a measured curve is not in the CurveTable that came with it"
 LEAST_RATE = 1e-290  # keeps knees finite at a price of 0
 
 
@@ -56,9 +57,8 @@ def pack(size: int | tuple[int, ...], *columns: ArrayLike) -> np.ndarray:
 
 
 @inner
-def check_curve(job: Job, table: np.ndarray) -> None:
-    if job.curve == MEASURED and not 0 <= job["shape"] < len(table):
-        raise ValueError("a measured curve is not in the CurveTable that came with it")
+def has_unknown_curve(job: Job, table: np.ndarray) -> bool:
+    return job.curve == MEASURED and not 0 <= job["shape"] < len(table)
 
 
 @inner

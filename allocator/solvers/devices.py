@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from allocator import scoring
-from allocator.certificate.auditing import is_sound
-from allocator.certificate.certifying import ANSWER, Sheet
 from allocator.clstm.model import Model
 from allocator.errors import UserError
 from allocator.generating import generate
@@ -137,9 +135,6 @@ class OnEither(Solver):
 
     def warm_up(self) -> None:
         self.cpu.warm_up()
-        none = np.empty(0)
-        sheet = Sheet.of(Problems(none, np.zeros(1), *[none] * 6), none, none, np.empty(0, ANSWER))
-        is_sound(sheet, 1, 0, self.tolerance)  # so that an image holds it compiled
 
     def _gpu_wins(self, jobs: int) -> bool:
         return bool(np.interp(jobs / TIMED_JOBS, TIMED_NODES, self._lead) > 0)

@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numba
 import numpy as np
@@ -20,7 +19,6 @@ from allocator.rounding import whole_shares
 THREADS = min(numba.config.NUMBA_NUM_THREADS, 8)  # type: ignore[attr-defined]
 _JOBS_PER_THREAD = 10_000
 _COLD = np.empty(0)
-Result = TypeVar("Result")
 
 
 class Solver:
@@ -60,7 +58,7 @@ class Solver:
             self.propose(part, sheet)
             certifying.certify(sheet, self.backstop, self.tolerance, self.branches)
 
-        in_parts(work, problems, self.threads)
+        _in_parts(work, problems, self.threads)
 
     def solutions(self, shares: np.ndarray, answers: np.ndarray) -> Solutions:
         status = np.empty(len(answers), np.int64)
@@ -75,22 +73,17 @@ class Solver:
         curves.value(curves.LOG, 1.0, 1.0)
 
 
-def in_parts(
-    work: Callable[[Problems, slice, slice], Result],
-    problems: Problems,
-    threads: int = THREADS,
-    each: int = 4,
-) -> list[Result]:
-    """Call `work` with each part of the batch, its jobs and its nodes. A thread gets `each` parts."""
+def _in_parts(work: Callable[[Problems, slice, slice], None], problems: Problems, threads: int) -> None:
+    """Call `work` with each part of the batch, its jobs and its nodes."""
     threads = min(len(problems.request) // _JOBS_PER_THREAD, threads)
     if threads < 2:
-        return [work(problems, slice(None), slice(None))]
+        return work(problems, slice(None), slice(None))
 
-    def do(span: tuple[int, int]) -> Result:
-        return work(problems.span(*span), slice(*problems.offsets[list(span)]), slice(*span))
+    def do(span: tuple[int, int]) -> None:
+        work(problems.span(*span), slice(*problems.offsets[list(span)]), slice(*span))
 
-    cuts = np.linspace(0, len(problems), each * threads + 1).astype(int)
-    return list(_pool(os.getpid()).map(do, itertools.pairwise(cuts)))
+    cuts = np.linspace(0, len(problems), 4 * threads + 1).astype(int)
+    list(_pool(os.getpid()).map(do, itertools.pairwise(cuts)))
 
 
 @functools.cache

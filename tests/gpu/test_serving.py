@@ -14,7 +14,7 @@ from allocator.certificate import certifying
 from allocator.clstm import fused, model
 from allocator.generating import generate
 from allocator.problems import Problems
-from allocator.solvers import devices, network, solve_batch
+from allocator.solvers import devices, network, solve_batch, staging
 from tests.support import parity, warps
 from tests.support.problems import every_kind
 
@@ -116,7 +116,7 @@ def test_a_card_whose_network_is_wrong_is_never_used(serve, caplog):
 
 
 def test_an_honest_card_is_not_accused_on_hostile_problems(monkeypatch):
-    monkeypatch.setattr(network, "_SOLVED_AGAIN", 10**9)
+    monkeypatch.setattr(staging, "_SOLVED_AGAIN", 10**9)
     problems = Problems.join([generate("wild", 20_000, 5, 2), every_kind(100)])
     for start in parity.STARTS:
         network.OnGpu(Card(), model.default()).solve(problems, *parity.start_of(problems, start))

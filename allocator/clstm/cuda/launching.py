@@ -21,12 +21,15 @@ from allocator.problems import Problems
 
 warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")  # small batches are timed on purpose
 
-SHEET, FAR = (JOB, np.int64, float, TABLE_ROW, float, float, ANSWER), (JOB, WORK, np.float32)  # their dtypes
+SHEET = (np.int64, np.int64, float, TABLE_ROW, float, float, ANSWER)  # the dtypes of the kernel's arguments
+FAR = (np.int64, JOB, WORK, float, np.float32)
 _NEAR_ROWS, _PRICE_ROWS = (SIZE + 1) * ROW, 2 * ROW
+_WORDS = JOB.itemsize // 8
+_NEAR_WORDS = SIZE * _WORDS
 
 
 def solve_node(
-    jobs: np.ndarray,
+    words: np.ndarray,
     offsets: np.ndarray,
     capacity: np.ndarray,
     table: np.ndarray,
@@ -37,71 +40,77 @@ def solve_node(
     iterations: int,
     price_weights: np.ndarray,
     job_weights: np.ndarray,
+    far_words: np.ndarray,
     far_jobs: np.ndarray,
     far_work: np.ndarray,
+    far_shares: np.ndarray,
     far_rows: np.ndarray,
 ) -> None:
-    """A node of at most one job a thread is solved in shared memory, and a larger one in the `far` arrays."""
+    """A node of at most one job a thread is solved in shared memory, and a larger one in the `far` arrays.
+
+    The sheet stays in the host's memory, so each of its numbers is read or written once, in whole lines:
+    that is why the jobs come as `words`.
+    """
     b: Any = cuda.blockIdx.x
-    first, end = offsets[b], offsets[b + 1]
+    first, end, room, price = offsets[b], offsets[b + 1], capacity[b], answers[b].price
+    given = cuda.shared.array(_NEAR_WORDS, np.int64)
     scaled = cuda.shared.array(SIZE, JOB)
     work = cuda.shared.array(SIZE, WORK)
+    found = cuda.shared.array(SIZE, np.float64)
     rows = cuda.shared.array(_NEAR_ROWS, np.float32)
     price_rows = cuda.shared.array(_PRICE_ROWS, np.float32)
     if end - first > SIZE:
-        scaled, work, rows = (
+        given, scaled, work, found, rows = (
+            far_words[first * _WORDS : end * _WORDS],
             far_jobs[first:end],
             far_work[first:end],
+            far_shares[first:end],
             far_rows[(first + b) * ROW : (end + b + 1) * ROW],
         )
+    _fetch(words[first * _WORDS : end * _WORDS], given)
     nodes = cuda.shared.array(SIZE, NODE)  # these two would not fit in registers
     drafts = cuda.shared.array(SIZE, ANSWER)
     memory = Memory(scaled, work, rows, price_rows, nodes[rank() :])
-    node, found, answer = jobs[first:end], shares[first:end], drafts[rank()]
+    node, found, answer = given.view(JOB)[: end - first], found[: end - first], drafts[rank()]
     answer.state, answer.iterations, answer.utility, answer.bound = OPEN, 0, 0.0, 0.0
-    answer.gain, answer.price = 0.0, answers[b].price
+    answer.gain, answer.price, answer.unproven = 0.0, price, 0
     meet()
-    triage_node(node, capacity[b], table, found, answer)
+    triage_node(node, room, table, found, answer)
     if answer.state == OPEN:
         last = start[first : end if warm else first]
-        propose(
-            node, capacity[b], table, found, answer, last, iterations, (price_weights, job_weights), memory
-        )
+        propose(node, room, table, found, answer, last, iterations, (price_weights, job_weights), memory)
     if answer.state == CERTIFIED:
-        first, end = offsets[b], offsets[b + 1]  # again, so that no register holds them meanwhile
-        approve(jobs[first:end], capacity[b], table, shares[first:end], answer)
-    if rank() == 0:
-        out = answers[b]
-        out.state, out.iterations, out.gain = answer.state, answer.iterations, answer.gain
-        out.utility, out.bound, out.price = answer.utility, answer.bound, answer.price
+        approve(node, room, table, found, answer)
+    meet()
+    _fetch(found, shares[first:end])
+    _fetch(drafts[:1].view(np.int64), answers[b : b + 1].view(np.int64))
+
+
+def _fetch(source: np.ndarray, target: np.ndarray) -> None:
+    """All of a turn's loads are under way before the first is waited for."""
+    for at in range(rank(), len(source), 3 * SIZE):
+        last = len(source) - 1
+        a, b, c = source[at], source[min(at + SIZE, last)], source[min(at + 2 * SIZE, last)]
+        target[at] = a
+        if at + SIZE <= last:
+            target[at + SIZE] = b
+        if at + 2 * SIZE <= last:
+            target[at + 2 * SIZE] = c
 
 
 class _Buffer:
-    """An array on the card, and its twin in pinned memory. It grows, and is kept between batches."""
+    """An array on the card, or in `mapped` memory of the host's. It grows, and is kept between batches."""
 
-    def __init__(self, dtype: Any, twin: bool = True) -> None:
-        self._dtype, self._twin, self._size = dtype, twin, -1
+    def __init__(self, dtype: Any, mapped: bool) -> None:
+        self._dtype, self._mapped, self._size = dtype, mapped, -1
 
-    def sized(self, size: int) -> "_Buffer":
+    def reserve(self, size: int) -> None:
         if size > self._size:
-            self._size = size + size // 4 + 1
-            try:
-                self.device = cuda.device_array(self._size, self._dtype)
-                self._pinned = cuda.pinned_array(self._size if self._twin else 1, self._dtype)
-            except BaseException:
-                self._size = -1
-                raise
-        self.host = self._pinned[:size]
-        return self
-
-    def send(self, stream: Any) -> Any:
-        if len(self.host):
-            self.device[: len(self.host)].copy_to_device(self.host, stream)
-        return self.device
-
-    def fetch(self, stream: Any) -> None:
-        if len(self.host):
-            self.device[: len(self.host)].copy_to_host(self.host, stream)
+            size += size // 4 + 1
+            self.array = (cuda.mapped_array if self._mapped else cuda.device_array)(size, self._dtype)
+            self._size = size
+            if self._mapped:
+                self.on_host = np.frombuffer(self.array.data, self._dtype)
 
 
 class Launcher:
@@ -111,25 +120,27 @@ class Launcher:
         self._stream, self._lock = cuda.stream(), Lock()
         self._weights = [cuda.to_device(weights) for weights in model.packed]
         self._kernel = kernel_of(solve_node)
-        self._buffers = [_Buffer(kind) for kind in SHEET]
-        self._far = [_Buffer(kind, twin=False) for kind in FAR]
+        self._sheet = [_Buffer(kind, mapped=True) for kind in SHEET]
+        self._far = [_Buffer(kind, mapped=False) for kind in FAR]
 
     @contextmanager
     def blank_sheet(self, problems: Problems, warm: bool) -> Iterator[Sheet]:
-        """A sheet in pinned memory, to fill and then `launch`. It is the caller's until the context ends."""
+        """A sheet that the card can reach, to fill and `launch`. The caller has it until the context ends."""
         jobs, nodes = len(problems.request), len(problems)
-        sizes = (jobs, nodes + 1, nodes, len(problems.table.rows), jobs if warm else 0, jobs, nodes)
+        sizes = (jobs * _WORDS, nodes + 1, nodes, len(problems.table.rows), jobs if warm else 0, jobs, nodes)
+        far_sizes = (jobs * _WORDS, jobs, jobs, jobs, (jobs + nodes) * ROW)
         with self._lock:
-            for buffer, size in zip(self._far, (jobs, jobs, (jobs + nodes) * ROW), strict=True):
-                buffer.sized(size)
-            yield Sheet(*(buffer.sized(size).host for buffer, size in zip(self._buffers, sizes, strict=True)))
+            for buffer, size in zip(self._sheet + self._far, sizes + far_sizes, strict=True):
+                buffer.reserve(size)
+            words, *rest = (buffer.on_host[:size] for buffer, size in zip(self._sheet, sizes, strict=True))
+            yield Sheet(words.view(JOB), *rest)
 
     def launch(self, sheet: Sheet, iterations: int) -> None:
-        stream, (*_, shares, answers) = self._stream, self._buffers
-        arrays = [buffer.device if buffer is shares else buffer.send(stream) for buffer in self._buffers]
-        self._kernel[len(sheet.capacity), SIZE, stream](
-            *arrays, len(sheet.start) > 0, iterations, *self._weights, *(far.device for far in self._far)
+        self._kernel[len(sheet.capacity), SIZE, self._stream](
+            *(buffer.array for buffer in self._sheet),
+            len(sheet.start) > 0,
+            iterations,
+            *self._weights,
+            *(buffer.array for buffer in self._far),
         )
-        shares.fetch(stream)
-        answers.fetch(stream)
-        stream.synchronize()
+        self._stream.synchronize()
