@@ -73,8 +73,8 @@ class Demand:
         if contradicts_pool or (fact.gated and (needs_others or spec.resource_claims)):
             return None
         affinity = nodes.affinity
-        for volume in self._cluster.pods.verdicts.volumes_of(entry.pod):
-            affinity = _both(affinity, volume.node_affinity.required)
+        for required in self._cluster.pods.verdicts.volumes.affinities(entry.pod):
+            affinity = _both(affinity, required)
         nodes = NodeSet(tuple(sorted(set(nodes.selector))), affinity, nodes.tolerations, nodes.scarce)
         return Shape(fact.request, fact.memory, nodes, spec.priority_class_name if spec.priority < 0 else "")
 

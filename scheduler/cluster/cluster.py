@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from scheduler.cluster.budgets import Budgets
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.cluster.nodes import Nodes
 from scheduler.cluster.pods import Entry, Pods
 from scheduler.config import Config
 from scheduler.kube import Changes
 from scheduler.kube.records import Node, Pod
+from scheduler.kube.rules import DisruptionBudget
+from scheduler.kube.store import Store
 from scheduler.pods.filling import Host
 from scheduler.pods.opt_in import Membership
 from scheduler.pods.original import Seal
@@ -42,7 +43,7 @@ class Cluster:
         self.nodes = Nodes(policy, config.node_pool.labels)
         membership = Membership.of(config, scheduler, home, pretend)
         self.namespaces = Namespaces(policy, config, membership)
-        self.budgets = Budgets()
+        self.budgets = Store("/apis/policy/v1/poddisruptionbudgets", DisruptionBudget)
         self.pods = Pods(self.nodes, self.namespaces, membership, policy.curves, config.pods, seal, clock)
 
     @property

@@ -4,64 +4,33 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from scheduler.cluster.nodes import Nodes
-from scheduler.kube import Changes
-from scheduler.kube.records import NodeSelector, Object, Pod, PodTerm, Record
+from scheduler.kube.records import Pod, PodTerm
+from scheduler.kube.store import Store
 from scheduler.placement import constraints
 from scheduler.placement.constraints import Neighbours
-from scheduler.placement.node_set import is_selected
+from scheduler.placement.devices import Devices
 from scheduler.placement.verdict import (
     OUR_REASON,
     Verdict,
     some_node_fails_a_constraint,
     some_node_lacks_only_room,
 )
-
-
-class _VolumeAffinity(Record, frozen=True):
-    required: NodeSelector | None = None
-
-
-class _Claimant(Record, frozen=True):
-    namespace: str = ""
-    name: str = ""
-
-
-class _VolumeSpec(Record, frozen=True):
-    access_modes: tuple[str, ...] = ()
-    claim_ref: _Claimant = _Claimant()
-    node_affinity: _VolumeAffinity = _VolumeAffinity()
-
-
-class _VolumeStatus(Record, frozen=True):
-    phase: str = ""
-
-
-class PersistentVolume(Object, frozen=True):
-    status: _VolumeStatus = _VolumeStatus()
-    spec: _VolumeSpec = _VolumeSpec()
+from scheduler.placement.volumes import Volumes
 
 
 class Verdicts:
     def __init__(self, nodes: Nodes, neighbours: Neighbours, can_ask: bool) -> None:
         """Without `can_ask`, as in a dry run, the messages are another scheduler's."""
         self._nodes, self._neighbours, self._can_ask = nodes, neighbours, can_ask
-        self._claimants: dict[str, _Claimant] = {}  # by the volume's UID
-        self._volumes: dict[_Claimant, _VolumeSpec] = {}
+        self.volumes, self._devices = Volumes(), Devices()
+        self.stores: tuple[Store[Any], ...] = (*self.volumes.stores, *self._devices.stores)
         self._exclusive: dict[str, Pod] = {}  # bound, by UID
         # An index of their anti-affinity, by the namespace that it is about; "" for all.
         self._repelling: defaultdict[str, Counter[PodTerm]] = defaultdict(Counter)
 
-    def apply_volumes(self, changes: Changes[Any]) -> bool:
-        for uid in (*changes.deleted, *(volume.metadata.uid for volume in changes.updated)):
-            self._volumes.pop(self._claimants.pop(uid, _Claimant()), None)
-        for volume in changes.updated:
-            if volume.status.phase == "Bound":
-                self._claimants[volume.metadata.uid] = claimant = volume.spec.claim_ref
-                self._volumes[claimant] = volume.spec
-        return False
-
     def count(self, pod: Pod, sign: int) -> None:
         """A pod has come to its node (1) or left it (-1)."""
+        self.volumes.count(pod, sign)
         if not constraints.is_exclusive(pod.spec):
             return
         if sign > 0:
@@ -107,22 +76,5 @@ class Verdicts:
 
     def ruled_out(self, pod: Pod) -> frozenset[str]:
         sites = {site.name: site for site in self._nodes.sites.values()}
-        if self.holders_of_its_volumes(pod):
-            return frozenset(sites)
         found = constraints.ruled_out(pod, sites, self._neighbours, self._exclusive.values())
-        for volume in self.volumes_of(pod):
-            required = volume.node_affinity.required
-            found.update(name for name, site in sites.items() if not is_selected(site, required))
-        return frozenset(found)
-
-    def holders_of_its_volumes(self, pod: Pod) -> set[str]:
-        """The UIDs of the bound pods that use one of its volumes that only one pod may use."""
-        sole = {
-            found.claim_ref.name for found in self.volumes_of(pod) if "ReadWriteOncePod" in found.access_modes
-        }
-        others = self._neighbours((pod.metadata.namespace,)) if sole else ()
-        return {other.metadata.uid for other in others if not sole.isdisjoint(constraints.claims(other))}
-
-    def volumes_of(self, pod: Pod) -> list[_VolumeSpec]:
-        claimants = (_Claimant(pod.metadata.namespace, name) for name in constraints.claims(pod))
-        return [self._volumes[claimant] for claimant in claimants if claimant in self._volumes]
+        return frozenset(found | self.volumes.ruled_out(pod, sites) | self._devices.ruled_out(pod, sites))

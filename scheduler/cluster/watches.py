@@ -8,9 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from scheduler.cluster.budgets import DisruptionBudget
 from scheduler.cluster.cluster import Cluster
-from scheduler.cluster.verdicts import PersistentVolume
 from scheduler.kube import ApiError, Changes, Client, Watch
 from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Node, Object, Pod, PodUse
@@ -25,7 +23,6 @@ _AUTOSCALERS = (
     "/apis/autoscaling/v2/horizontalpodautoscalers",
     "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers",
 )
-_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _USE = "/apis/metrics.k8s.io/v1beta1"
 _ONE_REPLY_PODS = 2000  # metrics.k8s.io does not page, so a larger cluster is read a namespace at a time
 _decoder = msgspec.json.Decoder(PodUse)
@@ -44,12 +41,12 @@ class Follower:
             Watch(client, "/api/v1/resourcequotas", ResourceQuota, patience=120),
             *(Watch(client, path, Autoscaler, patience=120, optional=True) for path in _AUTOSCALERS),
         ]
-        self._volumes = Watch(
-            client, "/api/v1/persistentvolumes", PersistentVolume, patience=120, optional=True
-        )
-        self._budgets = Watch(client, _BUDGETS, DisruptionBudget, patience=120, optional=True)
+        self._stores = {
+            Watch(client, store.path, store.kind, patience=120, optional=True): store
+            for store in (cluster.budgets, *cluster.pods.verdicts.stores)
+        }
         self._namespaces = Watch(client, "/api/v1/namespaces", Object, patience=120, optional=True)
-        self._first = (self._nodes, self._namespaces, self._volumes, self._budgets, *self._rules)
+        self._first = (self._nodes, self._namespaces, *self._stores, *self._rules)
         self._listed = {watch: asyncio.Event() for watch in (self._pods, *self._first)}
         self.warm = self._listed[self._pods]
         self.first_round = asyncio.Event()  # measured use, too, has been asked for
@@ -68,8 +65,7 @@ class Follower:
             await race(
                 self._follow(self._nodes, self._cluster.apply_nodes),
                 *(self._follow(watch, self._cluster.apply_rules) for watch in self._rules),
-                self._follow(self._volumes, self._cluster.pods.verdicts.apply_volumes),
-                self._follow(self._budgets, self._cluster.budgets.apply),
+                *(self._follow(watch, store.apply) for watch, store in self._stores.items()),
                 self._follow_namespaces(),
                 self._follow_pods(),
                 self._poll_use(),

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from scheduler.cluster.budgets import DisruptionBudget
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
+from scheduler.kube.rules import DisruptionBudget
 from scheduler.placement.constraints import conflict, selects
 from scheduler.pods import footprint
 
@@ -18,27 +18,27 @@ class Victims(NamedTuple):
 
 def choose_victims(cluster: Cluster, entry: Entry, proposed: dict[str, Victims]) -> dict[str, Victims]:
     """By node; kube-scheduler then picks one. None at all if the pod is not to preempt just now."""
-    if not cluster.policy.may_preempt(entry.fact.id) or _has_evicted_unseen(cluster, entry, proposed):
+    if not cluster.policy.may_preempt(entry.fact.id):
         return {}
-    needed = {node: _needed(cluster, entry, node, its) for node, its in proposed.items()}
+    # Heeded only once, since a pod can also drop off the list by being spared.
+    last, entry.victims = entry.victims or {}, None
+    if _has_evicted_unseen(cluster, last, proposed):
+        return {}
+    holders = cluster.pods.verdicts.volumes.holders(entry.pod)
+    needed = {node: _needed(cluster, entry, node, its, holders) for node, its in proposed.items()}
     # Where shrinking should do and yet no node was planned, something else is in the pod's way.
     chosen = {node: victims if victims.uids else proposed[node] for node, victims in needed.items()}
     entry.victims = {node: victims.uids for node, victims in chosen.items()}
     return chosen
 
 
-def _has_evicted_unseen(cluster: Cluster, entry: Entry, proposed: dict[str, Victims]) -> bool:
-    """Whether kube-scheduler no longer has one of the pod's last victims, and we still count it.
-
-    It is asked once, since a pod can also drop off the list by being spared.
-    """
-    last = entry.victims or {}
+def _has_evicted_unseen(cluster: Cluster, last: dict[str, list[str]], proposed: dict[str, Victims]) -> bool:
+    """Whether kube-scheduler no longer has one of the pod's last victims, and we still count it."""
     gone = (uid for node in last.keys() & proposed for uid in last[node] if uid not in proposed[node].uids)
-    is_unseen, entry.victims = any(uid in cluster.pods.by_uid for uid in gone), None
-    return is_unseen
+    return any(uid in cluster.pods.by_uid for uid in gone)
 
 
-def _needed(cluster: Cluster, entry: Entry, node: str, proposed: Victims) -> Victims:
+def _needed(cluster: Cluster, entry: Entry, node: str, proposed: Victims, holders: set[str]) -> Victims:
     """As kube-scheduler does, it spares first the pods that a budget protects, then the higher priorities."""
     policy, number = cluster.policy, cluster.nodes.present.get(node)
     if number is None or (room := policy.describe_room(number)).cpu >= entry.fact.spec:
@@ -54,7 +54,6 @@ def _needed(cluster: Cluster, entry: Entry, node: str, proposed: Victims) -> Vic
     offered = set(free)
     for victim in victims:
         free.update(takes(victim))
-    holders = cluster.pods.verdicts.holders_of_its_volumes(entry.pod)
     is_ruled_out = entry.verdict is not None and node in (entry.verdict.ruled_out or ())
     protected = _protected(victims, cluster.budgets.values())
     for victim in sorted(victims, key=lambda it: (it.fact.deleting, it not in protected, -it.fact.priority)):

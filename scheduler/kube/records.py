@@ -38,6 +38,39 @@ class Metadata(Record, frozen=True):
     owner_references: tuple[Owner, ...] = ()
 
 
+class EditedAmounts(Record, frozen=True):
+    cpu: Record | None = field(default=None, name="f:cpu")
+
+
+class EditedResources(Record, frozen=True):
+    requests: EditedAmounts = field(default=EditedAmounts(), name="f:requests")
+
+
+class EditedContainer(Record, frozen=True):
+    resources: EditedResources = field(default=EditedResources(), name="f:resources")
+
+
+class EditedSpec(Record, frozen=True):
+    containers: dict[str, EditedContainer] = field(default_factory=dict, name="f:containers")
+
+
+class Edited(Record, frozen=True):
+    spec: EditedSpec | None = field(default=None, name="f:spec")
+
+
+class Edit(Record, frozen=True):
+    """The fields whose present values a manager wrote."""
+
+    manager: str = ""
+    subresource: str = ""
+    time: datetime | None = None
+    fields_v1: Edited = Edited()
+
+
+class EditedMetadata(Metadata, frozen=True):
+    managed_fields: tuple[Edit, ...] = ()
+
+
 class Object(Record, frozen=True):
     """Any object. Subclass it to watch a kind with fields of your own."""
 
@@ -220,6 +253,10 @@ class Toleration(Record, frozen=True):
     effect: str = ""
 
 
+class DeviceClaim(Record, frozen=True):
+    resource_claim_name: str = ""
+
+
 class PodSpec(Record, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -238,7 +275,7 @@ class PodSpec(Record, frozen=True):
     restart_policy: str = "Always"
     volumes: tuple[Volume, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[DeviceClaim, ...] = ()
 
 
 class Condition(Record, frozen=True):
@@ -265,9 +302,11 @@ class PodStatus(Record, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     nominated_node_name: str = ""
+    resource_claim_statuses: tuple[DeviceClaim, ...] = ()
 
 
 class Pod(Object, frozen=True):
+    metadata: EditedMetadata = field(default_factory=EditedMetadata)
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = PodStatus()
 

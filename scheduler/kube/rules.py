@@ -1,10 +1,8 @@
-"""The parts that we read of a namespace's LimitRanges, ResourceQuotas and pod autoscalers."""
-
-from datetime import datetime
+"""The parts that we read of a namespace's LimitRanges, quotas, disruption budgets and autoscalers."""
 
 from msgspec import field
 
-from scheduler.kube.records import Amounts, Metadata, Object, Owner, Record
+from scheduler.kube.records import Amounts, EditedMetadata, Object, Owner, Record, Selector
 
 
 class Limit(Record, frozen=True):
@@ -38,19 +36,6 @@ class QuotaSpec(Record, frozen=True):
     hard: dict[str, str] = field(default_factory=dict)
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector = ScopeSelector()
-
-
-class Edited(Record, frozen=True):
-    spec: Record | None = field(default=None, name="f:spec")
-
-
-class Edit(Record, frozen=True):
-    time: datetime | None = None
-    fields_v1: Edited = Edited()
-
-
-class EditedMetadata(Metadata, frozen=True):
-    managed_fields: tuple[Edit, ...] = ()
 
 
 class ResourceQuota(Object, frozen=True):
@@ -98,3 +83,17 @@ class AutoscalerSpec(Record, frozen=True):
 
 class Autoscaler(Object, frozen=True):
     spec: AutoscalerSpec = AutoscalerSpec()
+
+
+class BudgetSpec(Record, frozen=True):
+    selector: Selector | None = None
+
+
+class BudgetStatus(Record, frozen=True):
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, str] = field(default_factory=dict)
+
+
+class DisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = field(default_factory=BudgetStatus)

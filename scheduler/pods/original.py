@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from allocator.errors import UserError
 from scheduler.kube.quantities import cpu_text, millicores
-from scheduler.kube.records import Pod
+from scheduler.kube.records import Edit, Pod
 from scheduler.pods.footprint import cpu_of
 from scheduler.pods.sizing import is_guaranteed, would_be_guaranteed
 from scheduler.support import names
@@ -193,12 +193,28 @@ def _current(pod: Pod, record: Original) -> Original:
             spec = cpu_of(container.resources.requests)
             if spec == millicores(resized.wrote):
                 containers[container.name] = resized
-            elif resized.replaced and spec == millicores(resized.replaced) and changes < 2:
-                # Our resize has not come. Coming back here after it would take two changes.
+            elif (
+                resized.replaced
+                and spec == millicores(resized.replaced)
+                and (changes < 2 or _is_ours(pod, container.name))
+            ):
+                # Our resize has not come. To come back after it takes two changes, and another's hand.
                 containers[container.name] = replace(resized, wrote=resized.replaced, replaced=None)
     if containers == record.containers:
         return record
     return Original(VERSION, record.uid, pod.metadata.generation, containers)
+
+
+def our_resizes(pod: Pod) -> list[Edit]:
+    edits = pod.metadata.managed_fields
+    return [it for it in edits if it.subresource == "resize" and it.manager.startswith(names.FIELD_MANAGER)]
+
+
+def _is_ours(pod: Pod, container: str) -> bool:
+    """Whether the API server says that we wrote the container's present CPU request."""
+    key, specs = f'k:{{"name":"{container}"}}', (edit.fields_v1.spec for edit in our_resizes(pod))
+    edited = (spec.containers[key] for spec in specs if spec and key in spec.containers)
+    return any(found.resources.requests.cpu is not None for found in edited)
 
 
 def _differs(pod: Pod, record: Original) -> bool:

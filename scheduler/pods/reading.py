@@ -4,8 +4,11 @@ from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
+import msgspec
+from msgspec.structs import replace
+
 from scheduler.config import PodRules
-from scheduler.kube.records import Condition, Metadata, Pod, PodSpec, PodStatus, Volume
+from scheduler.kube.records import Condition, Edit, EditedMetadata, Pod, PodSpec, PodStatus, Volume
 from scheduler.pods import fixed_load, original
 from scheduler.pods.annotations import Annotations, read_annotations
 from scheduler.pods.namespace import NamespaceSettings
@@ -96,7 +99,7 @@ def slim(pod: Pod) -> Pod:
         if condition.message == annotations.get(condition.type):
             annotations[condition.type] = condition.message  # the record's two copies
     return Pod(
-        Metadata(
+        EditedMetadata(
             metadata.name,
             intern(metadata.namespace),
             metadata.uid,
@@ -108,6 +111,7 @@ def slim(pod: Pod) -> Pod:
             _shared_labels(tuple(metadata.labels.items())),
             annotations,
             _shared(metadata.owner_references),
+            _edits(pod) if metadata.managed_fields else (),
         ),
         PodSpec(
             _shared(spec.containers),
@@ -140,6 +144,7 @@ def slim(pod: Pod) -> Pod:
             _shared(status.container_statuses),
             _shared(status.init_container_statuses),
             status.nominated_node_name,
+            () if bound else status.resource_claim_statuses,
         ),
     )
 
@@ -159,6 +164,16 @@ def _that_matter(volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
 @lru_cache(maxsize=512)
 def _shared_labels(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
     return {intern(key): intern(value) for key, value in items}
+
+
+def _edits(pod: Pod) -> tuple[Edit, ...]:
+    timeless = [replace(edit, time=None) for edit in original.our_resizes(pod)]
+    return _shared_edits(msgspec.json.encode(timeless)) if timeless else ()
+
+
+@lru_cache(maxsize=512)
+def _shared_edits(text: bytes) -> tuple[Edit, ...]:
+    return msgspec.json.decode(text, type=tuple[Edit, ...])
 
 
 @lru_cache(maxsize=512)

@@ -9,6 +9,7 @@ from tests.support.cluster import a_pod, wait_for
 from tests.support.scheduler_rig import requests_of
 
 HOST = "kubernetes.io/hostname"
+STORAGE, DRA = "/apis/storage.k8s.io/v1", "/apis/resource.k8s.io/v1"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -39,18 +40,87 @@ def was_resized(pods, name):
     return "cpushare.io/original-cpu" in pods.get(name)["metadata"].get("annotations", {})
 
 
-def bind_volume(pods, node):
-    """A claim named data, whose volume is on that node."""
+def add(pods, path, name, **fields):
+    """An object that goes with the test."""
+    path = path.format(pods.namespace)
+    pods.plane.request("POST", path, {"metadata": {"name": name}, **fields})
+    pods.leftovers.append(f"{path}/{name}")
+
+
+def add_volume(pods, node, name="data", kind="", claimed=True, **source):
+    """A claim, and a volume on that node."""
     on_node = {"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}
-    both = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    volume = both | {"capacity": {"storage": "1Gi"}, "local": {"path": "/disk"}}
-    volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [on_node]}}
-    pods.plane.request(
-        "POST", "/api/v1/persistentvolumes", {"metadata": {"name": pods.namespace}, "spec": volume}
+    volume = {"accessModes": ["ReadWriteOnce"], "storageClassName": kind, "capacity": {"storage": "1Gi"}}
+    volume |= source or {
+        "local": {"path": "/disk"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}},
+    }
+    add(pods, "/api/v1/persistentvolumes", f"{pods.namespace}-{name}", spec=volume)
+    add_claim(pods, name, kind, **({"volumeName": f"{pods.namespace}-{name}"} if claimed else {}))
+
+
+def add_claim(pods, name, kind, **spec):
+    spec |= {"accessModes": ["ReadWriteOnce"], "storageClassName": kind}
+    path = "/api/v1/namespaces/{}/persistentvolumeclaims"
+    add(pods, path, name, spec=spec | {"resources": {"requests": {"storage": "1Gi"}}})
+
+
+def add_class(pods, provisioner, **fields):
+    path = f"{STORAGE}/storageclasses"
+    add(pods, path, "late", provisioner=provisioner, volumeBindingMode="WaitForFirstConsumer", **fields)
+
+
+def a_spare_volume(pods):
+    add_class(pods, "kubernetes.io/no-provisioner")
+    add_volume(pods, "node-2", kind="late", claimed=False)
+
+
+def a_class_for_one_node(pods):
+    add_class(
+        pods,
+        "disks.test",
+        allowedTopologies=[{"matchLabelExpressions": [{"key": HOST, "values": ["node-2"]}]}],
     )
-    claim = both | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": pods.namespace}
-    path = f"/api/v1/namespaces/{pods.namespace}/persistentvolumeclaims"
-    pods.plane.request("POST", path, {"metadata": {"name": "data"}, "spec": claim})
+    add_claim(pods, "data", "late")
+
+
+def pools_of_which_one_has_room(pods):
+    add(pods, f"{STORAGE}/csidrivers", "disks.test", spec={"storageCapacity": True})
+    add_class(pods, "disks.test")
+    for n, size in enumerate(("0", "1Mi", "1Gi")):
+        pool = {
+            "storageClassName": "late",
+            "capacity": size,
+            "nodeTopology": {"matchLabels": {HOST: f"node-{n}"}},
+        }
+        add(pods, STORAGE + "/namespaces/{}/csistoragecapacities", f"pool-{n}", **pool)
+    add_claim(pods, "data", "late")
+
+
+def nodes_that_can_attach_no_more(pods):
+    for n, most in enumerate((0, 0, 1)):
+        driver = {"name": "disks.test", "nodeID": f"node-{n}", "allocatable": {"count": most}}
+        add(pods, f"{STORAGE}/csinodes", f"node-{n}", spec={"drivers": [driver]})
+    add_volume(pods, "", csi={"driver": "disks.test", "volumeHandle": "1"})
+
+
+def one_free_device_of_the_right_driver(pods):
+    selector = {"cel": {"expression": "device.driver == 'cards.test'"}}
+    add(pods, f"{DRA}/deviceclasses", "cards", spec={"selectors": [selector]})
+    for n, driver in enumerate(("other.test", "cards.test", "cards.test")):
+        pool = {"name": f"node-{n}", "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": driver, "nodeName": f"node-{n}", "pool": pool, "devices": [{"name": "first"}]}
+        add(pods, f"{DRA}/resourceslices", f"node-{n}", spec=spec)
+    path, request = (
+        DRA + "/namespaces/{}/resourceclaims",
+        {"name": "a", "exactly": {"deviceClassName": "cards"}},
+    )
+    for name in ("card", "taken"):
+        add(pods, path, name, spec={"devices": {"requests": [request]}})
+    result = {"request": "a", "driver": "cards.test", "pool": "node-1", "device": "first"}
+    status = {"allocation": {"devices": {"results": [result]}}}
+    status["reservedFor"] = [{"resource": "others", "name": "other", "uid": "1"}]
+    pods.plane.request("PATCH", f"{path.format(pods.namespace)}/taken/status", {"status": status})
 
 
 VOLUMES = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
@@ -58,7 +128,6 @@ SPREAD = {"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "DoNotSchedule
 SPREAD["labelSelector"] = {"matchLabels": {"app": "far"}}
 # What the newcomer has, and what the residents of all nodes but the last have.
 OBSTACLES = {
-    "volume": ({"volumes": VOLUMES}, {}),
     "anti-affinity": ({"affinity": {"podAntiAffinity": term("far")}}, {}),
     "their anti-affinity": ({"app": "new"}, {"affinity": {"podAntiAffinity": term("new")}}),
     "affinity": ({"affinity": {"podAffinity": term("near")}}, {}),
@@ -85,9 +154,36 @@ def test_only_the_node_that_kube_scheduler_would_take_is_shrunk(rig, pods, obsta
         submit(pods, f"resident-{n}", "4", nodeSelector={HOST: f"node-{n}"}, **has)
     for n in range(3):
         pods.wait_for_phase(f"resident-{n}")
-    if "volumes" in own:
-        bind_volume(pods, "node-2")
     run(pods, "newcomer", "2", **own)
+    assert [was_resized(pods, f"resident-{n}") for n in range(3)] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        pytest.param(lambda pods: add_volume(pods, "node-2"), id="a_bound_volume"),
+        a_spare_volume,
+        a_class_for_one_node,
+        pools_of_which_one_has_room,
+        nodes_that_can_attach_no_more,
+        one_free_device_of_the_right_driver,
+    ],
+)
+def test_only_the_node_that_can_have_the_pods_claim_is_shrunk(rig, pods, obstacle):
+    rig.nodes(3)
+    obstacle(pods)
+    for n in range(3):
+        submit(pods, f"resident-{n}", "4", nodeSelector={HOST: f"node-{n}"})
+    for n in range(3):
+        pods.wait_for_phase(f"resident-{n}")
+    device = {"resourceClaims": [{"name": "card", "resourceClaimName": "card"}]}
+    submit(
+        pods,
+        "newcomer",
+        "2",
+        **device if obstacle is one_free_device_of_the_right_driver else {"volumes": VOLUMES},
+    )
+    wait_for(lambda: any(was_resized(pods, f"resident-{n}") for n in range(3)), "room to be made")
     assert [was_resized(pods, f"resident-{n}") for n in range(3)] == [False, False, True]
 
 
@@ -97,7 +193,7 @@ def test_a_pod_without_its_volume_disturbs_nobody_and_then_starts_by_shrinking(r
     assert "not found" in rig.event(pods, "waiting", "FailedScheduling")
     time.sleep(1.5)
     assert not was_resized(pods, "resident")
-    bind_volume(pods, "node-0")
+    add_volume(pods, "node-0")
     pods.wait_for_phase("waiting")
     assert names(pods) == {"resident", "waiting"}
 

@@ -1,12 +1,17 @@
 """On a real API server: whatever happens to a shrunken pod and its namespace, it gets its request back."""
 
 import asyncio
+import base64
 import json
 import signal
 
+import msgspec
 import pytest
 
 from scheduler.commands import restore as restoring
+from scheduler.kube import records
+from scheduler.kube.quantities import millicores
+from scheduler.pods import original
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import condition, wait_for
 from tests.support.scheduler_rig import fill, is_gated, requests_of
@@ -222,6 +227,32 @@ def test_a_newer_least_memory_request_is_met_unless_that_would_restart_the_pod(r
     pods.wait_for_share("worker", 2000)
     assert resources(pods, "worker") == {"requests": {"cpu": "2", "memory": "64Mi"}}
     assert "would restart" in rig.event(pods, "touchy", "ResizeRefused")
+
+
+def test_a_resize_that_never_landed_is_told_from_one_that_the_owner_undid(rig, node, pods):
+    for name in ("missed", "undone"):
+        pods.submit(a_pod(container(cpu="2", memory="1Mi"), name=name))
+        pods.wait_for_phase(name)
+    neighbours = squeeze(rig, pods, "missed", "undone", cpu="1500m")
+    earlier = pods.share("undone")
+    fill(neighbours, "second", cpu="1", annotations=FIRM)
+    wait_for(lambda: pods.share("undone") < earlier)
+    with rig.stopped(signal.SIGTERM):
+        neighbours.delete_all()
+        undone_to = json.loads(pods.get("undone")["metadata"]["annotations"][ORIGINAL])["containers"]["main"]
+        pods.resize("undone", undone_to["replaced"])
+        pod, key = pods.get("missed"), base64.b64decode(rig.plane.request("GET", SECRET)["data"]["key"])
+        missed, seal = msgspec.convert(pod, records.Pod), original.Seal(key)
+        record = original.before_resize(missed, original.find(missed, seal).record, {"main": 1900})
+        annotations = {ORIGINAL: seal.close(record).text}
+        rig.plane.request("PATCH", f"{pods.path}/missed", {"metadata": {"annotations": annotations}})
+        copies = [{"type": ORIGINAL, "status": "True", "message": annotations[ORIGINAL]}]
+        rig.plane.request("PATCH", f"{pods.path}/missed/status", {"status": {"conditions": copies}})
+        for memory in ("2Mi", "3Mi"):
+            resized = {"name": "main", "resources": {"requests": {"memory": memory}}}
+            rig.plane.request("PATCH", f"{pods.path}/missed/resize", {"spec": {"containers": [resized]}})
+    pods.wait_for_share("missed", 2000)
+    assert pods.share("undone") == millicores(undone_to["replaced"]) < 2000
 
 
 def test_a_cpu_limit_that_a_newer_limit_range_forbids_comes_down_so_that_the_request_can_return(

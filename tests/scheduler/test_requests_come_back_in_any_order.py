@@ -179,15 +179,6 @@ class Run:
 
     async def resize_memory(self):
         if name := self.a_name():
-            pod = self.api.pods[name]
-            for found in pod["status"].get("conditions", ()):
-                record = json.loads(found["message"])
-                pending = any(
-                    millicores(part["wrote"]) != cpu_of(pod)[key]
-                    for key, part in record["containers"].items()
-                )
-                if pending and pod["metadata"]["generation"] > record["generation"]:
-                    return  # docs/limits.md: a second change looks like our resize and the owner's way back
             await self.resize(name, "a", {"memory": f"{self.random.randrange(1, 999)}Ki"})
 
     async def resize(self, name, part, requests):
@@ -279,7 +270,8 @@ class Run:
                 raise ApiError(self.random.choice((0, 403, 429)), "meddled with")
 
         api.meddle, api.lose_reply, api.webhook = meddle, lambda: chance() < 0.05, self.webhook
-        owners = [self.create, self.slip_past_the_webhook, self.delete, self.resize_cpu, self.resize_memory]
+        owners = [self.create, self.slip_past_the_webhook, self.delete, self.resize_cpu]
+        owners += [self.resize_memory] * 2
         editors = [self.save, self.save, self.recreate, self.tamper, self.tamper, self.borrow_a_record]
         operators = [self.change_quota, self.change_limit_range, self.change_webhook, self.change_leader]
         for step in [

@@ -112,6 +112,7 @@ class Pods:
         self.plane = plane
         self.namespace = namespace or f"test-{next(_namespaces)}"
         self.path = f"/api/v1/namespaces/{self.namespace}/pods"
+        self.leftovers = []  # the paths of other objects, which the rig deletes with the pods
         plane.create_namespace(self.namespace)
 
     def create(self, name, cpu, **options):

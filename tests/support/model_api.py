@@ -27,6 +27,17 @@ def cpu_of(pod):
     }
 
 
+def taking_over(pod, manager, containers):
+    """The pod's managedFields, once `manager` has changed these containers' CPU requests."""
+    edits = pod["metadata"].get("managedFields", ())
+    owners = {key: edit["manager"] for edit in edits for key in edit["fieldsV1"]["f:spec"]["f:containers"]}
+    cpu = {"f:resources": {"f:requests": {"f:cpu": {}}}}
+    return [
+        {"manager": owner, "subresource": "resize", "fieldsV1": {"f:spec": {"f:containers": {key: cpu}}}}
+        for key, owner in (owners | dict.fromkeys(containers, manager)).items()
+    ]
+
+
 class ModelApi:
     def __init__(self):
         self.objects = {kind: {} for kind in KINDS}  # by name
@@ -96,6 +107,10 @@ class ModelApi:
         await self._admit(pod, before, manager)
         if self.pods.get(name) is not before:
             raise ApiError(409, "the pod has changed")
+        changed = (part for part, cpu in cpu_of(pod).items() if cpu != cpu_of(before)[part])
+        pod["metadata"]["managedFields"] = taking_over(
+            pod, manager, [f'k:{{"name":"{part}"}}' for part in changed]
+        )
         return pod if dry_run else self.store("pods", pod)
 
     async def patch(self, path, body, style, timeout, query=None):

@@ -62,6 +62,8 @@ class Rig:
                 lambda path=tenant.path: not self.plane.request("DELETE", path, now)["items"],
                 "the pods to go",
             )
+            for path in tenant.leftovers:
+                self.plane.request("DELETE", path)
         self._tenants.clear()
         self._kubelets.close()
         self.plane.request("DELETE", "/api/v1/nodes")
