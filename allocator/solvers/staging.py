@@ -55,7 +55,8 @@ def _spread(work: Callable[..., Any], jobs: int, *arguments: Any) -> Any:
 
 @inner
 def _part(part: int, parts: int, size: int) -> tuple[int, int]:
-    return size * np.int64(part) // parts, size * (np.int64(part) + 1) // parts
+    first = size * int(np.int64(part))  # prange counts unsigned
+    return first // parts, (first + size) // parts
 
 
 @parallel_kernel

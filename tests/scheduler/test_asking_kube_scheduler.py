@@ -172,8 +172,8 @@ def test_only_the_node_that_kube_scheduler_would_take_is_shrunk(rig, pods, obsta
 def test_only_the_node_that_can_have_the_pods_claim_is_shrunk(rig, pods, obstacle):
     rig.nodes(3)
     obstacle(pods)
-    for n in range(3):
-        submit(pods, f"resident-{n}", "4", nodeSelector={HOST: f"node-{n}"})
+    for n, memory in enumerate(("1Gi", "1Gi", "50Gi")):  # so that the right node is the last choice
+        submit(pods, f"resident-{n}", "4", memory, nodeSelector={HOST: f"node-{n}"})
     for n in range(3):
         pods.wait_for_phase(f"resident-{n}")
     device = {"resourceClaims": [{"name": "card", "resourceClaimName": "card"}]}
@@ -181,6 +181,7 @@ def test_only_the_node_that_can_have_the_pods_claim_is_shrunk(rig, pods, obstacl
         pods,
         "newcomer",
         "2",
+        "8Gi",
         **device if obstacle is one_free_device_of_the_right_driver else {"volumes": VOLUMES},
     )
     wait_for(lambda: any(was_resized(pods, f"resident-{n}") for n in range(3)), "room to be made")
