@@ -12,9 +12,9 @@ from tests.support.cluster import virtual_nodes
 class Autoscaler:
     """It adds nodes of one size, and removes those whose pods fit elsewhere."""
 
-    def __init__(self, plane, stack, millicores=4000, memory=65536, **options):
+    def __init__(self, plane, stack, millicores=4000, memory=65536):
         self._plane, self._stack, self._size = plane, stack, (millicores, memory << 20)
-        self._options = dict(options, millicores=millicores, memory=memory)
+        self._options = dict(millicores=millicores, memory=memory, labels={"added": "true"})
         self.added = 0
 
     def nodes_wanted(self):
@@ -22,7 +22,7 @@ class Autoscaler:
         new = []
         for pod in _not_fitting(unschedulable, free):
             if _not_fitting([pod], new):
-                site = Site("new", self._options.get("labels", {}), (), {})
+                site = Site("new", self._options["labels"], (), {})
                 if not _not_fitting([pod], room := [[site, *self._size]]):
                     new += room
         return len(new)

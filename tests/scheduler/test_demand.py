@@ -1,0 +1,87 @@
+"""Which waiting pods autoscalers are shown, and as what."""
+
+from collections import Counter
+
+from scheduler.autoscalers.demand import Demand
+from scheduler.cluster.verdicts import PersistentVolume
+from scheduler.kube import Changes, records, rules
+from tests.support.builders import a_cluster, a_pod, container, show, show_rule, stored, terms
+
+GATED = [{"name": "cpushare.io/queue"}]
+FULL = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+
+
+def full_cluster(nodes=1, cores=4):
+    cluster = a_cluster({"policy": {"exposeAfterSeconds": 0}})
+    status = {"allocatable": {"cpu": str(cores), "memory": "256Gi", "pods": "110"}}
+    for index in range(nodes):
+        name = f"node-{index}"
+        cluster.apply_nodes(Changes([stored({"metadata": {"name": name}}, records.Node, status=status)], []))
+        show(cluster, a_pod(container(cpu=str(cores)), name=name, nodeName=name, schedulerName="other"))
+    return cluster
+
+
+def wait(cluster, name, count=1, cpu="1", says=None, **more):
+    status = (
+        {"status": {"conditions": [FULL | {"message": f"0/1 nodes are available: {says}"}]}} if says else {}
+    )
+    more = {"schedulingGates": [] if says else GATED, "annotations": terms(job=name)} | more
+    for index in range(count):
+        show(cluster, a_pod(container(cpu=cpu), name=f"{name}-{index}{bool(says):d}", **more) | status)
+
+
+def demand(cluster, most=1000):
+    cluster.policy.tick(cluster.clock.now())
+    return Demand(cluster, most).placeholders()
+
+
+def by_cpu(shapes):
+    return Counter(shape.cpu for shape in shapes.elements())
+
+
+def test_only_pods_that_a_new_node_would_start_count():
+    cluster = full_cluster()
+    wait(cluster, "in-quota", 10, namespace="default", cpu="2")
+    show_rule(cluster, rules.ResourceQuota, hard={"requests.cpu": "11"})  # of which the running pod has 4
+    wait(cluster, "gated", 5, cpu="3", namespace="b", schedulingGates=[*GATED, {"name": "kueue"}])
+    claim = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+    wait(cluster, "lost", 5, cpu="1500m", namespace="c", **claim)
+    wait(cluster, "lost", cpu="1500m", namespace="c", says='persistentvolumeclaim "data" not found.', **claim)
+    assert by_cpu(demand(cluster)) == {2000: 3}
+
+
+def test_a_placeholder_goes_where_the_pod_and_its_volume_may():
+    cluster = full_cluster()
+    term = {"matchExpressions": [{"key": "zone", "operator": "NotIn", "values": ["far"]}]}
+    spec = {"claimRef": {"namespace": "default", "name": "data"}}
+    spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    volume = stored({"metadata": {"name": "v"}, "spec": spec}, PersistentVolume, status={"phase": "Bound"})
+    cluster.pods.verdicts.apply_volumes(Changes([volume], []))
+    more = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+    more["tolerations"] = [{"key": "spot", "operator": "Exists"}]
+    wait(cluster, "job", 5, **more)
+    wait(cluster, "job", says="1 Insufficient cpu.", **more)
+    [(shape, count)] = demand(cluster).items()
+    assert count == 5 and shape.nodes.affinity == volume.spec.node_affinity.required
+    assert [toleration.key for toleration in shape.nodes.tolerations] == ["spot"]
+
+
+def test_namespaces_and_their_kinds_of_pod_take_turns_at_the_cap():
+    cluster = full_cluster()
+    wait(cluster, "huge", 100, cpu="900", namespace="a")
+    wait(cluster, "plain", 100, cpu="1", namespace="a")
+    wait(cluster, "other", 100, cpu="2", namespace="b")
+    assert by_cpu(demand(cluster, most=20)) == {900_000: 5, 1000: 5, 2000: 10}
+
+
+def test_the_headroom_of_many_nodes_cannot_swallow_the_demand():
+    cluster = full_cluster(nodes=0)
+    status = {"allocatable": {"cpu": "64", "memory": "256Gi", "pods": "110"}}
+    names = [f"node-{index}" for index in range(500)]
+    nodes = [stored({"metadata": {"name": name}}, records.Node, status=status) for name in names]
+    cluster.apply_nodes(Changes(nodes, []))
+    running = [show(cluster, a_pod(container(cpu="61"), name=name, nodeName=name)).fact for name in names]
+    cluster.pods.untold.update({fact.id: fact._replace(request=90_000, ceiling=90_000) for fact in running})
+    cluster.policy.observe_use([fact.id for fact in running], [90_000] * 500, 0)
+    wait(cluster, "job", 100, cpu="500m", annotations={})
+    assert by_cpu(demand(cluster)) == {4000: 13}  # 52 cores, of which none fits the 3 that each node has free
