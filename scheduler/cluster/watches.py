@@ -23,7 +23,7 @@ _AUTOSCALERS = (
     "/apis/autoscaling/v2/horizontalpodautoscalers",
     "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers",
 )
-_USE = "/apis/metrics.k8s.io/v1beta1"
+USE = "/apis/metrics.k8s.io/v1beta1"
 _ONE_REPLY_PODS = 2000  # metrics.k8s.io does not page, so a larger cluster is read a namespace at a time
 _decoder = msgspec.json.Decoder(PodUse)
 
@@ -36,11 +36,7 @@ class Follower:
         self._use_seconds = use_seconds
         self._nodes = Watch(client, "/api/v1/nodes", Node)
         self._pods = Watch(client, "/api/v1/pods", Pod, NOT_ENDED, patience=10)
-        self._rules: list[Watch] = [
-            Watch(client, "/api/v1/limitranges", LimitRange, patience=120),
-            Watch(client, "/api/v1/resourcequotas", ResourceQuota, patience=120),
-            *(Watch(client, path, Autoscaler, patience=120, optional=True) for path in _AUTOSCALERS),
-        ]
+        self._rules = rule_watches(client)
         self._stores = {
             Watch(client, store.path, store.kind, patience=120, optional=True): store
             for store in (cluster.budgets, *cluster.pods.verdicts.stores)
@@ -128,18 +124,27 @@ class Follower:
         by_name, measured = self._cluster.pods.by_name, {}
         few = len(self._cluster.pods.by_id) <= _ONE_REPLY_PODS
         for scope in [""] if few else [f"/namespaces/{namespace}" for namespace in by_name]:
-            async for page in pages(self._client, f"{_USE}{scope}/pods"):
+            async for page in pages(self._client, f"{USE}{scope}/pods"):
                 items = page.items or []
                 for start in range(0, len(items), 4 * SLICE):
                     for use in decode_each(_decoder, items[start : start + 4 * SLICE]):
                         entry = by_name.get(use.metadata.namespace, {}).get(use.metadata.name)
-                        if entry and entry.pod.spec.node_name and (cpu := _total(use)) is not None:
+                        if entry and entry.pod.spec.node_name and (cpu := total_use(use)) is not None:
                             measured[entry.fact.id] = cpu
                     await give_way()
         return measured
 
 
-def _total(use: PodUse) -> int | None:
+def rule_watches(client: Client, *, optional: bool = False) -> list[Watch]:
+    """Of all that a namespace's Tenancy is made from."""
+    return [
+        Watch(client, "/api/v1/limitranges", LimitRange, patience=120, optional=optional),
+        Watch(client, "/api/v1/resourcequotas", ResourceQuota, patience=120, optional=optional),
+        *(Watch(client, path, Autoscaler, patience=120, optional=True) for path in _AUTOSCALERS),
+    ]
+
+
+def total_use(use: PodUse) -> int | None:
     try:
         return sum(millicores(found.usage.cpu or "") for found in use.containers) if use.containers else None
     except ValueError:

@@ -22,7 +22,7 @@ DASHBOARD = {
 
 
 def start_prometheus(processes, binary, target, **scraping):
-    """Returns a function that evaluates PromQL, to a list of labels and values."""
+    """Returns a function that evaluates PromQL, to a list of labels and values. Its `url` is the server's."""
     configuration = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [str(ALERTS)],
@@ -41,4 +41,5 @@ def start_prometheus(processes, binary, target, **scraping):
         assert reply["status"] == "success", (expression, reply)
         return [(series["metric"], float(series["value"][1])) for series in reply["data"]["result"]]
 
+    query.url = f"http://{address}"
     return query

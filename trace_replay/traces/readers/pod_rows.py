@@ -22,6 +22,7 @@ VERSION = 1
 MOST_PODS, MOST_NODES, BYTES_PER_POD = 20_000_000, 50_000, 600
 ASSUMED_CORES = 32
 LEAD_SECONDS = 1.0  # for which the pods that were there before the first job are placed ahead of it
+LONGEST_PAUSE = 1800  # seconds, within a job
 SHORTEST_RUN = 0.001
 _VERSION_MARK = re.compile(r"(?:cpushare.*?|^\W*#\W*(?:format\W?)?)(?:version|\bv)\W*(\d+)", re.IGNORECASE)
 
@@ -105,7 +106,8 @@ def _parse(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
     min_pods = table.numbers("min_pods", cells.whole)
     table.refuse(min_pods < 0, "min_pods is below 0")
 
-    (namespace, namespaces), (job, jobs), (pod, names) = map(table.names, ("namespace", "job", "pod"))
+    (job, jobs), (pod, names) = table.labels("job"), table.names("pod")
+    namespace, namespaces = table.labels("namespace", lambda name: name.lower() or "default")
     alone = np.array([not name for name in jobs])[job]
     labels = np.where(alone, np.array(names, object)[pod], np.array(jobs, object)[job])
     pods = pd.DataFrame(
@@ -122,15 +124,12 @@ def _parse(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
             "fixed": table.numbers("fixed", cells.flag) == 1,
             "kind": table.numbers("kind", _kind),
             "namespace": namespace,
-            "job": np.where(alone, -1 - np.arange(len(job)), job * len(namespaces) + namespace),
+            "job": np.where(alone, np.arange(len(job)) - len(job), job * len(namespaces) + namespace),
             "name": pd.Series(labels, dtype=object),
             "alone": alone,
         }
     )
-    # A blank namespace is Kubernetes' default one.
-    numbers, distinct = pd.factorize(np.array([name or "default" for name in namespaces], object), sort=True)
-    pods["namespace"] = numbers[namespace]
-    return pods, tuple(distinct) if any(namespaces) else ()
+    return pods, tuple(namespaces) if any(table.names("namespace")[1]) else ()
 
 
 def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -146,6 +145,7 @@ def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     cut = unfinished & (pods.kind == Kind.job)
     began = pods.started.fillna(pods.submitted)
     duration = (pods.finished.mask(cut, end) - began).clip(lower=SHORTEST_RUN).fillna(np.inf)
+    pods = pods.assign(job=_runs(pods, notes))
     untimed = (unfinished | (pods.kind == Kind.service)).groupby(pods.job).transform("any")
     demand = pods.used.fillna(pods.request).clip(lower=1)
     throttled = (pods.limit > 0) & (demand > pods.limit)
@@ -176,6 +176,19 @@ def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         memory=np.ceil(pods.memory.fillna(0)),
         arrival=pods.submitted.groupby(pods.job).transform("min"),
     )
+
+
+def _runs(pods: pd.DataFrame, notes: list[str]) -> pd.Series:
+    """A number for each job, where a name that comes again, as `nightly` does, begins another."""
+    pods = pods.sort_values(["job", "submitted"])
+    busy_until = pods.finished.fillna(np.inf).groupby(pods.job).cummax().shift()
+    is_new = pods.job != pods.job.shift()
+    is_again = ~is_new & (pods.submitted > busy_until + LONGEST_PAUSE)
+    if again := int(is_again.sum()):
+        notes.append(
+            f"{again:,} times a job's name returns after over {LONGEST_PAUSE // 60} minutes without a pod, and begins a new job."
+        )
+    return (is_new | is_again).cumsum()
 
 
 def _in_window(
@@ -212,7 +225,7 @@ def _workload(pods: pd.DataFrame, window: float, namespaces: tuple[str, ...], no
     members = (pods.min_pods > 1).groupby(pods.job).transform("sum").clip(lower=1)
     if short := int((pods.min_pods > members).sum()):
         notes.append(f"{short:,} pods have a `min_pods` above their gang's pods, and wait for all of those.")
-    pods = pods.assign(min_pods=np.minimum(pods.min_pods, members), job=pd.factorize(pods.job)[0])
+    pods = pods.assign(min_pods=np.minimum(pods.min_pods, members))
     alike = ["arrival", "job", "submitted", "request", "memory", "limit", "priority", "min_pods", "fixed"]
     pods = pods.iloc[np.lexsort([pods[name].to_numpy() for name in reversed(alike)])]
     first = np.flatnonzero(~pods.duplicated(alike))

@@ -3,6 +3,7 @@
 import math
 import re
 import string
+import unicodedata
 import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -46,6 +47,15 @@ class Cells:
         """Each row's index into the distinct cells, which come in the order of the rows."""
         encoded = self._rows[column].fill_null("").combine_chunks().dictionary_encode()
         return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
+
+    def labels(self, column: str, fold: Callable[[str], str] = str) -> tuple[Ints, list[str]]:
+        """As `names`, but sorted, and with the spellings of one name taken together."""
+        index, cells = self.names(column)
+        distinct, merged = np.unique(
+            np.array([fold(unicodedata.normalize("NFKC", cell)) for cell in cells], object),
+            return_inverse=True,
+        )
+        return merged[index], distinct.tolist()
 
     def numbers(self, column: str, parse: Callable[[str], float]) -> Floats:
         """NaN for blanks. `parse` raises a ValueError that says what to write."""

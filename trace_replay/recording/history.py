@@ -1,0 +1,335 @@
+"""Rebuilds a cluster's past pods and nodes from kube-state-metrics' and cAdvisor's series, an hour at a time."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from allocator.errors import UserError
+from scheduler.config import Config
+from scheduler.kube.records import Pod
+from scheduler.pods.fixed_load import KUEUE_GROUP, KUEUE_MANAGED, SERVICES
+from scheduler.pods.original import Original
+from scheduler.pods.sizing import would_be_guaranteed
+from scheduler.producers import PRODUCERS
+from scheduler.support import names
+from trace_replay.recording.prometheus import Labels, Prometheus, Series
+from trace_replay.recording.rows import Life, kind_of
+from trace_replay.recording.sheets import NodeSize, Recording
+from trace_replay.traces.readers.pod_rows import Kind
+
+SPAN = 3600  # seconds that one query covers
+LOOKS = 240  # in a span, for the last sample of a series
+CPU_USE = "container_cpu_usage_seconds_total"
+# Where a scrape's own labels clash with a series', Prometheus renames the series'.
+POD = "namespace,pod,uid,exported_namespace,exported_pod"
+FACTS = {
+    "info": "node,priority_class",
+    "owner": "owner_kind,owner_name,owner_is_controller",
+    "restart_policy": "type",
+    "scheduler": "name",
+}
+
+
+@dataclass(slots=True)
+class _Past:
+    """All that the series have said of one pod."""
+
+    namespace: str
+    name: str
+    uid: str
+    times: dict[str, float] = field(default_factory=dict)
+    facts: Labels = field(default_factory=dict)
+    containers: dict[tuple[bool, str], dict[str, Any]] = field(
+        default_factory=dict
+    )  # by init or not, and name
+    core_seconds: dict[str, float] = field(default_factory=dict)  # by container
+    core_seconds_before: float = 0.0
+    measured_until: float = 0.0
+    seen_at: float = 0.0
+    is_there: bool = False  # at the end of the last span, as is the next
+    is_running: bool = False
+    owns_pods: bool = False
+
+    def container(self, labels: Labels, is_init: bool) -> dict[str, Any]:
+        name = labels.get("exported_container") or labels.get("container", "")
+        return self.containers.setdefault((is_init, name), {"name": name, "resources": {}})
+
+
+class History:
+    def __init__(self, prometheus: Prometheus, recording: Recording, config: Config) -> None:
+        self._prometheus, self._recording = prometheus, recording
+        producers = (*config.pods.producers, *PRODUCERS)
+        self._labels = {names.ENABLED, KUEUE_MANAGED, KUEUE_GROUP} | {
+            key.partition("=")[0] for one in producers for key in (one.label, *one.job, *one.leaders)
+        }
+        self._annotations = {key for key in vars(names).values() if str(key).startswith(names.PREFIX)}
+        self._pods: dict[tuple[str, str, str], _Past] = {}
+        self._nodes: dict[str, NodeSize] = {}
+        self._has_use = self._has_metadata = False
+        self._start = self._end = self._span = 0.0
+
+    def record(self, seconds: int, on_progress: Callable[[float], None]) -> None:
+        """If it is cut short, the files hold the time that was read."""
+        now = self._prometheus.now()
+        self._start, self._span = now - seconds, math.ceil(seconds / math.ceil(seconds / SPAN))
+        self._recording.open()
+        found = False
+        try:
+            for spans_left in reversed(range(math.ceil(seconds / SPAN))):
+                self._end = now - spans_left * self._span
+                found |= self._read_span()
+                on_progress((self._end - self._start) / seconds)
+        finally:
+            self._write(list(self._pods))
+            self._recording.finish_nodes(self._nodes)
+        if not found:
+            raise UserError(
+                f"{self._prometheus.name} has no kube_pod_created in that time: "
+                "it must scrape kube-state-metrics, and the series must have each --label"
+            )
+        notes = self._recording.notes
+        notes.append("Prometheus shows no priorities, and no pod that came and went between two scrapes.")
+        if not self._has_use:
+            notes.append(f"It has no {CPU_USE}, which cAdvisor exports, so no use is known.")
+        if not self._has_metadata:
+            notes.append(
+                "It has none of the labels and annotations that name jobs, so jobs follow owners alone."
+            )
+
+    def _most(self, metric: str, by: str, *matchers: str) -> Series:
+        series = self._prometheus.select(metric, *matchers)
+        return self._prometheus.ask(f"max by ({by}) (max_over_time({series}[{self._span}s]))", self._end)
+
+    def _scraped(self, extreme: str, metric: str, by: str, *matchers: str) -> Series:
+        return self._when(extreme, self._prometheus.select(metric, *matchers), by)
+
+    def _when(self, extreme: str, series: str, by: str) -> Series:
+        """The time of the first sample (min) or the last (max)."""
+        step = math.ceil(self._span / LOOKS)
+        query = f"{extreme} by ({by}) ({extreme}_over_time(timestamp({series})[{self._span}s:{step}s]))"
+        return self._prometheus.ask(query, self._end)
+
+    def _of_pods(self, series: Series) -> list[tuple[_Past, Labels, float]]:
+        return [(past, *one) for one in series if (past := self._pods.get(_key(one[0])))]
+
+    def _read_span(self) -> bool:
+        """Returns whether it has any pod. One without is a gap in the series, and ends none."""
+        created = {_key(labels): time for labels, time in self._most("kube_pod_created", POD)}
+        if not created:
+            return False
+        for past in self._pods.values():
+            past.is_there = past.is_running = False
+        self._write([key for key in self._pods if key not in created])
+        for key, time in created.items():
+            self._pods.setdefault(key, _Past(*key, {"created": time}))
+        self._read_lives()
+        self._read_specs()
+        self._read_use()
+        self._read_nodes()
+        return True
+
+    def _read_lives(self) -> None:
+        for name in "start_time", "completion_time":
+            for past, _, time in self._of_pods(self._most(f"kube_pod_{name}", POD)):
+                past.times[name] = time
+        for past, _, time in self._of_pods(self._scraped("max", "kube_pod_created", POD)):
+            past.seen_at = time
+        ask, select = self._prometheus.ask, self._prometheus.select
+        # A pod that its kubelet evicted or refused has no completion time.
+        ended = select("kube_pod_status_phase", 'phase=~"Succeeded|Failed"') + " == 1"
+        for past, _, time in self._of_pods(self._when("min", ended, POD)):
+            past.times.setdefault("ended", time)
+        there, running = (
+            {_key(labels) for labels, value in ask(f"max by ({POD}) ({series})", self._end) if value}
+            for series in (select("kube_pod_created"), select("kube_pod_status_phase", 'phase="Running"'))
+        )
+        for key, past in self._pods.items():
+            past.is_there, past.is_running = key in there, key in running
+
+    def _read_specs(self) -> None:
+        metadata = {"labels": self._metadata("label"), "annotations": self._metadata("annotation")}
+        for metric, by in (FACTS | {name: ",".join(keys) for name, keys in metadata.items()}).items():
+            for past, labels, _ in self._of_pods(self._most(f"kube_pod_{metric}", f"{POD},{by}")):
+                if (
+                    metric != "owner"
+                    or labels.get("owner_is_controller") == "true"
+                    or "owner_name" not in past.facts
+                ):
+                    past.facts |= {key: labels[key] for key in by.split(",") if labels.get(key)}
+        containers = f"{POD},container,exported_container"
+        for is_init, prefix in (False, "kube_pod_container"), (True, "kube_pod_init_container"):
+            for side in "requests", "limits":
+                # The largest, as a resize of cpushare's leaves a request at or below the original.
+                series = self._most(f"{prefix}_resource_{side}", f"{containers},resource,unit")
+                for past, labels, value in self._of_pods(series):
+                    amounts = past.container(labels, is_init)["resources"].setdefault(side, {})
+                    name = ("device/" if labels.get("unit") == "integer" else "") + labels.get("resource", "")
+                    amounts[name] = f"{max(value, float(amounts.get(name, 0))):.3f}"
+        sidecars = self._most("kube_pod_init_container_info", containers, 'restart_policy="Always"')
+        for past, labels, _ in self._of_pods(sidecars):
+            past.container(labels, is_init=True)["restartPolicy"] = "Always"
+        by_name = self._by_name()
+        for past in self._pods.values():
+            if past.facts.get("owner_kind") == "Pod" and (
+                owners := by_name[past.namespace, past.facts["owner_name"]]
+            ):
+                owner = _holder(owners, past.times["created"])
+                owner.owns_pods, past.facts["owner_uid"] = True, owner.uid
+
+    def _read_use(self) -> None:
+        by, matchers = "namespace,pod,container,id", ('container!=""', 'container!="POD"')
+        by_name = self._by_name()
+
+        def by_container(series: Series) -> dict[tuple[str, ...], float]:
+            return {tuple(labels.get(key, "") for key in by.split(",")): value for labels, value in series}
+
+        totals = by_container(self._most(CPU_USE, by, *matchers))
+        times = by_container(self._scraped("max", CPU_USE, by, *matchers))
+        before = {}
+        if self._end - self._span <= self._start:
+            query = (
+                f"min by ({by}) (min_over_time({self._prometheus.select(CPU_USE, *matchers)}[{self._span}s]))"
+            )
+            before = by_container(self._prometheus.ask(query, self._end))
+        for key in totals.keys() & times.keys():
+            if namesakes := by_name[key[0], key[1]]:  # cAdvisor gives no UID
+                past, self._has_use = _holder(namesakes, times[key]), True
+                past.core_seconds[key[2] + key[3]] = totals[key]
+                past.measured_until = max(past.measured_until, times[key])
+                if past.times.get("start_time", math.inf) < self._start:
+                    past.core_seconds_before += before.get(key, 0)
+
+    def _read_nodes(self) -> None:
+        allocatable = "kube_node_status_allocatable"
+        has: dict[str, dict[str, float]] = defaultdict(dict)
+        taints: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        for labels, value in self._most(allocatable, "node,resource"):
+            has[labels.get("node", "")][labels.get("resource", "")] = value
+        for labels, _ in self._most("kube_node_spec_taint", "node,key,value"):
+            taints[labels.get("node", "")].add((labels.get("key", ""), labels.get("value", "")))
+        self._nodes = nodes = {
+            name: NodeSize(
+                round(own.get("cpu", 0) * 1000),
+                int(own.get("memory", 0)),
+                int(own.get("pods", 0)),
+                frozenset(taints[name]),
+            )
+            for name, own in has.items()
+        }
+        for past in self._pods.values():
+            if past.facts.get("node") in nodes and past.facts.get("owner_kind") not in ("DaemonSet", "Node"):
+                self._recording.note_work_on(nodes[past.facts["node"]])
+        first, last = (
+            {
+                labels.get("node", ""): time
+                for labels, time in self._scraped(extreme, allocatable, "node", 'resource="cpu"')
+            }
+            for extreme in ("min", "max")
+        )
+        for moment in set(first.values()):
+            self._recording.note_nodes(
+                {
+                    name: nodes[name]
+                    for name in nodes.keys() & first.keys() & last.keys()
+                    if first[name] <= moment <= last[name]
+                }
+            )
+
+    def _by_name(self) -> dict[tuple[str, str], list[_Past]]:
+        found = defaultdict(list)
+        for past in sorted(self._pods.values(), key=lambda past: past.times["created"]):
+            found[past.namespace, past.name].append(past)
+        return found
+
+    def _metadata(self, prefix: str) -> dict[str, str]:
+        """Each label or annotation that matters, by the name that kube-state-metrics gives it."""
+        keys = self._labels if prefix == "label" else self._annotations
+        return {_exported(prefix, key): key for key in sorted(keys)}
+
+    def _write(self, keys: list[tuple[str, str, str]]) -> None:
+        labels, annotations = self._metadata("label"), self._metadata("annotation")
+        for past in map(self._pods.pop, keys):
+            pod = _pod(
+                past,
+                *(
+                    {known[key]: past.facts[key] for key in known.keys() & past.facts}
+                    for known in (labels, annotations)
+                ),
+            )
+            self._has_metadata |= bool(pod.metadata.labels or pod.metadata.annotations)
+            created, started = past.times["created"], past.times.get("start_time")
+            # A completion time appears as soon as one container has ended.
+            finished = (
+                None if past.is_running or kind_of(pod) != Kind.job else past.times.get("completion_time")
+            )
+            finished = finished or past.times.get("ended")
+            if finished is None and not past.is_there:
+                finished = max(past.seen_at, created)
+            measured = min(past.measured_until, finished or math.inf) - max(started or math.inf, self._start)
+            used = (
+                1000 * (sum(past.core_seconds.values()) - past.core_seconds_before) / measured
+                if measured >= 1
+                else None
+            )
+            if finished is None or finished >= self._start:
+                self._recording.write(Life(pod, created, started, finished, used, past.owns_pods))
+
+
+def _key(labels: Labels) -> tuple[str, str, str]:
+    namespace, pod = (labels.get(f"exported_{name}") or labels.get(name, "") for name in ("namespace", "pod"))
+    return namespace, pod, labels.get("uid", pod)
+
+
+def _exported(prefix: str, key: str) -> str:
+    return f"{prefix}_" + re.sub(r"([a-z0-9])([A-Z])", r"\1_\2", re.sub(r"[^a-zA-Z0-9_]", "_", key)).lower()
+
+
+def _holder(namesakes: list[_Past], moment: float) -> _Past:
+    """Of pods with one name, oldest first, the one that had it then."""
+    return next((past for past in reversed(namesakes) if past.times["created"] <= moment), namesakes[0])
+
+
+def _pod(past: _Past, labels: Labels, annotations: Labels) -> Pod:
+    facts, owner = past.facts, past.facts.get("owner_name", "<none>")
+    with suppress(msgspec.DecodeError):  # a request may have been lowered before the first scrape
+        record = msgspec.json.decode(annotations.pop(names.ORIGINAL, ""), type=Original)
+        for name, resized in record.containers.items():
+            resources = past.container({"container": name}, is_init=False)["resources"]
+            resources.setdefault("requests", {})["cpu"] = resized.request
+    owners = [
+        {
+            "kind": facts.get("owner_kind", ""),
+            "name": owner,
+            "uid": facts.get("owner_uid", owner),
+            "controller": facts.get("owner_is_controller") == "true",
+        }
+    ]
+    manifest = {
+        "metadata": {
+            "name": past.name,
+            "namespace": past.namespace,
+            "uid": past.uid,
+            "labels": labels,
+            "annotations": annotations,
+            "ownerReferences": owners if owner != "<none>" else [],
+        },
+        "spec": {
+            "containers": [found for (is_init, _), found in past.containers.items() if not is_init],
+            "initContainers": [found for (is_init, _), found in past.containers.items() if is_init],
+            "nodeName": facts.get("node", ""),
+            "schedulerName": facts.get("name", ""),
+            "priorityClassName": facts.get("priority_class", ""),
+            "restartPolicy": facts.get("type", "Always" if facts.get("owner_kind") in SERVICES else "Never"),
+        },
+    }
+    spec = msgspec.convert(manifest, Pod).spec
+    is_guaranteed = spec.containers and would_be_guaranteed(spec.containers + spec.init_containers, {})
+    return msgspec.convert(
+        manifest | {"status": {"qosClass": "Guaranteed" if is_guaranteed else "Burstable"}}, Pod
+    )
