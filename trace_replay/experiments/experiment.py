@@ -92,7 +92,7 @@ class Experiment:
     dask: str | None = None
 
     def __post_init__(self) -> None:
-        for load in self.loads or [None]:
+        for load in self.loads or (None,):
             scenarios.check_options(load, self.nodes, self.max_pods)
         scenarios.Machine(self.node_cores, self.node_memory, self.pods_per_node)
         if not 0 < self.alpha <= 1:
@@ -142,7 +142,7 @@ class Experiment:
     def plan(self) -> Plan:
         """Read the trace and size the clusters. No cluster is needed, so mistakes show early."""
         policies = choose(self.policies)
-        by_load: dict[Any, list[Scenario]] = {load: [] for load in self.loads or [None]}
+        by_load: dict[Any, list[Scenario]] = {load: [] for load in self.loads or (None,)}
         draws_jobs = not self.trace or self.sample < 1 or self.most_pods is not None
         trace, drawn, repeats = None, set(), []
         for seed in dict.fromkeys(self.seeds):

@@ -1,4 +1,4 @@
-"""Rebuilds a cluster's past pods and nodes from kube-state-metrics' and cAdvisor's series, an hour at a time."""
+"""Rebuilds past pods and nodes from kube-state-metrics' and cAdvisor's series, an hour at a time."""
 
 import math
 import re

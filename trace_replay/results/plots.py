@@ -89,7 +89,7 @@ def completion_by_nodes(sized: Document) -> str:
     ideal, within = sized["unlimited"]["mean_jct_s"], sized["within"]
 
     def draw(axes: Axes) -> None:
-        axes.figure.set(size_inches=(8, 4.5), layout_engine="constrained")  # type: ignore[union-attr]
+        axes.figure.set(size_inches=(8, 4.5), layout_engine="constrained")
         top = ideal * (1 + 3.2 * within)
         for name, colour in colours(sized["policies"]).items():
             found = sized["policies"][name]

@@ -116,7 +116,11 @@ class Sizing:
             }
             for trial in sorted(search.trials, key=lambda trial: trial.nodes)
         ]
-        found = {"nodes": None, "too_few": search.too_few, "baseline": search.contenders[0].is_baseline}
+        found: Document = {
+            "nodes": None,
+            "too_few": search.too_few,
+            "baseline": search.contenders[0].is_baseline,
+        }
         if (best := search.enough) and search.next() is None:
             found |= {"nodes": best.nodes, "ratio": best.contender.ratio, **self._cost(best.nodes)}
             found |= best.figures or {}

@@ -21,7 +21,7 @@ def cpu_seconds(workload: Workload) -> tuple[float, float, float]:
     """Requested, used, and requested by fixed pods."""
     seconds = workload.pod_seconds
     requested = workload.task_total(seconds) * workload.task_request
-    return requested.sum(), seconds @ workload.pod_demand, requested[workload.terms["fixed"]].sum()
+    return requested.sum(), float(seconds @ workload.pod_demand), requested[workload.terms["fixed"]].sum()
 
 
 def extremes(cases: Sequence[Case], latencies: Latencies, allowed: float) -> tuple[int, str, int]:

@@ -186,7 +186,8 @@ def _runs(pods: pd.DataFrame, notes: list[str]) -> pd.Series:
     is_again = ~is_new & (pods.submitted > busy_until + LONGEST_PAUSE)
     if again := int(is_again.sum()):
         notes.append(
-            f"{again:,} times a job's name returns after over {LONGEST_PAUSE // 60} minutes without a pod, and begins a new job."
+            f"{again:,} times a job's name returns after over {LONGEST_PAUSE // 60} minutes "
+            "without a pod, and begins a new job."
         )
     return (is_new | is_again).cumsum()
 
