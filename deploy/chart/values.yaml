@@ -63,6 +63,8 @@ monitoring:
   alerts: {enabled: false}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: {enabled: false}
+  # NetworkPolicy peers: only these may read the metrics, which name every namespace. Empty means all.
+  allowFrom: []
 
 # Give cpushare's Leases and its other requests the API server's priority levels that the default scheduler has.
 flowSchemas: true

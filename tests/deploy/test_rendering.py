@@ -127,6 +127,18 @@ def test_cert_manager_issues_the_secret_that_the_pods_mount_for_the_name_that_th
     assert one(objects, "Issuer", wanted["issuerRef"]["name"])["spec"] == {"selfSigned": {}}
 
 
+def test_the_metrics_can_be_kept_from_tenants_while_the_webhook_stays_open(defaults):
+    objects = render.render("--set=monitoring.allowFrom[0].ipBlock.cidr=192.0.2.0/28")
+    policy, ports = one(objects, "NetworkPolicy")["spec"], pod(objects)["initContainers"][0]["ports"]
+    allowed = {rule["ports"][0]["port"]: rule.get("from") for rule in policy["ingress"]}
+    assert {port["name"]: allowed[port["containerPort"]] for port in ports} == {
+        "metrics": [{"ipBlock": {"cidr": "192.0.2.0/28"}}],
+        "webhook": None,
+    }
+    assert policy["podSelector"] == one(objects, "Deployment")["spec"]["selector"]
+    assert "NetworkPolicy" not in {item["kind"] for item in defaults}
+
+
 def test_monitoring_objects_carry_the_files_and_the_labels_that_select_them():
     switches = (f"--set=monitoring.{name}.enabled=true" for name in ("serviceMonitor", "alerts", "dashboard"))
     objects = render.render(*switches, "--set=monitoring.labels.release=prometheus")

@@ -32,3 +32,17 @@ kind: ConfigMap
 data:
   cpushare.json: {{ .Files.Get "files/dashboard.json" | fromJson | toJson | quote }}
 {{- end }}
+{{- with .Values.monitoring.allowFrom }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "cpushare.metadata" (dict "root" $ "name" "cpushare") }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "cpushare.selector" $ | nindent 6 }}
+  ingress:
+    - ports: [{port: 9443}]
+    - ports: [{port: 9090}]
+      from: {{ toJson . }}
+{{- end }}
