@@ -94,10 +94,13 @@ def plain_manifests() -> dict[Path, str]:
         "restore": [],
         "dry-run": [namespace, *render("--set=dryRun=true")],
     }
-    for manifest in render("--set=webhook.certificate=external"):
-        helms = manifest["metadata"].pop("annotations", {})
-        kept = "helm.sh/resource-policy" in helms
-        files["restore" if "helm.sh/hook" in helms else "namespace" if kept else "cpushare"].append(manifest)
+    for manifest in render():
+        annotations = manifest["metadata"].get("annotations", {})
+        if "helm.sh/hook" in annotations:
+            del manifest["metadata"]["annotations"]
+            files["restore"].append(manifest)
+        else:
+            files["namespace" if "helm.sh/resource-policy" in annotations else "cpushare"].append(manifest)
     return {
         DEPLOY / "manifests" / f"{name}.yaml": _header("deploy/chart")
         + yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False)

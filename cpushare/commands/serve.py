@@ -61,9 +61,13 @@ def command(
     ] = None,
     webhook_address: Annotated[str, Option(help="For the API server.")] = "127.0.0.1:9443",
     webhook_cert: Annotated[
-        Path | None, _file("The webhook's TLS certificate. Without it there is no webhook.")
+        Path | None, _file("The webhook's TLS certificate. Without one there is no webhook.")
     ] = None,
     webhook_key: Annotated[Path | None, _file("Its private key.")] = None,
+    webhook_self_signed: Annotated[
+        bool,
+        Option("--webhook-self-signed", help="Make the certificate, and have the API server trust it."),
+    ] = False,
     log_level: Level = Level.info,
     log_format: Format = Format.json,
     strategy: Annotated[str, Option(hidden=True)] = "cpushare",  # as replay's --policy
@@ -91,6 +95,8 @@ def command(
         raise UserError("--extender-cert, --extender-key and --extender-client-ca go together")
     if (webhook_cert is None) != (webhook_key is None):
         raise UserError("--webhook-cert and --webhook-key go together")
+    if webhook_cert and webhook_self_signed:
+        raise UserError("give either --webhook-cert or --webhook-self-signed")
 
     def tls(
         certificate: Path | None, key: Path | None, authority: Path | None = None
@@ -105,6 +111,7 @@ def command(
         webhook_address=Address.parse(webhook_address, "--webhook-address"),
         extender_tls=tls(extender_cert, extender_key, extender_client_ca),
         webhook_tls=tls(webhook_cert, webhook_key),
+        webhook_self_signed=webhook_self_signed,
         kubeconfig=kubeconfig,
         context=context,
         namespace=namespace,

@@ -47,8 +47,8 @@ nodePool:
   tolerations: []
 
 webhook:
-  # selfSigned: Helm makes a certificate and keeps it across upgrades.
-  # certManager: cert-manager issues and renews it. Use this where the chart is only rendered (Argo CD).
+  # selfSigned: cpushare makes a certificate, and may patch its own webhook configuration to have it trusted.
+  # certManager: cert-manager issues and renews it.
   # external: you supply the TLS Secret cpushare-webhook and webhook.caBundle.
   certificate: selfSigned
   # For certManager. Empty means a self-signing Issuer of the chart's own.
@@ -72,6 +72,10 @@ flowSchemas: true
 # On uninstall, and on a change to dryRun, a Job removes the gates and gives pods their requests back.
 restore:
   enabled: true
+  # How long the Job goes on while some pods have no room.
+  waitSeconds: 0
+  # Argo CD cannot tell that cpushare was live. Set this with dryRun when it was, to run the Job at each sync.
+  inDryRun: false
 
 # Where cpushare's own pods run.
 nodeSelector:

@@ -164,6 +164,27 @@ rules:
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cpushare-webhook
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+rules:
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - cpushare
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: cpushare
@@ -209,6 +230,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: system:volume-scheduler
+subjects:
+- kind: ServiceAccount
+  name: cpushare
+  namespace: cpushare-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cpushare-webhook
+  labels:
+    app.kubernetes.io/instance: cpushare
+    app.kubernetes.io/name: cpushare
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cpushare-webhook
 subjects:
 - kind: ServiceAccount
   name: cpushare
@@ -375,8 +413,7 @@ spec:
         - --log-level=info
         - --log-format=json
         - --webhook-address=:9443
-        - --webhook-cert=/etc/webhook/tls.crt
-        - --webhook-key=/etc/webhook/tls.key
+        - --webhook-self-signed
         env:
         - name: POD_NAME
           valueFrom:
@@ -422,9 +459,6 @@ spec:
           readOnly: true
         - name: tmp
           mountPath: /tmp
-        - name: webhook
-          mountPath: /etc/webhook
-          readOnly: true
       containers:
       - name: kube-scheduler
         image: registry.k8s.io/kube-scheduler:v1.34.3
@@ -467,9 +501,6 @@ spec:
           name: cpushare
       - name: tmp
         emptyDir: {}
-      - name: webhook
-        secret:
-          secretName: cpushare-webhook
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -479,6 +510,8 @@ metadata:
     app.kubernetes.io/instance: cpushare
     app.kubernetes.io/name: cpushare
     app.kubernetes.io/version: 0.1.0
+  annotations:
+    cpushare.io/inject-ca: 'true'
 webhooks:
 - admissionReviewVersions:
   - v1

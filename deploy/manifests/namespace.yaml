@@ -13,3 +13,7 @@ metadata:
     app.kubernetes.io/instance: cpushare
     app.kubernetes.io/name: cpushare
     app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false,Replace=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled

@@ -216,6 +216,7 @@ spec:
         - restore
         - --force
         - --namespace=cpushare-system
+        - --wait=0
         resources:
           requests:
             memory: 128Mi

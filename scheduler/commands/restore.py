@@ -28,6 +28,7 @@ from scheduler.support.tasks import race
 from scheduler.support.text_table import aligned
 
 KUBELET_SECONDS = 30.0  # of no progress, after which a pod counts as left
+RIGHTS_SECONDS = 30.0
 ROUND_SECONDS = 0.5
 CONCURRENT_PODS = 16
 
@@ -79,6 +80,7 @@ async def restore(
     """`wait` is how many seconds to go on for while some pods have no room."""
     async with installation.connect(kubeconfig, context) as client:
         home = await installation.find_namespace(client, namespace)
+        await _wait_for_rights(client, home, 0 if unsealed else min(wait, RIGHTS_SECONDS))
         await installation.check_namespace(client, only)
         key = None if unsealed else await installation.read_key(client, home) or b""
         report, seal = Report(only=only), original.Seal(key)
@@ -100,6 +102,20 @@ async def restore(
         finally:
             await election.resign()
         return report
+
+
+async def _wait_for_rights(client: Client, home: str, seconds: float) -> None:
+    """Argo CD creates an uninstall's Job and its roles in no order."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        try:
+            await client.request("GET", "/api/v1/pods", query={"limit": 1})
+            await installation.read_key(client, home)
+            return
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        await asyncio.sleep(ROUND_SECONDS)
 
 
 class _Restorer:

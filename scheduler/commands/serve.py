@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import uvloop
 
@@ -27,10 +28,11 @@ from scheduler.control.solving import Solving
 from scheduler.endpoints import explain as answering
 from scheduler.endpoints.enrolling import Enrolling
 from scheduler.endpoints.extender import Extender
-from scheduler.endpoints.http import Address, json_app, listening
+from scheduler.endpoints.http import Address, json_app, listening, server_tls
 from scheduler.endpoints.monitoring import Monitor
 from scheduler.endpoints.webhook import Review, Webhook
 from scheduler.kube import ApiError, Client, installation
+from scheduler.kube.certificate import OwnCertificate
 from scheduler.kube.leadership import Election
 from scheduler.metrics import Metrics
 from scheduler.pods.opt_in import Membership
@@ -42,7 +44,7 @@ from scheduler.support.tasks import Pulse, race
 
 log = logging.getLogger(__name__)
 
-KEY_SECONDS = 60  # between looks at the Secret
+KEY_SECONDS = 2  # between looks at the Secret. A sync that empties it may also be starting new replicas
 GIL_SECONDS = 0.0005  # the longest that the solver's thread keeps a request waiting
 
 
@@ -53,7 +55,8 @@ class Options:
     extender_address: Address
     webhook_address: Address
     extender_tls: ssl.SSLContext | None = None
-    webhook_tls: ssl.SSLContext | None = None  # without it there is no webhook
+    webhook_tls: ssl.SSLContext | None = None  # without it or the next there is no webhook
+    webhook_self_signed: bool = False
     kubeconfig: Path | None = None
     context: str | None = None
     namespace: str | None = None
@@ -126,18 +129,22 @@ class Server:
             )
             guard = QuotaGuard(client, seal, options.scheduler_name)
             election = self._election(client, namespace)
-            if options.webhook_tls:
+            tls, keeping = options.webhook_tls, []
+            if options.webhook_self_signed:
+                own = OwnCertificate(client, namespace, Path(stack.enter_context(TemporaryDirectory())))
+                await own.take_up()
+                tls, keeping = server_tls(own.file, own.file), [own.keep_trusted]
+            if tls:
                 membership = Membership.of(options.config, options.scheduler_name, namespace)
                 enrolling = Enrolling(client, membership, options.config, election.someone_leads)
                 webhook = Webhook(options.scheduler_name, options.config.node_pool, seal, guard, enrolling)
                 app = json_app({"gate": (Review, webhook.review)}, self._metrics)
-                await stack.enter_async_context(
-                    listening("webhook", app, options.webhook_address, options.webhook_tls)
-                )
+                await stack.enter_async_context(listening("webhook", app, options.webhook_address, tls))
             await self._get_ready()
             await race(
                 self._take_turns(client, election, seal),
                 guard.run(),
+                *(keep() for keep in keeping),
                 self._keep_key(client, namespace, seal),
             )
 

@@ -75,10 +75,12 @@ async def read_key(client: Client, namespace: str) -> bytes | None:
     return _key_of(await _read_secret(client, namespace))
 
 
-async def read_or_make_key(client: Client, namespace: str, own: bytes | None = None) -> bytes:
+async def read_or_make_key(
+    client: Client, namespace: str, own: bytes | None = None, field: str = "key"
+) -> bytes:
     """An empty Secret gets `own` back, or else a new key."""
-    while not (key := _key_of(secret := await _read_secret(client, namespace))):
-        data = {"key": base64.b64encode(own or secrets.token_hex(32).encode()).decode()}
+    while not (key := _key_of(secret := await _read_secret(client, namespace), field)):
+        data = {field: base64.b64encode(own or secrets.token_hex(32).encode()).decode()}
         path = f"/api/v1/namespaces/{namespace}/secrets"
         try:
             if secret:
@@ -106,8 +108,8 @@ async def _read_secret(client: Client, namespace: str) -> dict:
         raise
 
 
-def _key_of(secret: dict) -> bytes | None:
-    return base64.b64decode(secret.get("data", {}).get("key", "")) or None
+def _key_of(secret: dict, field: str = "key") -> bytes | None:
+    return base64.b64decode(secret.get("data", {}).get(field, "")) or None
 
 
 async def check_access(client: Client, namespace: str) -> None:

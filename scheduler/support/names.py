@@ -32,5 +32,6 @@ MAX_PASSED_OVER = "cpushare.io/max-passed-over-seconds"
 
 WRITER_LEASE = "cpushare"
 SCHEDULER_LEASE = "cpushare-scheduler"
+INJECT_CA = "cpushare.io/inject-ca"  # on the webhook's configuration, if we are to set its caBundle
 SEAL_SECRET = "cpushare-seal"
 DEFAULT_NAMESPACE = "kube-system"

@@ -10,11 +10,12 @@ from functools import partial
 import pytest
 import urllib3
 import yaml
-from cryptography import x509
 
-from deploy.render import DEPLOY, NAMESPACE
-from tests.support.cluster import Pods, virtual_nodes, wait_for
+from deploy.render import DEPLOY, NAMESPACE, render
+from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
 from tests.support.kubelet_helm import CALL_ENDPOINTS, create_restricted_namespace, helm, installed, must_helm
+from tests.support.rollout import change_namespace
+from tests.support.scheduler_rig import is_gated
 from trace_replay.clusters.binaries import KUBERNETES_VERSION, program
 from trace_replay.clusters.control_plane.local import ControlPlane
 from trace_replay.clusters.control_plane.replicas import Replica
@@ -27,10 +28,9 @@ KEPT = {"secret/cpushare-seal"}
 
 
 @pytest.fixture
-def plane():
-    with ControlPlane(
-        controller_manager=False, default_scheduler=False, api_server_flags=CALL_ENDPOINTS
-    ) as plane:
+def plane(request):
+    flags = getattr(request, "param", CALL_ENDPOINTS)
+    with ControlPlane(controller_manager=False, default_scheduler=False, api_server_flags=flags) as plane:
         create_restricted_namespace(plane)
         yield plane
 
@@ -42,24 +42,29 @@ def admit(plane, workload):
     plane.request("POST", f"{HERE}/pods?dryRun=All", template)
 
 
-def certificates(plane):
-    """The one that the webhook serves, and the one that the API server trusts."""
-    served = plane.request("GET", f"{HERE}/secrets/cpushare-webhook")["data"]["tls.crt"]
-    trusted = plane.request("GET", WEBHOOK)["webhooks"][0]["clientConfig"]["caBundle"]
-    served, trusted = (x509.load_pem_x509_certificate(base64.b64decode(pem)) for pem in (served, trusted))
-    served.verify_directly_issued_by(trusted)
-    names = served.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    assert x509.DNSName(f"cpushare.{NAMESPACE}.svc") in names
-    return served, trusted
+def authorities(plane):
+    return {entry["clientConfig"].get("caBundle") for entry in plane.request("GET", WEBHOOK)["webhooks"]}
 
 
 def start_as_configured(plane):
-    """A replica with the release's ServiceAccount and configuration."""
+    """A replica with the release's ServiceAccount and configuration, which makes its own certificate."""
     config = yaml.safe_load(plane.request("GET", f"{HERE}/configmaps/cpushare")["data"]["cpushare.yaml"])
+    args = plane.request("GET", DEPLOYMENT)["spec"]["template"]["spec"]["initContainers"][0]["args"]
     kubeconfig = plane.service_account_kubeconfig(NAMESPACE, "cpushare")
-    replica = Replica(plane.processes, kubeconfig, namespace=NAMESPACE, config=config)
+    flags = [flag for flag in args if flag == "--webhook-self-signed"]
+    replica = Replica(plane.processes, kubeconfig, namespace=NAMESPACE, config=config, flags=flags)
     replica.wait_until_leading()
     return replica
+
+
+def replace_as_a_sync_may(plane, replica):
+    """Put the rendered objects in place of the stored ones, with a Service that leads to the replica."""
+    rendered = {item["kind"]: item for item in render() if "helm.sh/hook" not in str(item["metadata"])}
+    for entry in rendered["MutatingWebhookConfiguration"]["webhooks"]:
+        entry["clientConfig"]["service"]["port"] = int(replica.webhook_url.rpartition(":")[2])
+    rendered["Service"]["spec"] = {"type": "ExternalName", "externalName": "localhost"}
+    for kind in ("Service", "Secret", "MutatingWebhookConfiguration"):
+        plane.kubectl("replace", "--filename=-", stdin=yaml.safe_dump(rendered[kind]))
 
 
 def with_the_restore_job(plane, *arguments):
@@ -84,7 +89,7 @@ def with_the_restore_job(plane, *arguments):
 
 def test_a_release_is_installed_upgraded_and_uninstalled_and_its_pods_get_their_requests_back(plane):
     must_helm(plane, "install")
-    before, first = certificates(plane), plane.request("GET", DEPLOYMENT)
+    first = plane.request("GET", DEPLOYMENT)
     admit(plane, first)
     with virtual_nodes(plane, 1, millicores=4000):
         plane.request("PATCH", "/api/v1/nodes/node-0", {"spec": {"taints": None}})
@@ -95,11 +100,12 @@ def test_a_release_is_installed_upgraded_and_uninstalled_and_its_pods_get_their_
         wait_for(lambda: pods.share("stays") < 3000, "a shrink")
 
         seal = plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"]
+        before = authorities(plane)
         must_helm(plane, "upgrade", "--set=config.pods.defaults.alpha=0.5")
         restarts = (
             plane.request("GET", DEPLOYMENT)["metadata"]["generation"] > first["metadata"]["generation"]
         )
-        assert restarts and certificates(plane) == before
+        assert restarts and authorities(plane) == before != {None}
         assert plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"] == seal
 
         replica.stop()
@@ -112,6 +118,31 @@ def test_a_release_is_installed_upgraded_and_uninstalled_and_its_pods_get_their_
     wait_for(lambda: installed(plane) == KEPT, lambda: installed(plane))
     must_helm(plane, "install")
     assert plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"] == seal
+
+
+@pytest.mark.parametrize("plane", [[]], indirect=True, ids=[""])  # so that it follows an ExternalName
+def test_helm_can_change_the_certificate_and_it_and_the_seal_outlast_a_sync_that_replaces_them(plane):
+    must_helm(plane, "install")
+    replica, pods = start_as_configured(plane), Pods(plane)
+    wait_for(
+        lambda: (
+            "cpushare-certificate" not in str(plane.request("GET", WEBHOOK))
+            and None not in authorities(plane)
+        )
+    )
+    before = authorities(plane)
+    must_helm(plane, "upgrade", "--set=webhook.certificate=external,webhook.caBundle=theirs")
+    assert authorities(plane) == {base64.b64encode(b"theirs").decode()}
+    must_helm(plane, "rollback")
+    wait_for(lambda: authorities(plane) == before, lambda: authorities(plane))
+
+    seal = partial(plane.request, "GET", f"{HERE}/secrets/cpushare-seal")
+    kept = seal()["data"]
+    replace_as_a_sync_may(plane, replica)
+    wait_for(lambda: seal().get("data") == kept and authorities(plane) == before, "the keys", 30)
+    change_namespace(pods, "true")
+    probe = a_pod("probe", "1", scheduler="default-scheduler")
+    wait_for(lambda: is_gated(plane.request("POST", f"{pods.path}?dryRun=All", probe)), "the webhook", 30)
 
 
 def test_the_api_server_queues_the_leases_apart_from_cpushares_other_requests(plane):
@@ -164,9 +195,8 @@ def test_the_plain_manifests_install_twice_and_uninstall(plane):
     environment = {"PATH": path, "KUBECONFIG": plane.kubeconfig, "HOME": plane.directory}
     install = [DEPLOY / "manifests/install.sh", "localhost:5000/cpushare:1"]
     subprocess.run(install, env=environment, check=True)
-    before = certificates(plane)
     subprocess.run(install, env=environment, check=True)
-    assert certificates(plane) == before
+    assert plane.request("GET", WEBHOOK)["metadata"]["annotations"]["cpushare.io/inject-ca"] == "true"
     deployment = plane.request("GET", DEPLOYMENT)
     admit(plane, deployment)
     spec = deployment["spec"]["template"]["spec"]

@@ -43,7 +43,20 @@ def test_the_chart_has_the_version_of_the_package():
     assert yaml.safe_load((render.CHART / "Chart.yaml").read_text())["appVersion"] == version
 
 
-def test_the_chart_grants_exactly_the_rights_that_the_end_to_end_tests_run_with(defaults):
+def test_two_renders_are_the_same_and_no_sync_may_prune_or_replace_the_seal(defaults):
+    assert render.render() == defaults
+    seal = one(defaults, "Secret", "cpushare-seal")
+    options = seal["metadata"]["annotations"]["argocd.argoproj.io/sync-options"].split(",")
+    assert "data" not in seal and {"Prune=false", "Delete=false", "Replace=false"} <= set(options)
+    dry = render.render("--set=dryRun=true,restore.inDryRun=true,restore.waitSeconds=90")
+    assert one(dry, "Secret", "cpushare-seal") == seal
+    job = one(dry, "Job", "cpushare-restore")
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "post-upgrade"
+    assert "--wait=90" in job["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert "argocd.argoproj.io/hook" not in str(defaults + dry), "Argo CD would then ignore Helm's hooks"
+
+
+def test_the_chart_grants_exactly_the_rights_that_the_end_to_end_tests_run_with():
     def rights(objects):
         return {
             (item["kind"], item["metadata"]["name"]): [
@@ -53,7 +66,9 @@ def test_the_chart_grants_exactly_the_rights_that_the_end_to_end_tests_run_with(
             if "Role" in item["kind"] and "helm.sh/hook" not in item["metadata"].get("annotations", {})
         }
 
-    assert rights(defaults) == rights(manifests.access_objects(render.NAMESPACE))
+    assert rights(render.render("--set=webhook.certificate=external")) == rights(
+        manifests.access_objects(render.NAMESPACE)
+    )
 
 
 def test_the_chart_configures_kube_scheduler_as_the_end_to_end_tests_do(defaults):
@@ -98,7 +113,7 @@ def test_no_pod_of_the_chart_preempts_or_needs_spare_room(values):
 def test_a_dry_run_can_only_read():
     objects = render.render("--set=dryRun=true")
     kinds = {"ClusterRole", "ClusterRoleBinding", "ConfigMap", "Deployment", "Service", "ServiceAccount"}
-    assert sorted(item["kind"] for item in objects) == sorted({*kinds, "PriorityClass"})
+    assert sorted(item["kind"] for item in objects) == sorted({*kinds, "PriorityClass", "Secret"})
     verbs = {verb for rule in one(objects, "ClusterRole")["rules"] for verb in rule["verbs"]}
     assert verbs <= {"get", "list", "watch"}
     (container,) = pod(objects)["containers"]

@@ -20,6 +20,7 @@ from tests.support.kind import (
     unpack_release,
 )
 from tests.support.kubelet_helm import create_restricted_namespace, helm, installed, must_helm
+from tests.support.rollout import label_crowd_and_remove_the_label
 from trace_replay.clusters.control_plane.processes import Processes
 from trace_replay.clusters.replay.kind import REPOSITORY, kind_cluster
 
@@ -208,6 +209,14 @@ def test_the_same_containers_run_after_every_step(life, release, count):
     report = subprocess.check_output([*restore, f"--kubeconfig={plane.kubeconfig}"], text=True)
     assert f"Requests restored: {len(left)}." in report
     assert not life.shrunken() and life.containers() == life.running
+
+
+def test_a_namespace_is_labelled_and_crowded_and_without_the_label_gets_its_requests_back(life):
+    with life.step("install", 2):
+        must_helm(life.plane, "install", *life.values(2))
+    # The API server must have learnt of the caBundle, and of the Service's endpoints.
+    wait_for(life.schedules, "the webhook", every=0.5)
+    label_crowd_and_remove_the_label(life.pods, life.workers[0], f"{REPOSITORY}:{life.cluster.name}")
 
 
 def test_a_lone_replica_that_fits_nowhere_waits_and_an_alert_follows(life):

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from scheduler.control import controller
 from scheduler.kube import ApiError, Client, leadership
 from scheduler.kube.leadership import Election, lease_path
 from scheduler.support import names
+from scheduler.support.tasks import race
 from tests.support.cluster import audited, wait_for
 from tests.support.scheduler_proxy import POD_LIST, Proxy
 from tests.support.scheduler_rig import CONFIG, fill, is_gated
@@ -203,3 +205,21 @@ async def test_a_scheduler_that_has_stopped_renewing_makes_nobody_the_writer(clu
             await election.win(give_up)
         elect(cluster.plane, pods.namespace, "a")
         await election.win(give_up)
+
+
+async def test_a_standby_knows_whether_anyone_leads_and_so_whether_to_take_pods(rivals):
+    _, leader, candidate = rivals
+    standby = candidate("b")
+    assert leader.someone_leads() and not standby.someone_leads()
+    standby._scheduler_leads = partial(asyncio.sleep, 0, False)  # its kube-scheduler never wins
+
+    async def watch():
+        while not standby.someone_leads():
+            await asyncio.sleep(0.01)
+        began = time.monotonic()
+        while standby.someone_leads():  # the leader renews no more
+            await asyncio.sleep(0.01)
+        assert time.monotonic() - began > leadership.DURATION, "a failover must fit in"
+
+    await race(standby.win(lambda: None), watch())
+    assert not standby.someone_leads()

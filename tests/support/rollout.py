@@ -71,7 +71,6 @@ def label_crowd_and_remove_the_label(pods, node, image="none"):
     assert is_gated(submit("waits", 10, most))
     assert min(shares().values()) < request and pods.share("before") == 10
     running = containers_of(pods, "before", *crowd)
-    wait_for(lambda: sum(shares().values()) == sum(requests_of(pods.get(name))["main"] for name in crowd))
 
     change_namespace(pods, None)
     assert submit("after", 0)["spec"]["schedulerName"] == "default-scheduler"

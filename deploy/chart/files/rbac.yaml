@@ -49,6 +49,13 @@ namespaced:
     resources: [pods]
     verbs: [create, delete, deletecollection]
 
+# Cluster-wide, and only for `serve --webhook-self-signed`, which sets the webhook's caBundle.
+certificate:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [cpushare]
+    verbs: [get, list, watch, patch]
+
 # Kubernetes' own ClusterRoles, for the kube-scheduler in the same pod.
 kubeScheduler:
   - system:kube-scheduler

@@ -58,7 +58,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- toYaml $fields }}
 {{- end }}
 
-{{/* A role and its binding to the ServiceAccount `name`. Takes the metadata's arguments and `rules`. */}}
+{{/* A role and its binding to the ServiceAccount `account`, or else `name`. Takes the metadata's arguments and `rules`. */}}
 {{- define "cpushare.role" -}}
 {{- $kind := .clusterWide | default false | ternary "ClusterRole" "Role" -}}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -67,7 +67,7 @@ kind: {{ $kind }}
 rules:
   {{- toYaml .rules | nindent 2 }}
 ---
-{{ include "cpushare.binding" (merge (dict "role" .name "account" .name) .) }}
+{{ include "cpushare.binding" (merge (dict "role" .name "account" (.account | default .name)) .) }}
 {{- end }}
 
 {{- define "cpushare.binding" -}}

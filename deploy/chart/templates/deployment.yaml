@@ -1,4 +1,5 @@
 {{- $live := not .Values.dryRun }}
+{{- $mountsCertificate := and $live (ne .Values.webhook.certificate "selfSigned") }}
 {{- $replicas := $live | ternary (int .Values.replicas) (min 1 .Values.replicas) -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -71,8 +72,12 @@ spec:
             - --log-format=json
             {{- if $live }}
             - --webhook-address=:9443
+            {{- if $mountsCertificate }}
             - --webhook-cert=/etc/webhook/tls.crt
             - --webhook-key=/etc/webhook/tls.key
+            {{- else }}
+            - --webhook-self-signed
+            {{- end }}
             {{- else }}
             - --dry-run
             {{- end }}
@@ -119,8 +124,10 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/cpushare, readOnly: true}
             - {name: tmp, mountPath: /tmp}
-            {{- if $live }}
+            {{- if $mountsCertificate }}
             - {name: webhook, mountPath: /etc/webhook, readOnly: true}
+            {{- end }}
+            {{- if $live }}
       containers:
         - name: kube-scheduler
           {{- include "cpushare.imageFields" (list .Values.kubeScheduler.image (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version)) | nindent 10 }}
@@ -150,6 +157,6 @@ spec:
       volumes:
         - {name: config, configMap: {name: cpushare}}
         - {name: tmp, emptyDir: {}}
-        {{- if $live }}
+        {{- if $mountsCertificate }}
         - {name: webhook, secret: {secretName: cpushare-webhook}}
         {{- end }}

@@ -4,7 +4,7 @@ change nothing, and --force need not wait for its Lease to lapse.
 */}}
 {{- $hook := "post-delete" }}
 {{- if .Values.dryRun }}
-{{- $wasLive := lookup "rbac.authorization.k8s.io/v1" "Role" .Release.Namespace "cpushare" }}
+{{- $wasLive := or .Values.restore.inDryRun (lookup "rbac.authorization.k8s.io/v1" "Role" .Release.Namespace "cpushare") }}
 {{- $hook = empty $wasLive | ternary "" "post-upgrade" }}
 {{- end }}
 {{- if and .Values.restore.enabled $hook }}
@@ -43,7 +43,7 @@ spec:
       containers:
         - name: restore
           {{- include "cpushare.image" . | nindent 10 }}
-          args: [restore, --force, "--namespace={{ .Release.Namespace }}"]
+          args: [restore, --force, "--namespace={{ .Release.Namespace }}", "--wait={{ .Values.restore.waitSeconds | default 0 }}"]
           # No CPU request: it must start on a full cluster, and take no room from the pods that it restores.
           resources:
             requests: {memory: 128Mi}

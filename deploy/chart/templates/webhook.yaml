@@ -5,19 +5,10 @@
 {{- $annotations := dict }}
 
 {{- if eq .Values.webhook.certificate "selfSigned" }}
-{{- $data := dig "data" dict (lookup "v1" "Secret" .Release.Namespace "cpushare-webhook") }}
-{{- if not (hasKey $data "ca.crt") }}
-{{- $authority := genCA "cpushare" 3650 }}
-{{- $pair := genSignedCert "cpushare" nil (list $host) 3650 $authority }}
-{{- $data = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
-{{- end }}
-{{- $_ := set $target "caBundle" (get $data "ca.crt") -}}
-apiVersion: v1
-kind: Secret
-{{ include "cpushare.metadata" $here }}
-type: kubernetes.io/tls
-data:
-  {{- toYaml $data | nindent 2 }}
+{{- /* cpushare makes the certificate and sets caBundle, so that two renders are the same. */}}
+{{- $_ := set $annotations "cpushare.io/inject-ca" "true" }}
+{{- $rules := (.Files.Get "files/rbac.yaml" | fromYaml).certificate -}}
+{{ include "cpushare.role" (merge (dict "clusterWide" true "rules" $rules "account" "cpushare") $here) }}
 
 {{- else if eq .Values.webhook.certificate "certManager" }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/cpushare-webhook") -}}

@@ -37,6 +37,7 @@ class Replica:
         self.webhook_url = f"https://{webhook}"
         self.config_file = processes.directory / f"{name}.yaml"
         self.config_file.write_text(yaml.safe_dump({"version": 1, **(config or {})}))
+        certificate = [f"--webhook-cert={processes.tls.certificate}", f"--webhook-key={processes.tls.key}"]
         command = [
             *(sys.executable, "-m", "cpushare", "serve"),
             f"--kubeconfig={kubeconfig}",
@@ -45,8 +46,7 @@ class Replica:
             f"--extender-address={extender}",
             f"--metrics-address={metrics}",
             f"--webhook-address={webhook}",
-            f"--webhook-cert={processes.tls.certificate}",
-            f"--webhook-key={processes.tls.key}",
+            *([] if "--webhook-self-signed" in flags else certificate),
             f"--hostname={hostname}" if hostname else "--standalone",
             *([f"--scheduler-name={scheduler_name}"] if scheduler_name != names.SCHEDULER else []),
             *flags,
