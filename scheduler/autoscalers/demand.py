@@ -41,7 +41,7 @@ class Demand:
         waiting: Counter[Shape] = Counter()
         seen: Counter[Shape] = Counter()  # pods that were let out, and stand for themselves
         node_sets, self._shapes = {}, {}
-        for pod in shortage.pods(since, self._most_pods):
+        for pod in shortage.pods(since, self._most_pods) if self._most_pods else ():
             entry = cluster.pods.by_id[pod]
             fact, key = entry.fact, (pod, entry.fact.version)
             shape = self._shapes[key] = known[key] if key in known else self._shape_of(entry)
@@ -51,6 +51,8 @@ class Demand:
                 node_sets[shape] = fact.node_set
         bundles, self._bundles = self._bundles, {}
         wanted: Counter[Shape] = Counter()
+        if not waiting:
+            return wanted
         slack, fillers = shortage.slack(), 0
         for shape in sorted(waiting, key=lambda shape: (-shape.cpu, -shape.memory)):
             bundle, count = bundles.get(shape, 1), 0

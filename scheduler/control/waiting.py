@@ -6,8 +6,9 @@ their own, and give way to the writes that start pods. Later ones keep to the us
 
 import asyncio
 import time
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from itertools import islice, takewhile
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from scheduler.cluster import terms
@@ -62,27 +63,27 @@ class Waiting:
         self._later_per_second = config.events_per_second
         self._first_per_second = config.waiting_events_per_second if config.events_per_second else 0
         # A pod's id is in one of these three while it waits.
-        self._new: dict[int, float] = {}  # when to tell it, soonest first
-        self._due: dict[str, dict[int, dict[int, None]]] = {}  # by namespace and job, which take turns
+        self._new: deque[tuple[float, int]] = deque()  # with when to tell it
+        self._due: dict[str, OrderedDict[int, deque[int]]] = {}  # by namespace and job, which take turns
         self._told: dict[int, _Word] = {}
         self._line: Line | None = None
         self._line_until = 0.0
 
     def observed(self, entry: Entry, is_new: bool) -> None:
         if is_new and self._first_per_second and entry.fact.node == NO_NODE:
-            self._new[entry.fact.id] = time.monotonic() + FIRST_SECONDS
+            self._new.append((time.monotonic() + FIRST_SECONDS, entry.fact.id))
+        elif entry.fact.node != NO_NODE:
+            self._told.pop(entry.fact.id, None)
 
     async def run(self, is_working: Callable[[], bool]) -> None:
         await race(self._tell_first(is_working), self._tell_again(is_working))
 
     async def _tell_first(self, is_working: Callable[[], bool]) -> None:
         while True:
-            now = time.monotonic()
-            for pod, _ in list(takewhile(lambda item: item[1] <= now, self._new.items())):  # noqa: B023
-                del self._new[pod]
-                if entry := self._waiting(pod):
-                    jobs = self._due.setdefault(entry.pod.metadata.namespace, {})
-                    jobs.setdefault(entry.fact.job, {})[pod] = None
+            while self._new and self._new[0][0] <= time.monotonic():
+                if entry := self._waiting(self._new.popleft()[1]):
+                    jobs = self._due.setdefault(entry.pod.metadata.namespace, OrderedDict())
+                    jobs.setdefault(entry.fact.job, deque()).append(entry.fact.id)
             if not (self._due and is_working()):
                 await asyncio.sleep(LOOK_SECONDS)
                 continue
@@ -92,9 +93,10 @@ class Waiting:
     async def _tell_again(self, is_working: Callable[[], bool]) -> None:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
+            for pod in list(filterfalse(self._cluster.pods.by_id.__contains__, self._told)):
+                del self._told[pod]
             for pod in list(islice(self._told, CHECKS_A_LOOK)) if is_working() else ():
-                last = self._told.pop(pod)
-                if entry := self._waiting(pod):
+                if (last := self._told.pop(pod, None)) and (entry := self._waiting(pod)):
                     self._told[pod] = last
                     if _is_news(self._word(entry), last):
                         await asyncio.gather(self._tell(entry), asyncio.sleep(1 / self._later_per_second))
@@ -106,8 +108,8 @@ class Waiting:
     def _turns(self) -> Iterator[Entry]:
         while self._due:
             jobs = self._due.pop(namespace := next(iter(self._due)))
-            pods = jobs.pop(job := next(iter(jobs)))
-            del pods[pod := next(iter(pods))]
+            job, pods = jobs.popitem(last=False)
+            pod = pods.popleft()
             if pods:
                 jobs[job] = pods
             if jobs:

@@ -14,7 +14,7 @@ class Autoscaler:
 
     def __init__(self, plane, stack, millicores=4000, memory=65536):
         self._plane, self._stack, self._size = plane, stack, (millicores, memory << 20)
-        self._options = dict(millicores=millicores, memory=memory, labels={"added": "true"})
+        self._options = {"millicores": millicores, "memory": memory, "labels": {"added": "true"}}
         self.added = 0
 
     def nodes_wanted(self):
