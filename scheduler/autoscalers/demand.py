@@ -47,7 +47,7 @@ class Demand:
             shape = self._shapes[key] = known[key] if key in known else self._shape_of(entry)
             if shape:
                 waiting[shape] += 1
-                seen[shape] += not fact.gated
+                seen[shape] += not fact.gated or entry.writing > 0
                 node_sets[shape] = fact.node_set
         bundles, self._bundles = self._bundles, {}
         wanted: Counter[Shape] = Counter()

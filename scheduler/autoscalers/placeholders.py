@@ -19,6 +19,7 @@ import msgspec
 
 from scheduler.autoscalers.demand import Demand, Shape
 from scheduler.cluster.cluster import Cluster
+from scheduler.cluster.pods import Entry
 from scheduler.kube import ApiError, Client
 from scheduler.kube.records import Pod
 from scheduler.metrics import Metrics
@@ -27,8 +28,8 @@ from scheduler.support import names
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 1.0
-# Between looks while there are any. They must go before their pods fill a new node, or they bring another.
-ALERT_SECONDS = 0.1
+ALERT_SECONDS = 0.1  # between looks while there are any, since pods then wait for a look
+MOST_DELAY_SECONDS = 3.0  # of such a pod
 REST = 20  # times as long as a look took
 STEADY_SECONDS = 2.0  # for which one must be wanted, since what looks free comes and goes
 CREATES_A_LOOK = 16
@@ -51,9 +52,11 @@ class Placeholders:
     ) -> None:
         self._client, self._cluster, self._hostname, self._metrics = client, cluster, hostname, metrics
         self._demand, self._home = Demand(cluster, most_pods), cluster.home
+        self._after = cluster.policy.settings.expose_after_seconds
         self._wanted_since: dict[str, float] = {}
         self._retry_at: dict[str, float] = {}  # by the part of a name that says the shape
         self._writing = asyncio.Lock()
+        self._next_look = asyncio.Event()  # set when that has removed all that it should
         self._has_warned = False
 
     async def run(self, is_working: Callable[[], bool]) -> None:
@@ -62,14 +65,21 @@ class Placeholders:
                 rest = 0.0
                 async with self._writing:
                     if is_working():
-                        began = time.monotonic()
+                        began = time.thread_time()
                         wanted = self._wanted()
-                        rest = REST * (time.monotonic() - began)
+                        rest = REST * (time.thread_time() - began)
                         await self._bring_about(wanted)
                 is_alert = self._cluster.placeholders or self._wanted_since
                 await asyncio.sleep(max(rest, ALERT_SECONDS if is_alert else IDLE_SECONDS))
         finally:
             self._metrics.placeholders.set(0)
+
+    async def make_way(self, entry: Entry) -> None:
+        """Before a pod is bound or let out. An autoscaler that saw its placeholder too would count it twice."""
+        cluster = self._cluster
+        if cluster.placeholders and cluster.clock.now() - entry.fact.created >= self._after:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._next_look.wait(), MOST_DELAY_SECONDS)
 
     async def withdraw(self) -> None:
         """When cpushare stops. Those that our own pod owns go with it."""
@@ -96,7 +106,9 @@ class Placeholders:
         self._wanted_since = {name: self._wanted_since.get(name, now) for name in wanted}
         self._retry_at = {prefix: at for prefix, at in self._retry_at.items() if at > now}
         self._metrics.placeholders.set(len(present))
+        look, self._next_look = self._next_look, asyncio.Event()
         await _in_batches(self._delete(pod) for name, pod in present.items() if name not in wanted)
+        look.set()
         due = (
             name
             for name, since in self._wanted_since.items()
@@ -130,7 +142,9 @@ class Placeholders:
             if not exists:
                 await self._client.post(path, _manifest(name, shape, self._owners()), timeout=TIMEOUT)
             status = {"status": {"conditions": [condition]}}
-            await self._client.patch(f"{path}/{name}/status", status, timeout=TIMEOUT)
+            reply = await self._client.patch(f"{path}/{name}/status", status, timeout=TIMEOUT)
+            pod = msgspec.json.decode(reply, type=Pod)
+            self._cluster.placeholders[pod.metadata.uid] = pod  # the next look may come before the watch
         except ApiError as error:
             if error.status not in (404, 409):  # else our watch is behind
                 self._failed(error)

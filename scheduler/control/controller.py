@@ -55,12 +55,20 @@ class Controller:
         self._due = asyncio.Event()
         self._stopping = False
         self._events = Events(client, config.events_per_second, hostname, metrics)
+        shown = config.autoscalers.max_pods if config.policy.max_exposed else 0
+        self.placeholders = Placeholders(patcher.client, cluster, shown, hostname, metrics)
         self._writer = Writer(
-            patcher, cluster, config, seal, self.background, self._events, metrics, self.wake
+            patcher,
+            cluster,
+            config,
+            seal,
+            self.background,
+            self._events,
+            metrics,
+            self.wake,
+            self.placeholders.make_way,
         )
         self._waiting = Waiting(cluster, self._events, config, self.background.count)
-        shown = config.autoscalers.max_pods if config.policy.max_exposed else 0
-        self._placeholders = Placeholders(patcher.client, cluster, shown, hostname, metrics)
         self._holder = Holder(patcher.client, cluster, config.autoscalers.hold_nodes, metrics)
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
         cluster.pods.on_change = self._observed
@@ -88,7 +96,7 @@ class Controller:
                 self._keep_quotas(),
                 *(
                     part.run(lambda: self.working)
-                    for part in (self._waiting, self._placeholders, self._holder)
+                    for part in (self._waiting, self.placeholders, self._holder)
                 ),
                 *([self._keep_planning()] if self._planner != "none" else []),
             )
@@ -111,7 +119,7 @@ class Controller:
                 while self.owes_room():
                     await self.ticked.wait()
         self._stop()
-        self.background.start(self._placeholders.withdraw())
+        self.background.start(self.placeholders.withdraw())
         await self.background.drain(DRAIN_SECONDS)
 
     def wake(self) -> None:

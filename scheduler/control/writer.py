@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import partial
 from weakref import WeakValueDictionary
@@ -60,10 +60,11 @@ class Writer:
         events: Events,
         metrics: Metrics,
         on_news: Callable[[], None],
+        before_letting_out: Callable[[Entry], Awaitable[None]] | None = None,
     ) -> None:
         self._patcher, self._cluster, self._background = patcher, cluster, background
         self._events, self._metrics, self._on_news = events, metrics, on_news
-        self._config, self._seal = config, seal
+        self._config, self._seal, self._before_letting_out = config, seal, before_letting_out
         self._turns = {kind: asyncio.Semaphore(CONCURRENT_WRITES) for kind in ("release", "resize", "repair")}
         self._node_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._planned: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
@@ -171,6 +172,8 @@ class Writer:
 
     async def _release(self, write: _Write, node: int) -> None:
         fact, entry = write.fact, write.entry
+        if node == NO_NODE and self._before_letting_out:
+            await self._before_letting_out(entry)
         async with self._attempt(write, node):
             if write.share != write.spec and not (write.reading.parked and node == NO_NODE):
                 await self._set_share(write, node, None)  # which also wakes the pod

@@ -152,6 +152,8 @@ class Extender:
 
     async def bind(self, binding: Binding) -> dict[str, str]:
         entry = await self._find(_Identity(uid=binding.uid))
+        if entry and self._term:
+            await self._term[0].placeholders.make_way(entry)
         if entry is None or self._term is None:
             return {"Error": self._why_not()}
         return {"Error": await self._term[1].bind(entry, binding.node)}
