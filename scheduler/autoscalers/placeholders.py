@@ -75,7 +75,7 @@ class Placeholders:
             self._metrics.placeholders.set(0)
 
     async def make_way(self, entry: Entry) -> None:
-        """Before a pod is bound or let out. An autoscaler that saw its placeholder too would count it twice."""
+        """Before a pod is bound or let out: beside its placeholder, it would count twice."""
         cluster = self._cluster
         if cluster.placeholders and cluster.clock.now() - entry.fact.created >= self._after:
             with suppress(TimeoutError):
