@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rich.console import Console
+from scipy.stats import ttest_1samp
 
 from tests.support.workloads import EXACT, a_scenario, a_task
 from trace_replay.contenders import Contender, choose
@@ -15,6 +16,7 @@ from trace_replay.results.summary import Case, Results, faults
 from trace_replay.results.table import print_results
 from trace_replay.run import Run, Shares
 from trace_replay.simulator.unlimited import run_unlimited
+from trace_replay.workload import TERMS
 
 TWO_JOBS = a_scenario((0, a_task(duration=9)), (10, a_task(pods=2, duration=19, demand=500)))
 
@@ -134,3 +136,42 @@ def test_the_report_needs_no_other_file_and_shows_users_text_as_text(tmp_path, c
     assert page.count("<svg") == 13
     assert not re.search(r"""(src|href)=["'][^#]|url\([^#]|<script""", page)
     assert name in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("waits", "is_noise"), [((20, 21, 22), False), ((0, 30, 12), True)])
+def test_the_conclusion_comes_first_and_says_when_a_lead_is_noise(waits, is_noise, tmp_path):
+    results = results_of(
+        *({"cpushare": a_run(10), "fair": a_run(wait), "stock": a_run(90)} for wait in waits)
+    )
+    document, console = results.document(), Console(record=True)
+    print_results(document, console)
+    write_results(results, document, tmp_path)
+    first, second = document["conclusion"].split(". ")
+    assert "20.0 s under cpushare, 66.7% less than under stock" in first and "noise" not in first
+    assert "the best baseline, fair" in second and ("within the noise" in second) == is_noise
+    assert console.export_text().startswith(document["conclusion"])
+    assert f'</h1>\n<p class="conclusion">{document["conclusion"]}' in (tmp_path / "report.html").read_text()
+    logs = np.log(20 / (15 + np.array(waits) / 2))
+    interval = np.exp(ttest_1samp(logs, 0).confidence_interval())
+    assert document["policies"]["cpushare"]["against"]["fair"]["interval"] == pytest.approx(interval)
+
+
+def test_one_seed_claims_nothing_about_noise():
+    document = results_of({"cpushare": a_run(20), "stock": a_run(10)}).document()
+    assert "25.0% more than under stock at 20.0 s; one seed cannot show" in document["conclusion"]
+
+
+def test_results_are_also_by_namespace_whose_names_stay_text(tmp_path):
+    terms = np.zeros(2, TERMS)
+    terms["namespace"] = 1, 0
+    named = replace(
+        TWO_JOBS, workload=replace(TWO_JOBS.workload, namespaces=("=<b>", "ci"), task_terms=terms)
+    )
+    results = results_of({"stock": a_run(20, named)}, scenario=named)
+    document = results.document()
+    write_results(results, document, tmp_path)
+    write_results(results, document, tmp_path)  # it knows them as its own
+    delays = {name: found["delay_s"] for name, found in document["policies"]["stock"]["by_namespace"].items()}
+    assert delays == {"=<b>": 20, "ci": 0}
+    assert [row["namespace"] for row in csv.DictReader(jobs_csv(results).splitlines())] == ["ci", "'=<b>"]
+    assert "=&lt;b&gt;" in (tmp_path / "report.html").read_text()

@@ -191,19 +191,21 @@ class History:
 
         totals = by_container(self._most(CPU_USE, by, *matchers))
         times = by_container(self._scraped("max", CPU_USE, by, *matchers))
-        before = {}
-        if self._end - self._span <= self._start:
-            query = (
-                f"min by ({by}) (min_over_time({self._prometheus.select(CPU_USE, *matchers)}[{self._span}s]))"
-            )
-            before = by_container(self._prometheus.ask(query, self._end))
-        for key in totals.keys() & times.keys():
+        least = f"min by ({by}) (min_over_time({self._prometheus.select(CPU_USE, *matchers)}[{self._span}s]))"
+        before = by_container(self._prometheus.ask(least, self._end))
+        firsts = by_container(self._scraped("min", CPU_USE, by, *matchers))
+        known = {past.uid for past in self._pods.values() if past.core_seconds}
+        for key in totals.keys() & times.keys() & before.keys() & firsts.keys():
             if namesakes := by_name[key[0], key[1]]:  # cAdvisor gives no UID
                 past, self._has_use = _holder(namesakes, times[key]), True
                 past.core_seconds[key[2] + key[3]] = totals[key]
                 past.measured_until = max(past.measured_until, times[key])
-                if past.times.get("start_time", math.inf) < self._start:
-                    past.core_seconds_before += before.get(key, 0)
+                # A counter begins at 0 with its container. An older pod's counts from its first sample.
+                if past.uid not in known and past.times.get("start_time", math.inf) < self._end - self._span:
+                    past.core_seconds_before += before[key]
+                    past.times["measured"] = min(
+                        past.times.get("measured", math.inf), max(firsts[key], self._end - self._span)
+                    )
 
     def _read_nodes(self) -> None:
         allocatable = "kube_node_status_allocatable"
@@ -271,7 +273,9 @@ class History:
             finished = finished or past.times.get("ended")
             if finished is None and not past.is_there:
                 finished = max(past.seen_at, created)
-            measured = min(past.measured_until, finished or math.inf) - max(started or math.inf, self._start)
+            measured = min(past.measured_until, finished or math.inf) - past.times.get(
+                "measured", started or math.inf
+            )
             used = (
                 1000 * (sum(past.core_seconds.values()) - past.core_seconds_before) / measured
                 if measured >= 1
