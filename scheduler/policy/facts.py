@@ -14,6 +14,7 @@ from scheduler.policy.records import dtype_of
 
 NO_NODE = -1
 ANYWHERE = 0  # the node set of a pod that every node accepts
+UNKNOWN_SIZE = 2**31  # the `min_pods` of a member whose PodGroup does not exist
 
 
 class Pod(NamedTuple):
@@ -37,17 +38,19 @@ class Pod(NamedTuple):
     namespace: int = 0
     job: int = 0
     job_weight: float = 0.0  # 0 if it states none; a job has the mean of those stated, or 1
-    min_pods: int = 1  # of its job, that must have room before any is admitted
+    min_pods: int = 1  # above 1, it is a member of its job's gang, of which so many must start together
+    allowance: int = 0  # for a member: an id that says how many like it each node takes; 0 for any number
     curve: int = 0  # an id from allocator.curves
     shape: float = 0.05
     priority: int = 0
+    never_preempts: bool = False
     node_set: int = ANYWHERE  # where it may run
     created: float = 0.0
     gated: bool = False  # by our gate
     gated_elsewhere: bool = False
     deleting: bool = False
     unvetted: bool = False  # kube-scheduler must say where it may run, before room is made for it
-    solitary: bool = False  # once bound it may shut its node to others, by a device, a port or anti-affinity
+    solitary: bool = False  # bound, it may shut its node to others, by a device, a port or anti-affinity
     nominated: int = NO_NODE  # where kube-scheduler has preempted for it
     unschedulable: bool = False  # its scheduler's last verdict
     kubelet: int = 0  # a Kubelet
@@ -113,5 +116,5 @@ class Resizes(NamedTuple):
 
 class Reservation(IntEnum):
     GRANTED = 0  # bind now; also the answer for a pod that is already on that node
-    WAIT = 1  # room is being made: ask again after the next tick
+    WAIT = 1  # for room, or for the rest of its gang: ask again after the next tick
     DENIED = 2

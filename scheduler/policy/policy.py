@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from allocator.curves.measured import CurveTable
 from allocator.problems import Solutions
 from scheduler.policy import describing, tuning
-from scheduler.policy.admission import advice, handover
+from scheduler.policy.admission import advice, gangs, handover
 from scheduler.policy.admission.candidates import Candidate, candidates_of
 from scheduler.policy.admission.exposing import Exposer
 from scheduler.policy.admission.neighbours import Neighbours
@@ -22,7 +22,9 @@ from scheduler.policy.shares.batches import Batch, Batcher
 from scheduler.policy.shares.sending import Sender
 from scheduler.policy.shortage import Shortage, starts_early
 from scheduler.policy.state import lifecycle, resize
+from scheduler.policy.state.gangs import missing
 from scheduler.policy.state.ledger import Ledger
+from scheduler.policy.state.rows import Stage
 from scheduler.policy.state.use import note_use
 from scheduler.policy.strategy import Strategy
 
@@ -60,6 +62,17 @@ class Policy:
         """Say which node ids are in a set. Those past the end of `nodes` are not."""
         self._ledger.observe_node_set(node_set, nodes)
 
+    def observe_allowance(self, allowance: int, pods: np.ndarray) -> None:
+        """Say how many like members each node's devices and ports take: a row for now, and one if empty."""
+        self._ledger.observe_allowance(allowance, pods)
+
+    def observe_gang(self, job: int, elsewhere: int) -> None:
+        """Say how many members count beside those among the facts, such as the ones that have succeeded.
+
+        It is forgotten with the job, so say it again after the facts of new members.
+        """
+        self._ledger.observe_gang(job, elsewhere)
+
     def observe_namespace(
         self,
         namespace: int,
@@ -85,15 +98,19 @@ class Policy:
         now = self._ticked_at = float(now)
         t, settings = self._ledger.t, self.settings
         yield_until = self._neighbours.mark(t, now)
-        requeued, planned, ready, released, deadline = handover.review(
+        requeued, planned, ready, lone, members, deadline = handover.review(
             t, float(settings.acknowledge_seconds), now
         )
         self._sync(requeued)
         admitted, admit_at = self._admit(now)
+        if self._ledger.has_seen_gangs and len(requeued := handover.give_back(t, now)):
+            self._sync(requeued)
+            admit_at = now
         releases = Releases(_NO_ROWS, _NO_ROWS, _NO_ROWS)
         if len(planned) or len(admitted):
             planned = handover.in_order(t, np.concatenate([planned, admitted]))
-            releases = Releases(*handover.release(t, planned, settings.max_released - released, now))
+            most = settings.max_released  # for each kind, so that a huge gang keeps no lone pod waiting
+            releases = Releases(*handover.release(t, planned, most - lone, most - members, now))
         resizes, resize_at = self._sender.send(t, ready, now)
         if len(releases.pod) or len(resizes.pod):  # their deadlines began after the review
             deadline = min(deadline, now + tuning.UNSCHEDULABLE_SECONDS)
@@ -119,8 +136,18 @@ class Policy:
         advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
         limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
         admitted = np.empty(len(queue.class_of), ADMITTED)
+        members, allowances = gangs.gather(self._ledger, candidates)
         count, wake = choose(
-            t, queue.classes, candidates, advised, admitted, limit, settings.max_released, now
+            t,
+            queue.classes,
+            candidates,
+            advised,
+            members,
+            allowances,
+            admitted,
+            limit,
+            settings.max_released,
+            now,
         )
         self._stuck_at = np.inf if count else min(self._stuck_at, now + tuning.EXPRESS_IDLE_SECONDS)
         if not count:
@@ -177,20 +204,28 @@ class Policy:
     def reserve(self, pod: int, node: int, now: float) -> Reservation:
         return Reservation(self.reserve_all([pod], [node], now)[0])
 
-    def reserve_all(self, pods: ArrayLike, nodes: ArrayLike, now: float) -> np.ndarray:
+    def reserve_all(self, pods: ArrayLike, nodes: ArrayLike, now: float, binds: bool = True) -> np.ndarray:
+        """A member of a gang must WAIT until enough of them have asked. Without `binds` it only asks."""
         t, (rows, known) = self._ledger.t, self._ledger.find(pods)
         verdicts = np.full(len(known), Reservation.DENIED.value)
         self._neighbours.mark(t, float(now))
-        verdicts[known] = handover.reserve(t, rows, np.asarray(nodes, np.int64)[known], float(now))
-        self._sync(rows[verdicts[known] == Reservation.GRANTED.value], have_left=True)
+        verdicts[known] = handover.reserve(t, rows, np.asarray(nodes, np.int64)[known], binds, float(now))
+        self._sync(rows[t.pods.view()["lifecycle"]["stage"][rows] > Stage.QUEUED.value], have_left=True)
         return verdicts
+
+    def stop_holding(self, pod: int, now: float) -> None:
+        """kube-scheduler's call to bind a member was answered before its gang was whole."""
+        if (row := self._ledger.rows.get(pod)) is not None:
+            lifecycle.stop_holding(self._ledger.t.pods[row], float(now))
 
     def may_preempt(self, pod: int) -> bool:
         """Only a pod that shrinking cannot make room for. Tick first, so that admission has seen it."""
         row = self._ledger.rows.get(pod)
         if row is None or (obstacle := self._queue.obstacle_of(row)) is None:
             return False
-        was_not_helped = self._ledger.t.pods[row].lifecycle.refusals >= tuning.REFUSALS_TO_PREEMPT
+        it = self._ledger.t.pods[row]
+        goes_alone = not (it.counted.min_pods and missing(self._ledger.t.jobs[it.job].gang))
+        was_not_helped = goes_alone and it.lifecycle.refusals >= tuning.REFUSALS_TO_PREEMPT
         return obstacle == Obstacle.ROOM or bool(was_not_helped and obstacle == Obstacle.BACKOFF)
 
     def outrank(self, pod: int) -> None:

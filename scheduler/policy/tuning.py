@@ -49,6 +49,10 @@ SPARE_DRAIN_TRIES = 16  # pod classes that may look for a node to drain in vain,
 EXPRESS_IDLE_SECONDS = 10.0  # with no pod admitted, after which express room is kept for nobody
 WAKE_SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 
+# Gangs
+GANG_PREEMPTION_SECONDS = 120.0  # that members keep their room while the next one's victims end
+MOST_UNPLACED_CLASSES = 16  # of one gang, that may each look at every node in vain
+
 # The length of a tick, during which kube-scheduler's calls wait
 BATCH_PODS = 8192  # in one solve, unless the solver asks for more
 ADMISSION_STEPS = 1_000_000  # pod classes and nodes looked at, a few milliseconds

@@ -265,19 +265,6 @@ def test_advice_is_taken_where_it_fits_and_ignored_where_it_does_not():
     assert [world[pod].node for pod in pods] == [1, 1, 0]
 
 
-def test_a_group_is_admitted_whole_or_leaves_its_room_to_others():
-    world = World(nodes=(4000, 4000), memory=4, express_room=0)
-    blocker = world.create(memory=1, node=0)
-    group = [world.create(job=1, job_weight=1e6, min_pods=5, memory=size) for size in (2, 2, 2, 1, 1)]
-    lone = world.create(memory=4)
-    world.run(3)
-    assert bound(world, [*group, lone]) == [lone]
-    world.end(lone)
-    world.end(blocker)
-    world.run(3)
-    assert bound(world, group) == group
-
-
 def test_pods_that_can_run_nowhere_delay_nobody():
     world = World(memory=1)
     world.ruled_out.update(world.create(memory=1, unvetted=True) for _ in range(30))

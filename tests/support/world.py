@@ -1,5 +1,6 @@
 """A tiny API server, kubelet and kube-scheduler for the policy. The test delivers every message."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,11 +37,14 @@ class World:
         self.deaf = set()  # pods whose kubelet never answers
         self.unplaceable = set()  # pods that kube-scheduler refuses for a reason of its own
         self.ruled_out = set()  # the same, where it says that no node would do
+        self.held = {}  # the node of each bind call that waits for its gang
+        self.succeeded = Counter()  # members, by job
         self.restart()
 
     def restart(self):
         self.policy = Policy(self.settings, self.strategy)
         self.events, self.writes, self.replies, self.batch = [], [], [], None
+        self.held = {}
         for node, cpu in enumerate(self.capacity):
             self.policy.observe_node(node, cpu, self.memory, self.slots)
         for namespace, quota in self.quotas.items():
@@ -72,7 +76,9 @@ class World:
         self.events.append(stored.fact)
 
     def end(self, pod):
-        del self.pods[pod]
+        fact = self.pods.pop(pod).fact
+        self.succeeded[fact.job] += fact.min_pods > 1 and fact.node != NO_NODE
+        self.held.pop(pod, None)
         self.events.append(pod)
 
     def deliver(self, event):
@@ -81,11 +87,17 @@ class World:
             self.policy.observe_pods(as_facts([event]), self.now)
         else:
             self.policy.forget_pods([event], self.now)
+        self.tell_of_succeeded()
+
+    def tell_of_succeeded(self):
+        for job, count in (+self.succeeded).items():
+            self.policy.observe_gang(job, count)
 
     def relist(self):
         self.wake = 0
         self.policy.forget_pods([pod for pod in range(self.created) if pod not in self.pods], self.now)
         self.policy.observe_pods(as_facts(stored.fact for stored in self.pods.values()), self.now)
+        self.tell_of_succeeded()
 
     def tick(self):
         plan = self.policy.tick(self.now)
@@ -155,6 +167,9 @@ class World:
         fact = self.pods[pod].fact
         if fact.node != NO_NODE or fact.gated or fact.gated_elsewhere:
             return
+        if pod in self.held:
+            self.bind(pod, self.held.pop(pod))
+            return
         if fact.unvetted or (fact.node_set == NOWHERE) != (pod in self.ruled_out):
             self.update(pod, unvetted=False, node_set=NOWHERE if pod in self.ruled_out else ANYWHERE)
             fact = self[pod]
@@ -172,9 +187,14 @@ class World:
         elif not fact.managed:
             self.update(pod, node=int(offered[0]), unschedulable=False, kubelet=Kubelet.WORKING)
         else:
-            node = int(offered[self.policy.score(pod, offered).argmax()])
-            if self.policy.reserve(pod, node, self.now) == Reservation.GRANTED:
-                self.writes.append(Write("bind", pod, node, 0))
+            self.bind(pod, int(offered[self.policy.score(pod, offered).argmax()]))
+
+    def bind(self, pod, node):
+        verdict = self.policy.reserve(pod, node, self.now)
+        if verdict == Reservation.GRANTED:
+            self.writes.append(Write("bind", pod, node, 0))
+        elif verdict == Reservation.WAIT and self[pod].min_pods > 1:
+            self.held[pod], self.wake = node, 0
 
     def step(self, seconds=0.25):
         """Everything happens once, in order and without a fault. Like `serve`, it ticks only when due."""

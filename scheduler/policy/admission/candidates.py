@@ -6,14 +6,17 @@ import numpy as np
 
 from allocator.compiled import kernel
 from scheduler.policy.admission.queue import Likeness, Obstacle, PodClass, Queue
+from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import Table, dtype_of
 from scheduler.policy.settings import Settings
+from scheduler.policy.state.gangs import missing
 from scheduler.policy.state.ledger import Ledger
 from scheduler.policy.state.rows import Tables
 from scheduler.policy.state.totals import run_time, size_class, use_ratio
 from scheduler.policy.strategy import Strategy, Waiting
 
 NEVER_STUCK = 2**62
+NO_ALLOWANCE = -1
 
 
 class Candidate:
@@ -32,12 +35,20 @@ class Candidate:
     saturation: float
     patience: float  # the seconds for which it may be passed over
     in_flight: int  # its job's pods between the queue and a node
+    missing: int  # the members that its gang must have admitted together; 0 for a pod that may go alone
+    needs: int  # of its quota: its request, or that of those members
+    first_member: int  # of its gang, in a `Packing`, as are the next two
+    end_member: int
+    allowance: int
     advised: int  # its next entry in a planner's advice
     advice_end: int
     leaf: int  # in the ranking
     stuck_at: int  # how many pods had been admitted when it found no room
     starved_since: float  # if it or its job has been passed over for too long; else inf
+    is_urgent: bool  # it has preempted, or the rest of its gang has room already
+    preempts: bool  # it may, and some pod has a lower priority
     is_overdue: bool  # it has, itself
+    is_settled: bool  # its gang has had its turn
     fits_nowhere: bool
     blocks_overdue: bool
     awaits_turn: bool  # a node holds it, once another solitary pod is bound there
@@ -77,9 +88,9 @@ def candidates_of(
     keeps_express_room = switches.keeps_express_room and not is_stuck
     candidates["is_small"] = strategy.is_small(waiting, settings) if keeps_express_room else True
     saturation = float(settings.saturation) if switches.avoids_saturation else np.inf
-    ordinary = max(0, ledger.lowest_priorities(highest, now)[1])
+    lowest = ledger.lowest_priorities(highest, now)
     express_room, patience = float(settings.express_room), float(settings.max_passed_over_seconds)
-    _complete(t, candidates, queue.classes, active, ordinary, express_room, saturation, patience, now)
+    _complete(t, candidates, queue.classes, active, *lowest, express_room, saturation, patience, now)
     return candidates
 
 
@@ -111,7 +122,8 @@ def _complete(
     candidates: Table[Candidate],
     classes: Table[PodClass],
     active: np.ndarray,
-    ordinary_priority: int,
+    lowest_priority: int,
+    our_lowest_priority: int,
     express_room: float,
     saturation: float,
     patience: float,
@@ -126,8 +138,12 @@ def _complete(
         it.share = min(max(it.share, 1), like.spec) if like.floor < like.request else like.spec
         it.expected_use = use_ratio(t, job) * like.request if t.header[0].switches.resizes else it.share
         it.size_class, it.in_flight, it.stuck_at = size_class(job), job.in_flight, NEVER_STUCK
-        is_raised = like.priority > ordinary_priority or like.outranks
+        is_raised = like.priority > max(0, our_lowest_priority) or like.outranks
         it.spare = 0.0 if it.is_small or is_raised else express_room
         it.saturation = saturation if t.header[0].is_measured and not is_raised else np.inf
+        it.missing, it.needs = missing(job.gang) if like.is_member else 0, like.request
+        is_half_started = it.missing > 0 and job.gang.placed > 0 and (like.is_let_out or job.in_flight > 0)
+        it.is_urgent = is_half_started or like.nominated != NO_NODE
+        it.preempts = like.priority > lowest_priority and not like.never_preempts
         is_bounded = t.header[0].switches.bounds_waiting
         it.patience = min(patience, t.namespaces[like.namespace].patience) if is_bounded else np.inf

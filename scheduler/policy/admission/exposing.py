@@ -38,7 +38,9 @@ class Exposer:
             if now >= self._due:
                 rows += self._longest_waiting(blocked, now)
         pods = self._ledger.t.pods
-        rows = [row for row in dict.fromkeys(rows) if row not in self._asked and pods[row].fact.gated]
+        rows = [row for row in dict.fromkeys(rows) if row not in self._asked]
+        # A member that was let out before its gang could preempt is woken.
+        rows = [row for row in rows if pods[row].fact.gated or pods[row].fact.min_pods > 1]
         self._asked.update(rows)
         return (
             rows,
@@ -57,7 +59,9 @@ class Exposer:
             return []
         like = self._queue.classes.view()["like"]
         urgent = blocked[like["priority"][blocked] > lowest]
-        urgent = urgent[np.lexsort((like["created"][urgent], -like["priority"][urgent]))]
+        urgent = urgent[
+            np.lexsort((like["created"][urgent], ~like["is_let_out"][urgent], -like["priority"][urgent]))
+        ]
         _, first_of_job = np.unique(like["job"][urgent], return_index=True)
         chosen = urgent[np.sort(first_of_job)[: self._settings.max_released]]
         return [self._queue.first(number, 1)[0] for number in chosen.tolist()]

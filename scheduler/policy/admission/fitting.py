@@ -37,6 +37,25 @@ def _is_saturated(node: NodeRow, it: Candidate) -> bool:
 
 
 @inner
+def pressure_on(
+    node: NodeRow, i: int, it: Candidate, by_need: bool, use: float, memory: int, pods: int
+) -> float:
+    """The pod goes where this is least. The last three are added to the node's totals."""
+    like = it.like
+    if like.failed_placements:  # kube-scheduler knows of a constraint that we do not, so scatter the tries
+        return (i + 1) * (like.failed_placements + like.job) * GOLDEN_RATIO % 1.0
+    if like.is_replica:  # its own scheduler will take the first room that it sees
+        return node.committed + node.promised - node.cpu
+    cpu_need, memory_need = it.expected_use / max(node.cpu, 1), like.memory / max(node.memory, 1)
+    cpu_fill = (node.expected_use + use) / max(node.cpu, 1) + cpu_need
+    memory_fill = (node.used_memory + memory) / max(node.memory, 1) + memory_need
+    if not by_need:  # kube-scheduler's own score weighs both alike
+        return cpu_fill + memory_fill
+    pressure = cpu_need * cpu_fill + memory_need * memory_fill
+    return pressure if pressure != 0 else (node.pods + pods) / node.slots
+
+
+@inner
 def best_node(t: Tables, it: Candidate, advised: int) -> int:
     nodes, like, by_need = t.nodes, it.like, t.header[0].switches.places_by_need
     allowed, best, least = t.node_sets[like.node_set], NO_NODE, np.inf
@@ -53,21 +72,7 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
             continue
         if i == advised or i == like.nominated:
             return i
-        cpu, memory = it.expected_use / max(node.cpu, 1), like.memory / max(node.memory, 1)
-        cpu_fill = node.expected_use / max(node.cpu, 1) + cpu
-        memory_fill = node.used_memory / max(node.memory, 1) + memory
-        # kube-scheduler's own score weighs both alike; ours by what the pod needs of each.
-        pressure = cpu * cpu_fill + memory * memory_fill if by_need else cpu_fill + memory_fill
-        if by_need and pressure == 0:
-            pressure = node.pods / node.slots
-        if (
-            like.failed_placements
-        ):  # kube-scheduler knows of a constraint that we do not, so scatter the tries
-            pressure = (i + 1) * (like.failed_placements + like.job) * GOLDEN_RATIO % 1.0
-        if (
-            like.is_replica and not like.failed_placements
-        ):  # its own scheduler will take the first room that it sees
-            pressure = node.committed + node.promised - node.cpu
+        pressure = pressure_on(node, i, it, by_need, 0.0, 0, 0)
         if pressure < least:
             best, least = i, pressure
     return best
@@ -105,7 +110,7 @@ def rule_out(t: Tables, candidates: Table[Candidate], like: int) -> None:
             taken = max(node.floors, node.committed + node.promised if node.is_foreign_waiting else 0)
             shares[at] = max(shares[at], node.cpu - taken)
     for it in candidates:
-        if it.fits_nowhere or not has_no_more_choice(it, than):
+        if it.fits_nowhere or it.missing or not has_no_more_choice(it, than):
             continue
         low, high = 0, count
         while low < high:

@@ -8,7 +8,7 @@ from scheduler.policy.admission.fitting import holds
 from scheduler.policy.admission.round import Admitted
 from scheduler.policy.facts import NO_NODE, Reservation
 from scheduler.policy.records import Table
-from scheduler.policy.state import lifecycle, resize
+from scheduler.policy.state import gangs, lifecycle, resize
 from scheduler.policy.state.rows import PodRow, Stage, Tables
 from scheduler.policy.state.totals import is_crowded, needs_watching, room_of
 
@@ -28,15 +28,17 @@ def plan(t: Tables, rows: np.ndarray, admitted: Table[Admitted], now: float) -> 
 
 
 @kernel
-def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
+def review(
+    t: Tables, patience: float, now: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int, float]:
     """Look at every pod that is under way.
 
     Returns the rows whose place in the queue has changed, those planned, those ready for a resize,
-    how many pods kube-scheduler is working on, and the next deadline.
+    how many lone pods and how many members of gangs kube-scheduler is working on, and the next deadline.
     """
     header, wake = t.header[0], np.inf
     requeued, planned, ready = np.empty((3, header.watched), np.int64)
-    kept = requeues = plans = readies = released = 0
+    kept = requeues = plans = readies = released = members = 0
     for row in t.watched[: header.watched]:
         pod = t.pods[row]
         life = pod.lifecycle
@@ -56,6 +58,8 @@ def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarr
                 lifecycle.requeue(t, row, False, now)
             if life.stage == Stage.QUEUED:
                 requeued[requeues], requeues, deadline = row, requeues + 1, np.inf
+            elif life.stage > Stage.PLANNED and pod.counted.min_pods:
+                members += not (life.has_passed_filter or pod.counted.is_ready)
             elif life.stage > Stage.PLANNED:
                 released += not (pod.fact.unschedulable or life.has_passed_filter)
             elif life.stage == Stage.PLANNED and now >= life.retry_at:
@@ -65,7 +69,7 @@ def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarr
         if pod.is_watched:
             t.watched[kept], kept = row, kept + 1
     header.watched, header.backlog = kept, readies
-    return requeued[:requeues], planned[:plans], ready[:readies], released, wake
+    return requeued[:requeues], planned[:plans], ready[:readies], released, members, wake
 
 
 @inner
@@ -91,10 +95,26 @@ def _has_lost_its_place(t: Tables, pod: PodRow) -> bool:
     if not (is_allowed and (fact.managed or fact.replica)):
         return True
     is_overfull = node.floors > node.cpu or node.used_memory > node.memory or node.pods > node.slots
+    if pod.lifecycle.accepted_for:  # long after kube-scheduler's check, another may have taken the room
+        return is_overfull or node.committed > node.cpu
     would_feed_foreign = node.is_foreign_waiting and node.committed + pod.counted.floor > node.cpu
-    return stage == Stage.PLANNED and (
-        is_overfull or would_feed_foreign or 0 < job.most_in_flight < job.in_flight
-    )
+    is_one_too_many = 0 < job.most_in_flight < job.in_flight and not pod.counted.min_pods
+    return stage == Stage.PLANNED and (is_overfull or would_feed_foreign or is_one_too_many)
+
+
+@kernel
+def give_back(t: Tables, now: float) -> np.ndarray:
+    """Requeue the members of each gang that admission has not made whole again. Returns their rows."""
+    rows, count = np.empty(t.header[0].watched, np.int64), 0
+    for row in t.watched[: t.header[0].watched]:
+        pod = t.pods[row]
+        gang, stage = t.jobs[pod.job].gang, pod.lifecycle.stage
+        is_unbound = pod.counted.min_pods > 0 and Stage.PLANNED <= stage <= Stage.RELEASED
+        if is_unbound and not (gangs.may_keep_room(gang, now) or gangs.is_cleared(t, pod)):
+            gangs.note_failure(gang, now)
+            lifecycle.requeue(t, row, False, now)
+            rows[count], count = row, count + 1
+    return rows[:count]
 
 
 def in_order(t: Tables, rows: np.ndarray) -> np.ndarray:
@@ -103,21 +123,18 @@ def in_order(t: Tables, rows: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def release(t: Tables, rows: np.ndarray, limit: int, now: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Release the planned pods that have room now, and ask for a solve where they have not."""
+def release(
+    t: Tables, rows: np.ndarray, lone: int, members: int, now: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Release so many planned pods that have room now, and ask for a solve where they have not."""
     ids, shares, nodes = np.empty((3, len(rows)), np.int64)
     count = 0
     for row in rows:
         pod = t.pods[row]
         fact, life = pod.fact, pod.lifecycle
         if life.stage == Stage.VETTING:
-            ids[count], shares[count], nodes[count], count, limit = (
-                fact.id,
-                fact.spec,
-                NO_NODE,
-                count + 1,
-                limit + 1,
-            )
+            ids[count], shares[count], nodes[count], count = fact.id, fact.spec, NO_NODE, count + 1
+        if life.stage != Stage.PLANNED:
             continue
         node = t.nodes[life.node]
         free, least = room_of(node), fact.spec if t.header[0].switches.resizes else min(life.share, fact.spec)
@@ -127,10 +144,12 @@ def release(t: Tables, rows: np.ndarray, limit: int, now: float) -> tuple[np.nda
             lifecycle.replan(t, row, life.node, least, now)
         if free < least and node.solved_at <= life.since:
             node.solved_at = -np.inf
-        elif free >= least and count < limit:
+        elif free >= least and (members if pod.counted.min_pods else lone) > 0:
             lifecycle.release(t, row, min(max(life.share, least), free, fact.spec), now)
             ids[count], shares[count], nodes[count] = fact.id, life.share, life.node
             count += fact.managed  # a replica's room is only kept
+            members -= pod.counted.min_pods > 0
+            lone -= fact.managed and not pod.counted.min_pods
     return ids[:count], shares[:count], nodes[:count]
 
 
@@ -141,6 +160,8 @@ def _takes(t: Tables, pod: PodRow, number: int) -> bool:
         return False
     if pod.lifecycle.stage >= Stage.BINDING or number == pod.lifecycle.node:
         return number == pod.lifecycle.node
+    if pod.counted.min_pods and pod.lifecycle.stage < Stage.PLANNED and gangs.missing(t.jobs[pod.job].gang):
+        return False
     fact, node = pod.fact, t.nodes[number]
     is_free = not node.is_draining and node.promised + fact.spec <= room_of(node)
     return is_free and holds(node, fact.spec, fact.memory, 0.0)
@@ -157,19 +178,36 @@ def offer(t: Tables, row: int, nodes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def reserve(t: Tables, rows: np.ndarray, nodes: np.ndarray, now: float) -> np.ndarray:
+def reserve(t: Tables, rows: np.ndarray, nodes: np.ndarray, binds: bool, now: float) -> np.ndarray:
+    """Without `binds`, members of gangs are accepted, and no binding is begun."""
     verdicts = np.empty(len(rows), np.int64)
     for at in range(len(rows)):
         pod, node = t.pods[rows[at]], nodes[at]
-        fact, stage, namespace = pod.fact, pod.lifecycle.stage, t.namespaces[pod.fact.namespace]
-        kept = pod.counted.committed if pod.counted.node == node else 0
-        is_over_quota = fact.waits_for_quota and namespace.in_quota + fact.request > namespace.quota
-        if not _takes(t, pod, node) or (stage < Stage.PLANNED and is_over_quota):
-            verdicts[at] = Reservation.DENIED
-        elif stage < Stage.BINDING and fact.spec - kept > room_of(t.nodes[node]):
-            verdicts[at] = Reservation.WAIT
-        else:
-            verdicts[at] = Reservation.GRANTED
-            if stage != Stage.BOUND:
-                lifecycle.begin_binding(t, rows[at], node, now)
+        verdicts[at] = verdict = _verdict(t, pod, node)
+        if verdict == Reservation.GRANTED and pod.lifecycle.stage < Stage.BINDING and pod.counted.min_pods:
+            lifecycle.accept(t, rows[at], node, now)
+        elif verdict == Reservation.GRANTED and pod.lifecycle.stage != Stage.BOUND and binds:
+            lifecycle.begin_binding(t, rows[at], node, now)
+    for at in range(len(rows)):  # now that all of them are accepted
+        pod = t.pods[rows[at]]
+        if verdicts[at] == Reservation.GRANTED.value and pod.lifecycle.stage == Stage.RELEASED:
+            gangs.clear_if_whole(t.jobs[pod.job].gang)
+            if pod.counted.min_pods and not gangs.is_cleared(t, pod):
+                verdicts[at] = Reservation.WAIT
+            elif binds:
+                lifecycle.begin_binding(t, rows[at], nodes[at], now)
     return verdicts
+
+
+@inner
+def _verdict(t: Tables, pod: PodRow, node: int) -> Reservation:
+    fact, life, namespace = pod.fact, pod.lifecycle, t.namespaces[pod.fact.namespace]
+    kept = pod.counted.committed if pod.counted.node == node else 0
+    is_over_quota = fact.waits_for_quota and namespace.in_quota + fact.request > namespace.quota
+    if not _takes(t, pod, node) or (life.stage < Stage.PLANNED and is_over_quota):
+        return Reservation.DENIED
+    if life.stage >= Stage.BINDING:
+        return Reservation.GRANTED
+    if life.accepted_for and fact.spec <= kept:  # no margin for other schedulers may split a gang
+        return Reservation.WAIT if _has_lost_its_place(t, pod) else Reservation.GRANTED
+    return Reservation.WAIT if fact.spec - kept > room_of(t.nodes[node]) else Reservation.GRANTED

@@ -31,7 +31,7 @@ class Obstacle(IntEnum):
 class Likeness(NamedTuple):
     namespace: int
     job: int
-    min_pods: int
+    allowance: int
     priority: int
     request: int
     floor: int
@@ -47,6 +47,9 @@ class Likeness(NamedTuple):
     solitary: bool
     outranks: bool
     is_replica: bool
+    is_member: bool  # of a gang
+    is_let_out: bool  # a member without our gate
+    never_preempts: bool
 
 
 class PodClass:
@@ -140,10 +143,12 @@ def _likeness_of(pod: PodRow) -> Likeness:
     fact = pod.fact
     priority = ABOVE_ALL if fact.replica else fact.priority
     floor = fact.spec if pod.resizing.is_refused else fact.floor
+    is_member = fact.min_pods > 1
+    is_let_out = is_member and not fact.gated
     return Likeness(
         namespace=fact.namespace,
         job=pod.job,
-        min_pods=fact.min_pods,
+        allowance=fact.allowance,
         priority=priority,
         request=fact.request,
         floor=floor,
@@ -159,6 +164,9 @@ def _likeness_of(pod: PodRow) -> Likeness:
         nominated=fact.nominated,
         outranks=pod.lifecycle.outranks,
         is_replica=fact.replica,
+        is_member=is_member,
+        is_let_out=is_let_out,
+        never_preempts=fact.never_preempts,
     )
 
 

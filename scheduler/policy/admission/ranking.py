@@ -28,8 +28,8 @@ def _goes_first(one: Candidate, other: Candidate, parts: np.ndarray) -> bool:
     """The order of admission. `key` is the strategy's."""
     if one.like.priority != other.like.priority:
         return one.like.priority > other.like.priority
-    if (one.like.nominated >= 0) != (other.like.nominated >= 0):
-        return one.like.nominated >= 0
+    if one.is_urgent != other.is_urgent:
+        return one.is_urgent
     if parts[one.like.namespace] != parts[other.like.namespace]:
         return parts[one.like.namespace] < parts[other.like.namespace]
     if one.starved_since != other.starved_since:

@@ -40,10 +40,10 @@ def drain_node(t: Tables, drains: Drains, line: QuotaLine, it: Candidate) -> boo
     drains.tries_left -= 1
     it.blocks_overdue = drains.tries_left <= 0
     may_drain = drains.nodes_left > 0 and drains.repeats <= tuning.MOST_BLOCKER_CLASSES
-    node = _nearest_to_holding(t, it) if may_drain and _is_time_to_drain(drains, it) else NO_NODE
+    node = _nearest_to_holding(t, it) if may_drain and is_time_to_drain(drains, it) else NO_NODE
     if node == NO_NODE:
         return False
-    line.kept = max(line.kept, it.like.request)
+    line.kept = max(line.kept, it.needs)
     if t.nodes[node].is_draining:
         drains.repeats += it.blocks_overdue
         return False
@@ -56,16 +56,12 @@ def drain_node(t: Tables, drains: Drains, line: QuotaLine, it: Candidate) -> boo
 def wait_for_quota(t: Tables, drains: Drains, line: QuotaLine, it: Candidate, index: int) -> None:
     """The first in line that the quota can ever hold may be passed over, and then have the quota drained."""
     namespace = t.namespaces[it.like.namespace]
-    if (
-        it.obstacle != Obstacle.QUOTA
-        or line.first
-        or namespace.long_running + it.like.request > namespace.quota
-    ):
+    if it.obstacle != Obstacle.QUOTA or line.first or namespace.long_running + it.needs > namespace.quota:
         return
     line.first = index + 1
     may_run = it.is_overdue and not it.like.unvetted and _nearest_to_holding(t, it) != NO_NODE
-    if may_run and _is_time_to_drain(drains, it):
-        line.kept, drains.has_begun = max(line.kept, it.like.request), True
+    if may_run and is_time_to_drain(drains, it):
+        line.kept, drains.has_begun = max(line.kept, it.needs), True
 
 
 @inner
@@ -79,9 +75,15 @@ def next_change(drains: Drains, it: Candidate, is_first_for_quota: bool) -> floa
 
 
 @inner
-def _is_time_to_drain(drains: Drains, it: Candidate) -> bool:
+def is_time_to_drain(drains: Drains, it: Candidate) -> bool:
     """Drains grow in length, with pauses between, as the pods in the way may run for days."""
     return _doublings(drains, it) % 2 == 0
+
+
+@inner
+def last_drain_began(drains: Drains, it: Candidate) -> float:
+    doublings = _doublings(drains, it)
+    return it.passed_at + it.patience * 2.0 ** (doublings - 2) if doublings >= 2 else -np.inf
 
 
 @inner

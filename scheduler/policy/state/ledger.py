@@ -34,7 +34,8 @@ class Ledger:
         self.header = self.t.header[0]
         self.header.switches = switches
         self.rows, self._job_rows = Rows(), Rows()
-        self.has_seen_foreign = False
+        self.has_seen_foreign = self.has_seen_gangs = False
+        self.allowances: dict[int, np.ndarray] = {}
         self._lowest_seen = _NO_PRIORITY
         self._lowest_bound, self._lowest_at = (_NO_PRIORITY, _NO_PRIORITY), -np.inf
         self._ended: tuple[set[int], set[int]] = (set(), set())
@@ -60,6 +61,15 @@ class Ledger:
         self.header.changes += (weight, quota) != (row.weight, row.quota)
         row.weight, row.quota, row.patience = weight, quota, patience
 
+    def observe_allowance(self, allowance: int, pods: np.ndarray) -> None:
+        self._make_room(node=pods.shape[1] - 1)
+        self.allowances[allowance] = pods
+
+    def observe_gang(self, job: int, elsewhere: int) -> None:
+        row = self._job_rows[job]
+        self._make_room()
+        self.t.jobs[row].gang.elsewhere = elsewhere
+
     def observe_pods(self, facts: np.ndarray, now: float) -> np.ndarray:
         """Returns the rows of the facts that were news."""
         ids = facts["id"].tolist()
@@ -70,7 +80,8 @@ class Ledger:
         if not ids:
             return np.zeros(0, np.int64)
         rows, jobs = self.rows.take(ids), self._job_rows.take(facts["job"].tolist())
-        node, namespace, node_set, priority, has_foreign = _extremes(facts)
+        node, namespace, node_set, priority, has_foreign, has_gangs = _extremes(facts)
+        self.has_seen_gangs |= has_gangs
         self.has_seen_foreign |= has_foreign
         self._make_room(node, namespace, node_set)
         self._lowest_seen = min(self._lowest_seen, priority)
@@ -130,13 +141,21 @@ class Ledger:
 
 
 @kernel
-def _extremes(facts: Table[Pod]) -> tuple[int, int, int, int, bool]:
-    node, namespace, node_set, priority, has_foreign = NO_NODE, 0, 0, facts[0].priority, False
+def _extremes(facts: Table[Pod]) -> tuple[int, int, int, int, bool, bool]:
+    node, namespace, node_set, priority, has_foreign, has_gangs = (
+        NO_NODE,
+        0,
+        0,
+        facts[0].priority,
+        False,
+        False,
+    )
     for fact in facts:
         node, namespace = max(node, fact.node), max(namespace, fact.namespace)
         node_set, priority = max(node_set, fact.node_set), min(priority, fact.priority)
         has_foreign |= not fact.managed
-    return node, namespace, node_set, priority, has_foreign
+        has_gangs |= fact.min_pods > 1
+    return node, namespace, node_set, priority, has_foreign, has_gangs
 
 
 @kernel
@@ -163,7 +182,7 @@ def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, no
         if not job.is_used:
             job.is_used, job.faded_at = True, now
         if job.waiting == 0:
-            job.served_at = now
+            job.served_at, job.gang.passed_at = now, np.inf
         job.namespace = fact.namespace
         was_bound = pod.lifecycle.stage == Stage.BOUND
         if was_bound and _problem_of(pod.fact) != _problem_of(fact):

@@ -3,6 +3,7 @@
     HELD <-> QUEUED -> PLANNED -> RELEASED -> BINDING -> BOUND -> GONE
              QUEUED <-> VETTING
 
+A member of a gang stays RELEASED, though accepted, until the others are too.
 A pod goes back to the queue if it loses its place, and is BOUND as soon as a fact says so.
 """
 
@@ -20,6 +21,8 @@ from scheduler.policy.state.totals import update_totals
 def _enter(t: Tables, row: int, stage: Stage, now: float) -> None:
     life = t.pods[row].lifecycle
     life.stage, life.since, life.has_passed_filter = stage, now, False
+    if stage < Stage.RELEASED:
+        life.accepted_for = 0
     if stage < Stage.PLANNED:
         life.node, life.share = NO_NODE, 0
     update_totals(t, row, now)
@@ -86,6 +89,28 @@ def release(t: Tables, row: int, share: int, now: float) -> None:
 
 
 @inner
+def accept(t: Tables, row: int, node: int, now: float) -> None:
+    """kube-scheduler has asked to bind a member of a gang. The room is kept while it waits for the others."""
+    pod = t.pods[row]
+    life, gang = pod.lifecycle, t.jobs[pod.job].gang
+    if not life.accepted_for:
+        life.accepted_for, gang.progressed_at = gang.starts + 1, now
+    if (life.stage, life.node, life.share) != (Stage.RELEASED.value, node, pod.fact.spec):
+        life.node = node
+        release(t, row, pod.fact.spec, now)
+    elif not pod.counted.is_ready:
+        update_totals(t, row, now)
+    life.since, life.has_passed_filter = now, True
+
+
+@inner
+def stop_holding(pod: PodRow, now: float) -> None:
+    """It stays accepted for as long as kube-scheduler may take to ask again."""
+    if pod.lifecycle.stage == Stage.RELEASED:
+        pod.lifecycle.since, pod.lifecycle.has_passed_filter = now, False
+
+
+@inner
 def requeue(t: Tables, row: int, has_failed: bool, now: float) -> None:
     """`has_failed`: so it is tried again only after a backoff."""
     pod = t.pods[row]
@@ -100,8 +125,14 @@ def requeue(t: Tables, row: int, has_failed: bool, now: float) -> None:
 @inner
 def time_out(t: Tables, row: int, now: float) -> None:
     pod = t.pods[row]
-    pod.lifecycle.refusals += pod.lifecycle.stage == Stage.RELEASED and pod.fact.unschedulable
-    requeue(t, row, True, now)
+    life = pod.lifecycle
+    is_refused = life.stage == Stage.RELEASED and pod.fact.unschedulable
+    if is_refused and pod.counted.min_pods and t.jobs[pod.job].gang.progressed_at > life.since:
+        # It may have been tried before a member that it needs. kube-scheduler would not try again by itself.
+        _enter(t, row, Stage.PLANNED, now)
+    else:
+        life.refusals += is_refused
+        requeue(t, row, True, now)
 
 
 @kernel

@@ -48,6 +48,7 @@ class Lifecycle:
     failed_placements: int  # times that it went back to the queue with a backoff
     refusals: int  # of those, the times that it had room and kube-scheduler said no
     open_bindings: int  # that may yet succeed
+    accepted_for: int  # the start of its gang for which kube-scheduler has asked to bind it; 0 for none
     has_passed_filter: bool  # since its release, so kube-scheduler is about to bind it
     is_binding_done: bool
     outranks: bool  # kube-scheduler would preempt for it
@@ -89,6 +90,7 @@ class Counted:
     wanted: int
     memory: int
     size_class: int
+    min_pods: int  # 0 unless it is a member of a gang
     foreign_taken: int
     expected_use: float
     before: int  # in its node's list of pods
@@ -97,6 +99,7 @@ class Counted:
     is_elastic: bool
     is_solitary: bool  # and in flight
     is_vetting: bool
+    is_ready: bool  # kube-scheduler has accepted it
     is_in_flight: bool  # between the queue and a node
 
 
@@ -151,7 +154,26 @@ class NodeRow:
     use_by_size_class: Annotated[np.ndarray, SIZE_CLASSES]
 
 
+class Gang:
+    """Those pods of a job that state `min_pods`."""
+
+    # Totals, without the pods that are being deleted or that another gate holds
+    members: int
+    stated: int  # the sum of their `min_pods`
+    placed: int  # those with a node
+    ready: int  # of those, the ones that kube-scheduler has accepted
+    elsewhere: int  # further members that count: they have succeeded, or another scheduler has bound them
+    # Written by `gangs`, here and in admission
+    starts: int
+    failures: int
+    retry_at: float
+    progressed_at: float  # when it was admitted, or a member was last accepted
+    preempts_until: float  # 0 if it does not preempt
+    passed_at: float = np.inf
+
+
 class JobRow:
+    gang: Gang
     namespace: int
     is_used: bool
     weight: float = 1.0

@@ -69,6 +69,8 @@ def _recount(pod: PodRow, may_resize: bool) -> None:
     counted.is_vetting = life.stage == Stage.VETTING
     counted.is_in_flight = Stage.PLANNED <= life.stage < Stage.BOUND
     counted.is_solitary = counted.is_in_flight and fact.solitary
+    counted.min_pods = fact.min_pods if fact.min_pods > 1 and not fact.deleting else 0
+    counted.is_ready = life.stage >= Stage.BINDING or life.accepted_for > 0
 
 
 @inner
@@ -91,6 +93,11 @@ def _add_to_job(counted: Counted, job: JobRow, namespace: NamespaceRow, sign: in
         job.weight = job.stated_weight / job.weighted_pods if job.weighted_pods else 1.0
     job.vetting += sign * counted.is_vetting
     job.in_flight += sign * counted.is_in_flight
+    if counted.min_pods:
+        job.gang.members += sign
+        job.gang.stated += sign * counted.min_pods
+        job.gang.placed += sign * (counted.node != NO_NODE)
+        job.gang.ready += sign * counted.is_ready
     if counted.node == NO_NODE:
         job.waiting += sign * counted.request
         job.waiting_memory += sign * counted.memory

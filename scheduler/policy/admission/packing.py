@@ -1,0 +1,216 @@
+"""Whether the missing members of a gang fit together, and where: now, or once other pods have gone.
+
+Members are packed largest first, each class onto one node after another. So an answer takes about one look
+at each node, however many the members. Neither saturation nor express room keeps a gang out.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.compiled import inner
+from scheduler.policy import tuning
+from scheduler.policy.admission.candidates import NO_ALLOWANCE, Candidate
+from scheduler.policy.admission.fitting import pressure_on
+from scheduler.policy.facts import NO_NODE
+from scheduler.policy.records import NO_ROW, Table
+from scheduler.policy.state.rows import PodRow, Tables
+
+
+class View(IntEnum):
+    """Which pods are taken to be on the nodes."""
+
+    NOW = 0
+    EMPTY = 1
+    DRAINED = 2  # those that never end, or were bound before the threshold
+    PREEMPTED = 3  # those whose priority is the threshold or more
+
+
+class Room:
+    """What one node has left for the gang, with all its pods at their floors."""
+
+    attempt: int  # the rest is stale unless this is the present one
+    cpu: int
+    memory: int
+    slots: int
+    added_use: float
+    added_memory: int
+    added_pods: int
+    allowance: int  # of the class that came last
+    taken: int  # of that allowance
+    in_flight: int  # solitary members that are on their way there, and that no allowance counts yet
+    has_devices_free: bool  # no solitary pod is taken to be there
+    awaits_turn: bool  # another job's solitary pod is on its way there
+
+
+class Batch:
+    """Members of one class that go to one node."""
+
+    candidate: int
+    node: int
+    pods: int
+
+
+class Attempt:
+    number: int
+    seen_as: int  # a View
+    threshold: float
+    quota: int  # the requests that it may add
+    now: float
+    batches: int
+    awaits_turn: bool
+
+
+class Packing(NamedTuple):
+    t: Tables
+    candidates: Table[Candidate]
+    members: np.ndarray  # candidates, gang after gang, and of each the largest first
+    allowances: np.ndarray  # allowance x (now, when empty) x node
+    order: np.ndarray  # in which nodes are filled
+    rooms: Table[Room]
+    batches: Table[Batch]  # the answer
+    attempt: Table[Attempt]  # one row
+
+
+@inner
+def pack(p: Packing, it: Candidate, view: View, threshold: float) -> int:
+    """Returns how many of the missing members of the candidate's gang have room."""
+    attempt, spare = p.attempt[0], -it.missing
+    attempt.seen_as, attempt.threshold, attempt.awaits_turn = view, threshold, False
+    for at in range(it.first_member, it.end_member):
+        spare += _available(attempt, p.candidates[p.members[at]])
+    placed = 0
+    for skipped in (0, spare):  # with members to spare, the smallest may fit where the largest do not
+        placed = _place(p, it, skipped, 0)
+        if placed == it.missing or spare <= 0 or it.end_member - it.first_member == 1:
+            break
+    return placed
+
+
+@inner
+def spread(p: Packing, it: Candidate) -> bool:
+    """Give each member the node that a lone pod would get. In a huge gang several go there at once."""
+    at_once = 1 + it.missing * len(p.order) // tuning.ADMISSION_STEPS
+    return _place(p, it, 0, at_once) == it.missing
+
+
+@inner
+def _available(attempt: Attempt, member: Candidate) -> int:
+    return member.pods if attempt.now >= member.like.not_before or attempt.seen_as == View.EMPTY else 0
+
+
+@inner
+def _place(p: Packing, it: Candidate, skipped: int, at_once: int) -> int:
+    """With `at_once` 0, nodes are filled one after another."""
+    attempt, nodes = p.attempt[0], len(p.order)
+    attempt.number, attempt.batches = attempt.number + 1, 0
+    left, quota, cursor, failures = it.missing, attempt.quota, 0, 0
+    for at in range(it.first_member, it.end_member):
+        member = p.candidates[p.members[at]]
+        pods, skipped = _available(attempt, member) - skipped, max(0, skipped - _available(attempt, member))
+        charge = member.like.request * (member.like.waits_for_quota and attempt.seen_as == View.NOW)
+        pods, visited = min(pods, left, quota // charge if charge else left), 0
+        while pods > 0 and visited < nodes:
+            node = _best_node(p, member) if at_once else p.order[cursor]
+            if node == NO_NODE:
+                break
+            count = min(_holds(p, member, node), pods, at_once or pods)
+            if count > 0:
+                _take(p, p.members[at], node, count)
+                pods, left, quota = pods - count, left - count, quota - count * charge
+            if pods > 0 and not at_once:
+                cursor, visited = (cursor + 1) % nodes, visited + 1
+        failures += pods > 0
+        if left == 0 or failures > tuning.MOST_UNPLACED_CLASSES:
+            break
+    return it.missing - left
+
+
+@inner
+def _best_node(p: Packing, member: Candidate) -> int:
+    best, least, by_need = NO_NODE, np.inf, p.t.header[0].switches.places_by_need
+    for i in range(len(p.order)):
+        if _holds(p, member, i) > 0:
+            if i == member.like.nominated:
+                return i
+            room, node = p.rooms[i], p.t.nodes[i]
+            pressure = pressure_on(
+                node, i, member, by_need, room.added_use, room.added_memory, room.added_pods
+            )
+            if pressure < least:
+                best, least = i, pressure
+    return best
+
+
+@inner
+def _holds(p: Packing, member: Candidate, i: int) -> int:
+    """How many more of the class the node holds."""
+    attempt, node, room, like = p.attempt[0], p.t.nodes[i], p.rooms[i], member.like
+    has_allowance, is_now = member.allowance != NO_ALLOWANCE, attempt.seen_as == View.NOW
+    lacks_only_devices = has_allowance and not is_now and p.allowances[member.allowance, 0, i] == 0
+    if not (node.is_known and (p.t.node_sets[like.node_set, i] or lacks_only_devices)):
+        return 0
+    if node.is_draining and attempt.seen_as != View.EMPTY:
+        return 0
+    if room.attempt != attempt.number:
+        _measure(p, i, like.job)
+    if room.slots <= 0 or room.cpu < member.share or room.memory < like.memory:
+        return 0
+    if like.solitary and room.awaits_turn:
+        attempt.awaits_turn = True
+        return 0
+    count = min(room.slots, room.cpu // member.share if member.share else room.slots)
+    count = min(count, room.memory // like.memory if like.memory else count)
+    if has_allowance:
+        taken = room.in_flight + room.taken * (room.allowance == member.allowance)
+        count = min(count, p.allowances[member.allowance, int(room.has_devices_free), i] - taken)
+    return count
+
+
+@inner
+def _take(p: Packing, index: int, node: int, count: int) -> None:
+    member, room, attempt = p.candidates[index], p.rooms[node], p.attempt[0]
+    room.cpu -= count * member.share
+    room.memory -= count * member.like.memory
+    room.slots -= count
+    room.added_use += count * member.expected_use
+    room.added_memory += count * member.like.memory
+    room.added_pods += count
+    if member.allowance != NO_ALLOWANCE:
+        room.taken = count + room.taken * (room.allowance == member.allowance)
+        room.allowance = member.allowance
+    batch, attempt.batches = p.batches[attempt.batches], attempt.batches + 1
+    batch.candidate, batch.node, batch.pods = index, node, count
+
+
+@inner
+def _measure(p: Packing, i: int, job: int) -> None:
+    attempt, node, room = p.attempt[0], p.t.nodes[i], p.rooms[i]
+    is_now = attempt.seen_as == View.NOW
+    room.attempt, room.cpu, room.memory, room.slots = attempt.number, node.cpu, node.memory, node.slots
+    room.added_use, room.added_memory, room.added_pods, room.taken, room.in_flight = 0.0, 0, 0, 0, 0
+    room.has_devices_free = not is_now
+    if is_now:
+        room.cpu -= max(node.floors, node.committed + node.promised if node.is_foreign_waiting else 0)
+        room.memory -= node.used_memory
+        room.slots -= node.pods
+    row = NO_ROW if attempt.seen_as == View.EMPTY or (is_now and not node.solitary) else node.first
+    while row != NO_ROW:
+        pod = p.t.pods[row]
+        is_own = pod.counted.is_solitary and pod.job == job
+        room.in_flight += is_own
+        if not is_now and (pod.job == job or _stays(attempt, pod)):
+            room.cpu -= pod.counted.floor
+            room.memory -= pod.counted.memory
+            room.slots -= 1
+            room.has_devices_free &= is_own or not pod.fact.solitary
+        row = pod.counted.after
+    room.awaits_turn = is_now and node.solitary > room.in_flight
+
+
+@inner
+def _stays(attempt: Attempt, pod: PodRow) -> bool:
+    if attempt.seen_as == View.PREEMPTED:
+        return pod.fact.priority >= attempt.threshold
+    return pod.counted.is_long_running or pod.lifecycle.since < attempt.threshold
