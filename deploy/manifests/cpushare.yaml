@@ -136,6 +136,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - metrics.k8s.io
   resources:
   - pods

@@ -105,6 +105,7 @@ class Cluster:
         policy = Policy(self.policy.settings, self.policy.strategy, self.policy.curves)
         self.nodes.retell(policy)
         self.namespaces.retell(policy)
+        self.pods.gangs.retell(policy)
         return policy
 
     def _flush(self) -> None:
@@ -116,5 +117,6 @@ class Cluster:
         if pods.gone:
             gone, pods.gone = pods.gone, []
             self._policy.forget_pods(np.array(gone), self.clock.now())
+        pods.gangs.flush(self._policy)
         self.nodes.sweep()
         self.namespaces.ids.sweep()

@@ -1,6 +1,7 @@
 """Tells the policy of nodes, and of the nodes that each kind of waiting pod may go to."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +9,21 @@ from scheduler.cluster.ids import Ids
 from scheduler.kube import Changes
 from scheduler.kube.quantities import LARGEST, MOST_BYTES, count, memory_bytes, millicores
 from scheduler.kube.records import Node, Pod, PodSpec
+from scheduler.placement.constraints import shuts_out_its_like
 from scheduler.placement.node_set import NodeSet, Site
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.policy import Policy
 from scheduler.policy.facts import ANYWHERE
+
+ANY_NUMBER = 2**30
+
+
+class Allowance(NamedTuple):
+    """What limits the members of a gang that one node takes, beside CPU, memory and pod slots."""
+
+    node_set: NodeSet
+    most: int
 
 
 class Nodes:
@@ -23,6 +34,8 @@ class Nodes:
         self.present: dict[str, int] = {}
         self.soft_tainted: set[int] = set()  # by a PreferNoSchedule taint
         self.node_sets: Ids[NodeSet] = Ids(first=ANYWHERE + 1)
+        self.allowances: Ids[Allowance] = Ids(first=1)
+        self._counts: dict[Allowance, np.ndarray] = {}
         self._names: dict[str, str] = {}  # by UID
         self._seen: dict[int, tuple[str, tuple[int, int, int]]] = {}  # UID and figures
         self.sites: dict[int, Site] = {}
@@ -50,6 +63,14 @@ class Nodes:
             self._new.add(node_set)
         return self.node_sets.hold(node_set)
 
+    def hold_allowance(self, pod: Pod) -> int:
+        node_set, most = NodeSet.of(pod.spec), 1 if shuts_out_its_like(pod) else ANY_NUMBER
+        if most == ANY_NUMBER and not node_set.scarce:
+            return 0
+        return self.allowances.hold(
+            Allowance(node_set._replace(selector=node_set.selector + self._pool), most)
+        )
+
     def count_scarce(self, node: int, spec: PodSpec, sign: int) -> None:
         """A pod has come to the node (1) or left it (-1)."""
         for name, amount in footprint.scarce(spec):
@@ -71,6 +92,9 @@ class Nodes:
 
     def flush(self) -> None:
         """Bring the node sets up to date. Call it before the policy hears of pods that use them."""
+        for allowance in self.allowances.of:
+            if nodes := self._moved | self._recounted if allowance in self._counts else set(self.sites):
+                self._count(allowance, nodes)
         if self._moved or self._recounted:
             for node_set, mask in self._masks.items():
                 if nodes := self._moved | self._recounted if node_set.scarce else self._moved:
@@ -91,11 +115,33 @@ class Nodes:
             policy.observe_node(number, *figures)
         for node_set, mask in self._masks.items():
             policy.observe_node_set(self.node_sets.of[node_set], mask)
+        for allowance, counts in self._counts.items():
+            policy.observe_allowance(self.allowances.of[allowance], counts.copy())
 
     def sweep(self) -> None:
         self.ids.sweep()
         for node_set in self.node_sets.sweep():
             self._masks.pop(node_set, None)
+        for allowance in self.allowances.sweep():
+            self._counts.pop(allowance, None)
+
+    def _count(self, allowance: Allowance, nodes: set[int]) -> None:
+        counts, (node_set, most) = np.zeros((2, self.ids.end), np.int32), allowance
+        if (old := self._counts.get(allowance)) is not None:
+            counts[:, : old.shape[1]] = old
+        wanted = [
+            (name, amount) for name, amount in node_set.scarce if name in self._scarce_offered and amount
+        ]
+        for node in nodes:
+            site = self.sites.get(node)
+            now = when_empty = most if site and node_set.allows(site) else 0
+            for name, amount in wanted if site else ():
+                offered = self.sites[node].scarce.get(name, 0)
+                now = min(now, max(0, offered - self._scarce_used[node, name]) // amount)
+                when_empty = min(when_empty, offered // amount)
+            counts[:, node] = now, when_empty
+        self._counts[allowance] = counts
+        self._policy.observe_allowance(self.allowances.of[allowance], counts)
 
     def _draw(self, node_set: NodeSet, old: np.ndarray, nodes: set[int]) -> None:
         mask = np.zeros(self.ids.end, bool)

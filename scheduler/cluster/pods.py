@@ -17,8 +17,9 @@ from scheduler.cluster.replicas import Replicas, asking_for_room
 from scheduler.cluster.returning import Returning
 from scheduler.cluster.verdicts import Verdicts
 from scheduler.config import PodRules
+from scheduler.gangs.roster import Member, Roster
 from scheduler.kube.records import Pod
-from scheduler.placement.constraints import is_solitary
+from scheduler.placement import constraints
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.pods.fact import NO_CURVE, Numbers, fact_of
@@ -79,6 +80,7 @@ class Pods:
         self.on_change: Callable[[Entry, facts.Pod | None, Reading | None], None] = lambda *_: None
         self.verdicts = Verdicts(nodes, self._bound_in, can_ask=membership.scheduler is not None)
         self.replicas, self.returning = Replicas(), Returning()
+        self.gangs = Roster(rules)
         self.hosts: dict[str, Host] = {}  # by the node's name
         self.changed_namespaces: set[str] = set()  # since their quotas were last looked at
         # What the policy has not heard yet.
@@ -134,6 +136,7 @@ class Pods:
                 del self.by_name[metadata.namespace]
         self.changed_namespaces.add(metadata.namespace)
         self._leaving.pop(uid, None)
+        self.gangs.forget(uid)
         self.untold.pop(fact.id, None)
         self.gone.append(fact.id)
         self.managed[fact.namespace] -= fact.managed
@@ -181,6 +184,10 @@ class Pods:
         managed = opted is not OptIn.OUT
         waits = managed and not spec.node_name
         verdict = self.verdicts.read(pod, entry.verdict if entry else None) if waits else None
+        owns_pods = (entry is not None and entry.owns_pods) or metadata.uid in self._children
+        member = self.gangs.read(pod, owns_pods, managed and not opted.has_left)
+        if member and verdict and verdict.ruled_out is None and self._needs_a_sibling(pod, member):
+            verdict = verdict._replace(ruled_out=self.verdicts.ruled_out(pod))
         is_ours, predecessor = not managed and is_replica(self._membership, metadata), None
         if is_ours:
             self.replicas[metadata.uid] = pod
@@ -195,7 +202,6 @@ class Pods:
             facts.ANYWHERE if spec.node_name else nodes.hold_node_set(spec, managed, verdict),
             nodes.present.get(pod.status.nominated_node_name, facts.NO_NODE),
         )
-        owns_pods = (entry is not None and entry.owns_pods) or metadata.uid in self._children
         created = entry.created if entry else self._clock.creation(metadata.creation_timestamp)
         standing = footprint.standing(pod)
         reading, curve = None, NO_CURVE
@@ -215,8 +221,11 @@ class Pods:
             quota=tenancy.quota,
             counts_in_quota=metadata.deletion_timestamp is None or self._still_counts(pod),
             unvetted=waits and verdict is None and self.verdicts.needs_one(pod),
-            solitary=waits and is_solitary(spec),
+            solitary=constraints.is_solitary(spec),
         )
+        if member:
+            allowance = nodes.hold_allowance(pod) if waits else 0
+            fact = fact._replace(job=member.job, min_pods=member.size, allowance=allowance)
         fact = self.untold[ids.pod] = (
             asking_for_room(fact, predecessor.fact if predecessor else None) if is_ours else fact
         )
@@ -272,6 +281,15 @@ class Pods:
         self._curves.release(number)
         return reading, NO_CURVE if asked.points else (asked.curve, asked.shape)
 
+    def _needs_a_sibling(self, pod: Pod, member: Member) -> bool:
+        """kube-scheduler finds no node for such a member until it has placed the other."""
+        return any(
+            constraints.names(term, pod.metadata.namespace, self.by_uid[uid].pod)
+            for term in pod.spec.affinity.pod_affinity.required
+            for uid in self.gangs.siblings(member)
+            if uid != pod.metadata.uid and uid in self.by_uid
+        )
+
     def _predecessor_of(self, pod: Pod) -> Entry | None:
         uid = self.replicas.predecessor(pod.metadata.uid, partial(self._nodes.allows, pod.spec))
         return self.by_uid[uid] if uid else None
@@ -300,6 +318,7 @@ class Pods:
     def _drop_places(self, fact: facts.Pod) -> None:
         self._nodes.ids.drop(fact.node)
         self._nodes.node_sets.drop(fact.node_set)
+        self._nodes.allowances.drop(fact.allowance)
 
     def _count_children(self, owners: tuple, step: int, namespace: str) -> None:
         for owner in owners:

@@ -4,11 +4,12 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from scheduler.cluster.cluster import Cluster
+from scheduler.gangs.following import follow_pod_groups, follow_succeeded
 from scheduler.kube import ApiError, Changes, Client, Watch
 from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Node, Object, Pod, PodUse
@@ -64,6 +65,8 @@ class Follower:
                 *(self._follow(watch, store.apply) for watch, store in self._stores.items()),
                 self._follow_namespaces(),
                 self._follow_pods(),
+                follow_succeeded(self._client, self._cluster.pods.gangs, self._on_news),
+                follow_pod_groups(self._client, self._cluster.pods.gangs, self._reread),
                 self._poll_use(),
             )
         finally:
@@ -78,19 +81,23 @@ class Follower:
                 self._on_news()
 
     async def _follow_namespaces(self) -> None:
-        """A namespace may have any number of pods, so they are read again a few at a time."""
         cluster = self._cluster
         async for changes in self._namespaces:
             for name in cluster.namespaces.apply_settings(changes):
                 # By node, lest one of them be shrunk for a neighbour that has already left cpushare.
                 entries = sorted(cluster.pods.by_name.get(name, {}).values(), key=lambda it: it.fact.node)
-                for start in range(0, len(entries), 2 * SLICE):
-                    cluster.reread(entries[start : start + 2 * SLICE])
-                    self._on_news()
-                    await give_way()
+                await self._reread(entry.pod.metadata.uid for entry in entries)
             if changes.listed:
                 self._listed[self._namespaces].set()
             self._on_news()
+
+    async def _reread(self, uids: Iterable[str]) -> None:
+        """A namespace or a gang may have any number of pods, so they are read again a few at a time."""
+        entries = list(filter(None, map(self._cluster.pods.by_uid.get, uids)))
+        for start in range(0, len(entries), 2 * SLICE):
+            self._cluster.reread(entries[start : start + 2 * SLICE])
+            self._on_news()
+            await give_way()
 
     async def _follow_pods(self) -> None:
         # Last, so that no pod is read without its namespace's rules.

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 import ssl
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -87,6 +88,8 @@ class Options:
 
 def serve(options: Options) -> None:
     sys.setswitchinterval(GIL_SECONDS)
+    with suppress(ValueError):  # each member of a gang holds a connection until all can bind
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     uvloop.run(Server(options).run())
 
 

@@ -7,6 +7,7 @@ import time
 from scheduler.cluster import terms
 from scheduler.cluster.pods import Entry
 from scheduler.control.controller import Controller
+from scheduler.control.holding import Holder
 from scheduler.control.pod_writes import outcome_of
 from scheduler.kube import ApiError
 from scheduler.policy.facts import Outcome, Reservation
@@ -15,22 +16,34 @@ log = logging.getLogger(__name__)
 
 ROOM_SECONDS = 10  # with the write's own time-out, well within kube-scheduler's httpTimeout
 ATTEMPTS = 5
+CONCURRENT_MEMBERS = 64  # so that a lone pod's binding does not queue behind a huge gang's
 
 
 class Binder:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._under_way: dict[tuple[int, str], asyncio.Task[str]] = {}
+        self._holder, self._turns = Holder(controller), asyncio.Semaphore(CONCURRENT_MEMBERS)
 
     async def bind(self, entry: Entry, node: str) -> str:
         """An empty string, or why the pod was not bound. The work goes on if kube-scheduler hangs up."""
         key = (entry.fact.id, node)
         if key not in self._under_way:
-            task = self._under_way[key] = self._controller.background.start(self._bind(entry, node))
+            bind = self._bind_member if entry.fact.min_pods > 1 else self._bind
+            task = self._under_way[key] = self._controller.background.start(bind(entry, node))
             task.add_done_callback(lambda _: self._under_way.pop(key))
         task = self._under_way[key]
         await asyncio.wait([task])
         return "this replica stopped leading" if task.cancelled() else task.result()
+
+    async def _bind_member(self, entry: Entry, node: str) -> str:
+        verdict = await self._holder.hold(entry, node)
+        if verdict == Reservation.WAIT:
+            return "the pod waits for the rest of its gang"
+        if verdict == Reservation.DENIED:
+            return "the pod's gang has lost its room, and waits again"
+        async with self._turns:
+            return await self._bind(entry, node)
 
     async def _bind(self, entry: Entry, node: str) -> str:
         controller, cluster = self._controller, self._controller.cluster

@@ -276,6 +276,7 @@ class PodSpec(Record, frozen=True):
     volumes: tuple[Volume, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     resource_claims: tuple[DeviceClaim, ...] = ()
+    preemption_policy: str = ""
 
 
 class Condition(Record, frozen=True):

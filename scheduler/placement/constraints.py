@@ -33,6 +33,11 @@ def is_solitary(spec: PodSpec) -> bool:
     return bool(is_exclusive(spec) or devices(spec) or spec.resource_claims)
 
 
+def shuts_out_its_like(pod: Pod) -> bool:
+    """Whether a node takes only one pod like it."""
+    return bool(_host_ports(pod.spec) or [*_repelling(pod, pod)])
+
+
 def claims(pod: Pod) -> list[str]:
     volumes = (volume for volume in pod.spec.volumes if volume.claim or volume.ephemeral)
     return [

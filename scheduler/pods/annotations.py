@@ -14,6 +14,7 @@ from scheduler.support import names
 
 SETTINGS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE, names.POINTS, names.WEIGHT)
 MOST_POINTS = 64
+LARGEST_GANG = 150_000  # as many pods as Kubernetes supports
 _NOT_SETTINGS = (
     names.JOB,
     names.ORIGINAL,
@@ -61,7 +62,11 @@ def _read(items: tuple[tuple[str, str], ...], rules: PodRules, default: Defaults
     try:
         # First, as the weight is the whole job's and counts beside any other mistake.
         weight = number(names.WEIGHT, 0.0, 1e-300, math.inf, "above 0, such as 2", caps.weight)
-        refuse_misspelt(given.keys(), (*SETTINGS, names.JOB))
+        refuse_misspelt(given.keys(), (*SETTINGS, names.JOB, names.MIN_PODS))
+        if not gang_size(size := given.get(names.MIN_PODS, "1")):
+            raise UserError(
+                f"{names.MIN_PODS} is {size[:40]!r}: set it to a whole number from 1 to {LARGEST_GANG}"
+            )
         alpha = number(names.ALPHA, default.alpha, 0, 1, "from 0 to 1, such as 0.5", caps.alpha)
         beta = number(names.BETA, default.beta, 1, math.inf, "of 1 or more, such as 2", caps.beta)
         name = given.get(names.UTILITY, "measured" if names.POINTS in given else default.utility)
@@ -79,6 +84,14 @@ def _read(items: tuple[tuple[str, str], ...], rules: PodRules, default: Defaults
         return Annotations(weight=weight, error=str(error))
     explicit = names.ALPHA in given or names.BETA in given
     return Annotations(alpha, beta, weight, curve, shape, points, explicit, capped="; ".join(capped))
+
+
+def gang_size(text: str) -> int | None:
+    try:
+        size = float(text)
+    except ValueError:
+        return None
+    return int(size) if 1 <= size <= LARGEST_GANG and size.is_integer() else None
 
 
 def read_number(

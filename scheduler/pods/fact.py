@@ -67,6 +67,7 @@ def fact_of(
         curve=curve[0],
         shape=curve[1],
         priority=spec.priority,
+        never_preempts=spec.preemption_policy == "Never",
         node_set=ids.node_set,
         created=float(math.floor(created)),  # so that the queue can treat a job's pods of one second as one
         gated=gated,

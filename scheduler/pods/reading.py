@@ -21,7 +21,7 @@ from scheduler.support import names
 
 T = TypeVar("T")
 _CONDITIONS = ("PodResizePending", "PodResizeInProgress", names.ORIGINAL)
-_ANNOTATIONS = (names.PREFIX, names.DO_NOT_DISRUPT, names.SAFE_TO_EVICT, fixed_load.KUEUE_GROUP)
+_ANNOTATIONS = (names.PREFIX, names.DO_NOT_DISRUPT, names.SAFE_TO_EVICT, "kueue.x-k8s.io/pod-group-")
 _NO_LABELS: dict[str, str] = {}
 
 
@@ -134,6 +134,7 @@ def slim(pod: Pod) -> Pod:
             _that_matter(spec.volumes),
             () if bound else spec.topology_spread_constraints,
             spec.resource_claims,
+            intern(spec.preemption_policy),
         ),
         PodStatus(
             intern(status.phase),

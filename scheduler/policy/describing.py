@@ -7,8 +7,10 @@ import numpy as np
 from allocator.compiled import kernel
 from scheduler.policy.admission.candidates import Candidate
 from scheduler.policy.admission.queue import Obstacle, Queue
+from scheduler.policy.facts import UNKNOWN_SIZE
 from scheduler.policy.records import Table
 from scheduler.policy.shares.prices import weights
+from scheduler.policy.state.gangs import size_of
 from scheduler.policy.state.rows import PodRow, Resize, Stage, Tables
 
 _OBSTACLES = {
@@ -20,9 +22,12 @@ _OBSTACLES = {
     Obstacle.BACKOFF: "kube-scheduler could not place it or a pod of its job; it will be tried again",
     Obstacle.TURN: "another pod with devices, host ports or anti-affinity is being placed on its node",
     Obstacle.VETTING: "kube-scheduler is being asked where the pods ahead of it may run",
-    Obstacle.SHORT: "its gang is short of members",
-    Obstacle.TOO_LARGE: "its gang is too large for the nodes that it may use, even if they were empty",
-    Obstacle.GANG_ROOM: "its gang waits until there is room for all its members together",
+    Obstacle.SHORT: (
+        "its gang is short of members: it needs {size} and has {members}. "
+        "Members have one pod group, one cpushare.io/job or one owner"
+    ),
+    Obstacle.TOO_LARGE: "its gang of {size} is too large for the nodes that it may use, even when empty",
+    Obstacle.GANG_ROOM: "its gang of {size} starts when there is room for all together",
 }
 NO_NODES = "its constraints rule out every node"
 _LACKS = (
@@ -111,13 +116,18 @@ def waits_because(t: Tables, queue: Queue, row: int, saturation: float) -> str |
     It also holds no figure that moves, as each change rewrites the pod's condition and its Event.
     """
     pod, obstacle, nodes = t.pods[row], queue.obstacle_of(row), t.nodes.view()
+    if obstacle is None and pod.lifecycle.stage == Stage.RELEASED and pod.counted.is_ready:
+        return "room is kept for it while the rest of its gang is placed"
+    if obstacle == Obstacle.SHORT and pod.fact.min_pods == UNKNOWN_SIZE:
+        return "the PodGroup that it names does not exist"
     if obstacle is None:
         return _STAGES.get(Stage(pod.lifecycle.stage))
     allowed = t.node_sets[pod.fact.node_set] & nodes["is_known"]
     if not (allowed.any() or obstacle in (Obstacle.QUOTA, Obstacle.SHORT)):
         return NO_NODES
     if obstacle != Obstacle.ROOM:
-        return _OBSTACLES[obstacle]
+        gang = t.jobs[pod.job].gang
+        return _OBSTACLES[obstacle].format(size=size_of(gang), members=gang.members + gang.elsewhere)
     cpu, memory = least_cpu(pod), pod.fact.memory
     for name, need, column in (("memory", memory, "memory"), ("CPU", cpu, "cpu")):
         if need > nodes[column][allowed].max():

@@ -41,7 +41,7 @@ def test_a_gang_starts_at_its_floors_on_saturated_nodes_and_is_spread():
 
 
 @pytest.mark.parametrize(
-    ("pods", "min_pods", "why"), [(2, 3, "short"), (5, 5, "too large"), (4, 4, "until there is room")]
+    ("pods", "min_pods", "why"), [(2, 3, "short"), (5, 5, "too large"), (4, 4, "when there is room")]
 )
 def test_a_waiting_gang_binds_no_pod_shrinks_nobody_and_says_why(pods, min_pods, why):
     world = World(memory=4)

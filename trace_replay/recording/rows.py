@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from scheduler.cluster.namespaces import Namespaces
 from scheduler.config import Config
+from scheduler.gangs.membership import claim_of
 from scheduler.kube.quantities import cpu_text
 from scheduler.kube.records import Pod
 from scheduler.pods import footprint, original
@@ -54,21 +55,23 @@ class Rows:
         request = footprint.cpu_demand(spec, original.requests_of(pod, finding.record)).total
         running = (*spec.containers, *filter(footprint.is_sidecar, spec.init_containers))
         limits = [footprint.cpu_of(container.resources.limits) for container in running]
-        min_pods = metadata.annotations.get(names.MIN_PODS, "")
+        job, min_pods = job_of(pod, life.owns_pods, reading.producer), None
+        if (claim := claim_of(metadata)) and claim.size and claim.size > 1:
+            job, min_pods = (names.JOB, claim.group[-1]) if claim.group else job, claim.size
         return {
             "submitted": _time(life.submitted),
             "finished": _time(life.finished and max(life.finished, life.started or 0, life.submitted)),
             "cpu_request": cpu_text(request),
             "started": _time(life.started and max(life.started, life.submitted)),
             "pod": metadata.name,
-            "job": _job_name(pod, job_of(pod, life.owns_pods, reading.producer)),
+            "job": _job_name(pod, job),
             "namespace": space,
             "memory_request": memory_text(footprint.memory(pod)),
             "cpu_used": "" if life.used is None else cpu_text(round(life.used)),
             # A Guaranteed pod's limit shrinks with its request.
             "cpu_limit": cpu_text(max(sum(limits), request)) if limits and all(limits) else "",
             "priority": spec.priority,
-            "min_pods": min_pods if min_pods.isdecimal() and len(min_pods) < 9 else "",
+            "min_pods": min_pods or "",
             "fixed": "true" if reading.fixed_because or reading.sizing.floor >= request else "false",
             "kind": (kind_of(pod) if life.started else Kind.pending).name,
         }

@@ -6,6 +6,7 @@ is told what happened once a step, and steps in which nothing happens are skippe
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import msgspec
@@ -77,6 +78,7 @@ class _Simulation:
         self.now = self.next_measurement = self.changed_at = self.nodes_changed_at = 0.0
         self.version = 0
         self.reserving: dict[int, int] = {}  # pods and the nodes where room is being made for them
+        self.has_gangs, self.succeeded = self.facts["min_pods"].max(initial=1) > 1, Counter[int]()
         self.share_log = [Shares(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
         self.gaps = [np.empty(0)]
         never = np.full(len(self.facts), np.nan)
@@ -136,6 +138,7 @@ class _Simulation:
         if len(new := self.progress.due(self.now)):
             self.facts["created"][new] = self.progress.created[new]
             self.publish(new)
+            self.count_members(new, have_ended=False)
         if self.now >= self.next_measurement:
             self.next_measurement = (self.now // MEASURE_EVERY + 1) * MEASURE_EVERY
             pods, use = self.model.measure(self.now)
@@ -161,8 +164,17 @@ class _Simulation:
             self.audit.remove(ended)
             self.progress.finish(ended, reports.time[reports.ended])
             self.policy.forget_pods(ended, self.now)
+            self.count_members(ended, have_ended=True)
         if len(changed := pod[np.isnan(self.progress.ended[pod])]):
             self.publish(np.unique(changed))
+
+    def count_members(self, pods: Ints, have_ended: bool) -> None:
+        """Tell the policy how many members of these pods' gangs have succeeded."""
+        if self.has_gangs:
+            jobs = self.facts["job"][pods[self.facts["min_pods"][pods] > 1]].tolist()
+            self.succeeded.update(jobs if have_ended else ())
+            for job in set(jobs):
+                self.policy.observe_gang(job, self.succeeded[job])
 
     def decide(self) -> float:
         """Carry out the policy's plans until it has no more for now. Return when to wake it."""

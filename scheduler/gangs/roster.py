@@ -1,0 +1,176 @@
+"""Our copy of the gangs: their sizes, and the members that count though the policy does not hold them."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from msgspec import field
+
+from scheduler.config import PodRules
+from scheduler.gangs.membership import POD_GROUP, Claim, claim_of
+from scheduler.kube import Changes
+from scheduler.kube.records import Object, Pod, Record
+from scheduler.pods.fact import job_of
+from scheduler.policy import Policy
+from scheduler.policy.facts import UNKNOWN_SIZE
+from scheduler.producers import producer_of
+
+_BARE = ""  # the owner of a pod that has none
+
+
+class _PodGroupSpec(Record, frozen=True):
+    min_member: int = 0
+
+
+class PodGroup(Object, frozen=True):
+    spec: _PodGroupSpec = field(default_factory=_PodGroupSpec)
+
+
+class Member(NamedTuple):
+    job: int
+    size: int
+    owner: str
+    waits: bool = False  # for the others, in our queue
+    runs_elsewhere: bool = False  # it does not, and has a node
+    has_pod_group: bool = False  # which says its size
+
+
+class _Gang:
+    def __init__(self) -> None:
+        self.live: dict[str, Member] = {}  # by UID
+        self.owners: Counter[str] = Counter()  # of those, as is the next
+        self.running_elsewhere = 0
+        self.succeeded: Counter[str] = Counter()  # by owner
+        self.deleted: Counter[str] = Counter()  # of those; they count for as long as any member lives
+
+    def count(self, member: Member, sign: int) -> None:
+        self.owners[member.owner] += sign
+        self.running_elsewhere += sign * member.runs_elsewhere
+        if not self.owners[member.owner]:
+            del self.owners[member.owner]
+
+    def elsewhere(self) -> int:
+        """A whole gang of other owners' pods is an earlier run under the same name, such as a CronJob's."""
+        size = next(reversed(self.live.values())).size if self.live else 0
+        past = sum(count for owner, count in self.succeeded.items() if owner not in self.owners)
+        is_earlier_run = past >= size and _BARE not in self.owners
+        return self.running_elsewhere + self.succeeded.total() - past * is_earlier_run
+
+
+class Roster:
+    def __init__(self, rules: PodRules) -> None:
+        self._rules = rules
+        self._gangs: defaultdict[int, _Gang] = defaultdict(_Gang)  # by job
+        self._live: dict[str, Member] = {}  # by UID, as is the next
+        self._succeeded: dict[str, Member] = {}
+        self._untold: set[int] = set()
+        self._pod_groups: dict[int, tuple[str, int]] = {}  # UID and size, by job
+        self._pod_group_jobs: dict[str, int] = {}  # by UID
+        self._unserved: set[str] = set()  # pods that named a PodGroup in a cluster without that kind
+        self.has_members, self.lacks_pod_group = asyncio.Event(), asyncio.Event()
+
+    def read(self, pod: Pod, owns_pods: bool, is_ours: bool) -> Member | None:
+        """The pod as a member, if it is to wait for its gang."""
+        metadata, claim = pod.metadata, claim_of(pod.metadata)
+        if claim is None and metadata.uid not in self._live:
+            return None
+        member = None
+        if claim:
+            job, size = self._job_of(pod, claim, owns_pods), claim.size
+            if size is None and job in self._pod_groups:
+                size = self._pod_groups[job][1]
+            elif size is None and is_ours and metadata.uid not in self._unserved:
+                size = UNKNOWN_SIZE
+                self.lacks_pod_group.set()
+            # A Spark driver has yet to create the executors.
+            waits = is_ours and (size or 1) > 1 and metadata.labels.get("spark-role") != "driver"
+            runs = bool(pod.spec.node_name) and metadata.deletion_timestamp is None
+            member = Member(job, size or 1, _owner_of(pod), waits, runs and not waits, claim.size is None)
+            if waits:
+                self.has_members.set()
+        self._replace(metadata.uid, member)
+        return member if member and member.waits else None
+
+    def forget(self, uid: str) -> None:
+        if uid in self._live:
+            self._replace(uid, None)
+            self._unserved.discard(uid)
+
+    def siblings(self, member: Member) -> Collection[str]:
+        return self._gangs[member.job].live.keys()
+
+    def apply_succeeded(self, changes: Changes[Object]) -> bool:
+        for uid in self._succeeded.keys() & changes.deleted:
+            member = self._succeeded.pop(uid)
+            self._gangs[member.job].deleted[member.owner] += 1
+            self._tidy(member.job)
+        for found in changes.updated:
+            if found.metadata.uid not in self._succeeded and (claim := claim_of(found.metadata)):
+                pod = Pod(found.metadata)
+                member = Member(self._job_of(pod, claim, False), 0, _owner_of(pod))
+                self._succeeded[found.metadata.uid] = member
+                self._gangs[member.job].succeeded[member.owner] += 1
+                self._untold.add(member.job)
+        return bool(self._untold)
+
+    def apply_pod_groups(self, changes: Changes[PodGroup]) -> Iterator[str]:
+        """Yields the pods that must be read again."""
+        changed = set()
+        for uid in self._pod_group_jobs.keys() & changes.deleted:
+            job = self._pod_group_jobs.pop(uid)
+            if self._pod_groups.get(job, ("", 0))[0] == uid:  # else a LIST has already shown its successor
+                del self._pod_groups[job]
+                changed.add(job)
+        for group in changes.updated:
+            metadata, known = group.metadata, (group.metadata.uid, group.spec.min_member)
+            job = self._pod_group_jobs[metadata.uid] = hash((POD_GROUP, metadata.namespace, metadata.name))
+            if self._pod_groups.get(job) != known:
+                self._pod_groups[job] = known
+                changed.add(job)
+        return (uid for job in changed & self._gangs.keys() for uid in self._gangs[job].live)
+
+    def naming_pod_groups(self) -> set[str]:
+        return {uid for uid, member in self._live.items() if member.has_pod_group} - self._unserved
+
+    def note_unserved(self, uids: set[str]) -> None:
+        """The cluster had no such kind as PodGroup after these pods came. So their label means nothing."""
+        self._unserved |= uids & self._live.keys()
+
+    def flush(self, policy: Policy) -> None:
+        """Call it after the policy has heard of the pods."""
+        while self._untold:
+            if (job := self._untold.pop()) in self._gangs and self._gangs[job].live:
+                policy.observe_gang(job, self._gangs[job].elsewhere())
+
+    def retell(self, policy: Policy) -> None:
+        for job, gang in self._gangs.items():
+            policy.observe_gang(job, gang.elsewhere())
+
+    def _job_of(self, pod: Pod, claim: Claim, owns_pods: bool) -> int:
+        if claim.group:
+            return hash(claim.group)
+        producer = producer_of(pod.metadata.labels, self._rules.producers)
+        return hash((pod.metadata.namespace, *job_of(pod, owns_pods, producer)))
+
+    def _replace(self, uid: str, member: Member | None) -> None:
+        if last := self._live.pop(uid, None):
+            self._gangs[last.job].count(self._gangs[last.job].live.pop(uid), -1)
+        if member:
+            self._live[uid] = self._gangs[member.job].live[uid] = member
+            self._gangs[member.job].count(member, 1)
+            self._untold.add(member.job)
+        if last:
+            self._tidy(last.job)
+
+    def _tidy(self, job: int) -> None:
+        gang = self._gangs[job]
+        self._untold.add(job)
+        if not gang.live:
+            gang.succeeded, gang.deleted = gang.succeeded - gang.deleted, Counter()
+            if not gang.succeeded:
+                del self._gangs[job]
+
+
+def _owner_of(pod: Pod) -> str:
+    return pod.controller.uid if pod.controller else _BARE

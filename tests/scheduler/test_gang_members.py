@@ -1,0 +1,77 @@
+"""Which pods are members of a gang, and which others count towards it."""
+
+import pytest
+
+from scheduler.kube import Changes
+from scheduler.kube.records import Object
+from tests.support.builders import a_cluster, a_pod, container, owner, show, stored, terms
+
+KUEUE = "kueue.x-k8s.io/pod-group-"
+
+
+def member(name, size=3, **more):
+    return a_pod(container(cpu="1"), name=name, annotations=terms(job="train", **{"min-pods": size}), **more)
+
+
+def succeed(cluster, *manifests):
+    cluster.pods.gangs.apply_succeeded(Changes([stored(found, Object) for found in manifests], []))
+
+
+def is_short(cluster, entry):
+    cluster.policy.tick(cluster.clock.now())
+    return cluster.policy.obstacle_of(entry.fact.id).name == "SHORT"
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "size"),
+    [
+        ({}, {"cpushare.io/min-pods": " 4 "}, 4),
+        ({}, {"cpushare.io/min-pods": "4", "cpushare.io/alpha": "much"}, 4),
+        ({"spark-role": "driver"}, {"cpushare.io/min-pods": "4"}, 1),
+        ({"cpushare.io/enabled": "false"}, {"cpushare.io/min-pods": "4"}, 1),
+        ({f"{KUEUE}name": "g"}, {f"{KUEUE}total-count": "5"}, 5),
+        ({}, {f"{KUEUE}name": "g", f"{KUEUE}total-count": "5"}, 5),
+        ({f"{KUEUE}name": "g"}, {f"{KUEUE}total-count": "5", "cpushare.io/min-pods": "2"}, 2),
+        ({f"{KUEUE}name": "g"}, {f"{KUEUE}total-count": "5", f"{KUEUE}fast-admission": "true"}, 1),
+        ({f"{KUEUE}name": "g"}, {}, 1),
+    ],
+)
+def test_the_size_of_a_pod_s_gang(labels, annotations, size):
+    entry = show(a_cluster(), a_pod(container(cpu="1"), labels=labels, annotations=annotations))
+    assert entry.fact.min_pods == size
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [*(("min-pods", text) for text in ("0", "-2", "2.5", "four", "", "1e9", "nan")), ("minPods", "4")],
+)
+def test_a_bad_size_makes_the_pod_fixed_load_that_waits_for_nobody(key, text):
+    entry = show(a_cluster(), a_pod(container(cpu="1"), annotations=terms(**{key: text})))
+    assert (entry.fact.min_pods, entry.fact.floor) == (1, 1000)
+    assert "cpushare.io/min-pods" in entry.reading.annotations.error
+
+
+def test_a_member_that_another_scheduler_has_bound_counts():
+    cluster = a_cluster()
+    ours = show(cluster, member("a", 2))
+    show(cluster, member("b", 2, schedulerName="default-scheduler"))
+    assert is_short(cluster, ours)
+    show(cluster, member("b", 2, schedulerName="default-scheduler", nodeName="node"))
+    assert not is_short(cluster, ours)
+
+
+@pytest.mark.parametrize(("job", "waits"), [("first", False), ("second", True)])
+def test_the_succeeded_pods_of_an_earlier_run_under_the_same_name_do_not_count(job, waits):
+    cluster = a_cluster()
+    succeed(cluster, *(member(name, owners=[owner("Job", "first")]) for name in "abc"))
+    assert is_short(cluster, show(cluster, member("d", owners=[owner("Job", job)]))) == waits
+
+
+def test_a_deleted_success_counts_while_any_member_lives():
+    cluster = a_cluster()
+    succeed(cluster, member("a"), member("b"))
+    last = show(cluster, member("c"))
+    cluster.pods.gangs.apply_succeeded(Changes([], ["uid-a", "uid-b"]))
+    assert not is_short(cluster, last)
+    cluster.pods.forget("uid-c")
+    assert is_short(cluster, show(cluster, member("first-of-the-next")))
