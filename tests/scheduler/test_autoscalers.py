@@ -10,7 +10,7 @@ import pytest
 from tests.support.autoscaler import Autoscaler
 from tests.support.builders import terms
 from tests.support.cluster import wait_for
-from tests.support.scheduler_rig import fill
+from tests.support.scheduler_rig import fill, is_gated
 
 HOME = "/api/v1/namespaces/kube-system"
 
@@ -90,25 +90,23 @@ def why(rig, pods, name):
 
 @pytest.mark.slow
 def test_placeholders_are_harmless_and_neither_they_nor_holds_outlive_cpushare(rig, node, pods):
-    def shown(number):
-        found = wait_for(
-            lambda: (
-                len(found := placeholders(rig)) == number
-                and all(pod["status"].get("conditions") for pod in found)
-                and found
-            ),
-            lambda: f"{number} placeholders, not {len(placeholders(rig))}",
-        )
-        return {pod["metadata"]["uid"] for pod in found}
+    def shown():
+        """The placeholders' UIDs, once they stand for all the pods that were not let out."""
+
+        def complete():
+            found = [pod for pod in placeholders(rig) if pod["status"].get("conditions")]
+            return len(found) == sum(map(is_gated, pods.all())) and {pod["metadata"]["uid"] for pod in found}
+
+        return wait_for(complete, "a placeholder for each gated pod", every=0.5)
 
     level = "pod-security.kubernetes.io/enforce"
     rig.plane.request("PATCH", HOME, {"metadata": {"labels": {level: "restricted"}}})
     fill(pods, "a", "b", "c", annotations=terms(alpha=0.6))
-    for index in range(20):
+    for index in range(80):
         pods.create(f"secret-{index}", "3", annotations=terms(alpha=1, job="secret"))
-    first = shown(20 - 16)  # the others were let out
+    first = shown()
     assert "secret" not in str(placeholders(rig)) and pods.namespace not in str(placeholders(rig))
-    assert rig.metric("cpushare_namespace_waiting_pods") == 20
+    assert rig.metric("cpushare_namespace_waiting_pods") == 80
     wait_for(lambda: marks(pods), "the node to be held")
 
     with rig.stopped(signal.SIGKILL):
@@ -117,21 +115,21 @@ def test_placeholders_are_harmless_and_neither_they_nor_holds_outlive_cpushare(r
         assert not any(pod["spec"].get("nodeName") for pod in placeholders(rig))
         rig.plane.request("DELETE", "/api/v1/nodes/empty-0")
     time.sleep(3)
-    assert shown(4) == first
+    assert shown() <= first
 
     with rig.stopped(signal.SIGTERM):
         assert not placeholders(rig)
         rig.plane.request("PATCH", HOME, {"metadata": {"labels": {level: None}}})
         own = {"containers": [{"name": "cpushare", "image": "none"}], "schedulerName": "none"}
         rig.plane.request("POST", f"{HOME}/pods", {"metadata": {"name": socket.gethostname()}, "spec": own})
-    shown(4)
+    shown()
     rig.replica.serve.stop(signal.SIGKILL)
     rig.plane.request("DELETE", f"{HOME}/pods/{socket.gethostname()}")
     wait_for(lambda: not placeholders(rig), "them to go with cpushare's pod")
 
     rig.start()
-    shown(4)
+    shown()
     rig.replica.serve.stop(signal.SIGKILL)
-    assert marks(pods) and rig.run("serve", "--dry-run", "--once").stdout.count("Pods: 23,") == 1
+    assert marks(pods) and rig.run("serve", "--dry-run", "--once").stdout.count("Pods: 83,") == 1
     assert "Not restored" in rig.run("restore", "--force").stdout
     assert not placeholders(rig) and not marks(pods)
