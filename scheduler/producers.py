@@ -74,7 +74,7 @@ PRODUCERS = (
         job=("dag_id", "run_id"),
         work=("base",),
         sidecars=("airflow-xcom-sidecar",),
-        request_setting="the operator's container_resources",
+        request_setting="KubernetesPodOperator's container_resources",
     ),
     # This label names a slot, which job after job uses. A service's container may have any name.
     Producer(

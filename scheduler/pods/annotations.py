@@ -62,6 +62,8 @@ def _read(items: tuple[tuple[str, str], ...], rules: PodRules, default: Defaults
     try:
         # First, as the weight is the whole job's and counts beside any other mistake.
         weight = number(names.WEIGHT, 0.0, 1e-300, math.inf, "above 0, such as 2", caps.weight)
+        if names.ENABLED in given:
+            raise UserError(f"{names.ENABLED} is a label, not an annotation: move it")
         refuse_misspelt(given.keys(), (*SETTINGS, names.JOB, names.MIN_PODS))
         if not gang_size(size := given.get(names.MIN_PODS, "1")):
             raise UserError(

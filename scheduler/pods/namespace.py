@@ -18,6 +18,7 @@ _MISPLACED = {
     names.WEIGHT: "put it on a pod, or set the operator's namespaces.weights",
     names.POINTS: "put it on a pod",
     names.JOB: "put it on a pod",
+    names.MIN_PODS: "put it on a job's pods",
 }
 SHORTEST_BOUND = 10.0  # seconds; the bound also says how soon a node is drained for a pod
 

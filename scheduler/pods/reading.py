@@ -86,6 +86,8 @@ def read_pod(
         parked = spec - sizing.unresizable <= len(sizing.parts) or not changes(
             pod, lowest(pod, originals, tenancy.limits, rules)
         )
+    if not reason and alpha < 1 and sizing.floor == sizing.ceiling:
+        reason = "an init container or a LimitRange needs all of it"
     return Reading(sizing, asked, record, stale, reason, parked, producer, in_full)
 
 

@@ -63,6 +63,8 @@ WILLING = terms(alpha=0.5)
         (a_pod(TWO, annotations=WILLING, resources={"requests": {"cpu": "3"}}), "Burstable", "pod-level"),
         (a_pod(TWO, annotations=WILLING, os={"name": "windows"}), "Burstable", "Windows"),
         (a_pod(container(memory="1Gi"), annotations=WILLING), "Burstable", "requests no CPU"),
+        (a_pod(TWO, initContainers=[container("fetch", "2")]), "Burstable", "an init container"),
+        (a_pod(TWO, annotations=terms(enabled="false")), "Burstable", "is a label"),
         (a_pod(guaranteed()), "Guaranteed", "limit equals its request"),
         (a_pod(container(cpu="2", limit="2000m")), "Burstable", "limit equals its request"),
         (a_pod(TWO, labels={"spark-role": "driver"}), "Burstable", "depend on it"),
