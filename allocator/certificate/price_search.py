@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from allocator.compiled import inner
-from allocator.compiled.team import rank, size, total
+from allocator.compiled.team import mine, rank, total
 from allocator.curves.jobs import is_concave, respond, utility
 
 EPSILON = float(np.finfo(float).eps)
@@ -20,18 +20,18 @@ _MAX_STEPS = 300
 def spare_capacity(jobs: np.ndarray, capacity: float) -> float:
     """What is left above the floors, less the most that summing can err. Negative if they do not fit."""
     spare = capacity if rank() == 0 else 0.0
-    for j in range(rank(), len(jobs), size()):
-        spare -= jobs[j].floor
+    for job in mine(jobs):
+        spare -= job.floor
     spare, error = total(spare), 2.0 * (len(jobs) + 1) * EPSILON * capacity
     return spare if spare < -error else max(spare - error, 0.0)
 
 
 @inner
 def total_utility(jobs: np.ndarray, shares: np.ndarray, table: np.ndarray) -> float:
-    mine = 0.0
-    for j in range(rank(), len(jobs), size()):
-        mine += utility(jobs[j], shares[j], table)
-    return total(mine)
+    own, own_shares, reached = mine(jobs), mine(shares), 0.0
+    for j in range(len(own)):
+        reached += utility(own[j], own_shares[j], table)
+    return total(reached)
 
 
 @inner

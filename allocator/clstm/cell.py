@@ -58,7 +58,7 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
     Rows go in pairs, to keep both multipliers busy; so there must be room for an even number of them.
     """
     first_row, end_row = own_rows(count)
-    begin, end = first_row * ROW, end_row * ROW
+    begin, end, columns = first_row * ROW, end_row * ROW, (len(weights) - _GATES) // _STRIDE
     meet()
     for row in range(begin, end, ROW):
         for at in range(row + INPUTS, row + MEMORY, WIDTH):
@@ -72,7 +72,8 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
         keep_a = keep_b = load(weights, _BIAS + WIDTH)
         new_a = new_b = load(weights, _BIAS + 2 * WIDTH)
         show_a = show_b = load(weights, _BIAS + 3 * WIDTH)
-        for k in range(INPUTS if first else HIDDEN, (len(weights) - _GATES) // _STRIDE):
+        k = INPUTS if first else HIDDEN
+        while k < columns:  # with `range`, a GPU spends as much on counting as on multiplying
             x, y, at = repeat(rows, a + k), repeat(rows, b + k), _GATES + k * _STRIDE
             w = load(weights, at)
             enter_a, enter_b = multiply_add(w, x, enter_a), multiply_add(w, y, enter_b)
@@ -82,6 +83,7 @@ def step(weights: np.ndarray, rows: np.ndarray, count: int, first: bool, exponen
             new_a, new_b = multiply_add(w, x, new_a), multiply_add(w, y, new_b)
             w = load(weights, at + 3 * WIDTH)
             show_a, show_b = multiply_add(w, x, show_a), multiply_add(w, y, show_b)
+            k += 1
         settle()
         for row, enter, keep, new, show in (
             (a, enter_a, keep_a, new_a, show_a),

@@ -5,6 +5,7 @@ that they have in the definition, and parity tests hold the two together.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,30 @@ class Memory(NamedTuple):
     rows: np.ndarray  # one more than there are jobs
     price_rows: np.ndarray  # two
     node: np.ndarray  # its first is this thread's
+
+
+def _scaler(scales: tuple[float, ...], first: int = 0) -> Callable[[np.ndarray, int, Any], None]:
+    """A function that writes a tuple's numbers from `first` on, each times its scale.
+
+    It is a chain of calls, as a loop over a tuple compiles to a maze of jumps on a GPU.
+    """
+    scale = scales[first]
+    if first + 1 < len(scales):
+        rest = _scaler(scales, first + 1)
+
+        def write(rows: np.ndarray, at: int, numbers: Any) -> None:
+            rows[np.uint64(at + first)] = scale * numbers[first]
+            rest(rows, at, numbers)
+    else:
+
+        def write(rows: np.ndarray, at: int, numbers: Any) -> None:
+            rows[np.uint64(at + first)] = scale * numbers[first]
+
+    write.__qualname__ = f"write_{first}_of_{len(scales)}"  # cached kernels link by name
+    return inner(write, inlined=True)
+
+
+_scale_for_price, _scale_for_job = _scaler(PRICE_SCALES), _scaler(JOB_SCALES)
 
 
 @inner
@@ -264,13 +289,11 @@ def _move_price(node: Node, weights: np.ndarray, row: np.ndarray, first: bool) -
     )
     meet()  # others may still be reading the last outputs
     if rank() == 0:
-        for k in range(layout.PRICE_INPUTS):
-            row[INPUTS + k] = PRICE_SCALES[k] * inputs[k]
+        _scale_for_price(row, INPUTS, inputs)
     step(weights, row, 1, first, False)
-    leaps, leap = (unrest / (1.0 + unrest), halfway, to_centre, node.step), 0.0
-    for k in range(len(leaps)):
-        leap += row[OUTPUTS + 1 + k] * leaps[k]
-    move = row[OUTPUTS] * newton + leap * 0.5 * abs(newton)
+    out = row[OUTPUTS:]
+    leap = out[1] * (unrest / (1.0 + unrest)) + out[2] * halfway + out[3] * to_centre + out[4] * node.step
+    move = out[0] * newton + leap * 0.5 * abs(newton)
     node.step = min(max(move, -PRICE_STEP_LIMIT), PRICE_STEP_LIMIT)
     node.log_price += node.step
 
@@ -332,8 +355,7 @@ def _write_job_inputs(work: np.ndarray, node: Node, probed: int, message: float,
             1.0 - w.concave,
             message,
         )
-        for k in range(layout.JOB_INPUTS):
-            rows[row + INPUTS + k] = JOB_SCALES[k] * inputs[k]
+        _scale_for_job(rows, row + INPUTS, inputs)
 
 
 @inner

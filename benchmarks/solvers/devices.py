@@ -20,7 +20,10 @@ from benchmarks.timing import best_seconds
 
 def run(nodes: int = 5000, seed: int = 2027) -> Iterator[str]:
     weights = model.default()
-    on: dict[str, Callable[..., OnCpu]] = {f"{THREADS} cores": partial(OnCpu, weights)}
+    on: dict[str, Callable[..., OnCpu]] = {
+        f"{cores} cores": partial(type("OnCores", (OnCpu,), {"threads": cores}), weights)
+        for cores in (min(2, THREADS), THREADS)
+    }
     if devices.has_gpu():
         from numba import cuda
 

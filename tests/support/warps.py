@@ -1,4 +1,4 @@
-"""What the CUDA simulator lacks: shuffles, barriers for part of a warp, and arithmetic that never raises."""
+"""What the CUDA simulator lacks: shuffles, warp barriers, libdevice, and arithmetic that never raises."""
 
 import os
 import threading
@@ -55,6 +55,7 @@ def install(patch):
     for name in ("exp", "log", "sqrt"):
         patch.setitem(retargeting.STAND_INS, getattr(formulas, name), getattr(np, name))
     patch.setattr(warp, "cuda", Warp())
+    patch.setattr(warp, "libdevice", SimpleNamespace(fast_expf=np.exp, fast_fdividef=np.divide))
     # These two only save time: the simulator wraps each call of a device function, and spins while it waits.
     launch = cuda.jit
     patch.setattr(cuda, "jit", lambda function, device=False, **_: function if device else launch(function))

@@ -9,10 +9,19 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from allocator.certificate.certifying import ANSWER, CERTIFIED, OPEN, Sheet, approve, triage_node
+from allocator.certificate.certifying import (
+    ANSWER,
+    CERTIFIED,
+    OPEN,
+    UNCONTENDED,
+    Sheet,
+    approve,
+    rounding,
+    triage_node,
+)
 from allocator.clstm.cell import ROW
-from allocator.clstm.cuda.retargeting import kernel_of
-from allocator.clstm.cuda.warp import SIZE, meet, rank
+from allocator.clstm.cuda.retargeting import OneJobEach, kernel_of
+from allocator.clstm.cuda.warp import SIZE, meet, mine, rank
 from allocator.clstm.fused import NODE, WORK, Memory, propose
 from allocator.clstm.model import Model
 from allocator.curves.jobs import JOB
@@ -23,9 +32,9 @@ warnings.filterwarnings("ignore", ".*Grid size .* under-utilization")  # small b
 
 SHEET = (np.int64, np.int64, float, TABLE_ROW, float, float, ANSWER)  # the dtypes of the kernel's arguments
 FAR = (np.int64, JOB, WORK, float, np.float32)
-_NEAR_ROWS, _PRICE_ROWS = (SIZE + 1) * ROW, 2 * ROW
-_WORDS = JOB.itemsize // 8
-_NEAR_WORDS = SIZE * _WORDS
+# Sizes. A word is 8 bytes.
+_WORDS, _ANSWER_WORDS, _PRICE_ROWS = JOB.itemsize // 8, ANSWER.itemsize // 8, 2 * ROW
+_NEAR_WORDS, _NODES_WORDS, _SCRATCH_WORDS = SIZE * _WORDS, SIZE * NODE.itemsize // 8, (SIZE + 1) * ROW // 2
 
 
 def solve_node(
@@ -46,56 +55,83 @@ def solve_node(
     far_shares: np.ndarray,
     far_rows: np.ndarray,
 ) -> None:
-    """A node of at most one job a thread is solved in shared memory, and a larger one in the `far` arrays.
+    """The sheet stays in the host's memory, so each of its numbers is read or written once, in whole lines.
 
-    The sheet stays in the host's memory, so each of its numbers is read or written once, in whole lines:
-    that is why the jobs come as `words`.
+    That is why the jobs come as `words`. A node of at most one job a thread is solved in shared memory, and a
+    larger one in the `far` arrays.
     """
     b: Any = cuda.blockIdx.x
     first, end, room, price = offsets[b], offsets[b + 1], capacity[b], answers[b].price
-    given = cuda.shared.array(_NEAR_WORDS, np.int64)
-    scaled = cuda.shared.array(SIZE, JOB)
-    work = cuda.shared.array(SIZE, WORK)
-    found = cuda.shared.array(SIZE, np.float64)
-    rows = cuda.shared.array(_NEAR_ROWS, np.float32)
+    problem = (
+        words[first * _WORDS : end * _WORDS],
+        room,
+        price,
+        table,
+        start[first : end if warm else first],
+    )
+    network, results = (iterations, (price_weights, job_weights)), (shares[first:end], answers[b : b + 1])
     price_rows = cuda.shared.array(_PRICE_ROWS, np.float32)
-    if end - first > SIZE:
-        given, scaled, work, found, rows = (
-            far_words[first * _WORDS : end * _WORDS],
-            far_jobs[first:end],
-            far_work[first:end],
-            far_shares[first:end],
-            far_rows[(first + b) * ROW : (end + b + 1) * ROW],
-        )
-    _fetch(words[first * _WORDS : end * _WORDS], given)
-    nodes = cuda.shared.array(SIZE, NODE)  # these two would not fit in registers
-    drafts = cuda.shared.array(SIZE, ANSWER)
-    memory = Memory(scaled, work, rows, price_rows, nodes[rank() :])
-    node, found, answer = given.view(JOB)[: end - first], found[: end - first], drafts[rank()]
+    answer = cuda.shared.array(SIZE, ANSWER)[rank() :]
+    scratch = cuda.shared.array(_SCRATCH_WORDS, np.int64)
+    if end - first <= SIZE:
+        given = cuda.shared.array(_NEAR_WORDS, np.int64)
+        jobs = cuda.shared.array(SIZE, JOB)
+        work = cuda.shared.array(SIZE, WORK)
+        found = cuda.shared.array(SIZE, np.float64)
+        near = Memory(jobs, work, scratch.view(np.float32), price_rows, cuda.local.array(1, NODE))
+        _solve_small(problem, network, near, given, found, answer, results)
+    else:
+        rows = far_rows[(first + b) * ROW : (end + b + 1) * ROW]
+        nodes = scratch[:_NODES_WORDS].view(NODE)  # beside its loops' bounds, they would not fit in registers
+        far = Memory(far_jobs[first:end], far_work[first:end], rows, price_rows, nodes[rank() :])
+        _solve(problem, network, far, far_words[first * _WORDS :], far_shares[first:], answer, results)
+
+
+def _solve(
+    problem: tuple[np.ndarray, float, float, np.ndarray, np.ndarray],
+    network: tuple[int, tuple[np.ndarray, np.ndarray]],
+    memory: Memory,
+    given: np.ndarray,
+    found: np.ndarray,
+    draft: np.ndarray,
+    results: tuple[np.ndarray, np.ndarray],
+) -> None:
+    (words, capacity, price, table, start), (iterations, weights), (shares, answers) = (
+        problem,
+        network,
+        results,
+    )
+    _copy(words, given)
+    node, found, answer = given[: len(words)].view(JOB), found[: len(shares)], draft[0]
     answer.state, answer.iterations, answer.utility, answer.bound = OPEN, 0, 0.0, 0.0
     answer.gain, answer.price, answer.unproven = 0.0, price, 0
     meet()
-    triage_node(node, room, table, found, answer)
+    triage_node(node, capacity, table, found, answer)
     if answer.state == OPEN:
-        last = start[first : end if warm else first]
-        propose(node, room, table, found, answer, last, iterations, (price_weights, job_weights), memory)
+        propose(node, capacity, table, found, answer, start, iterations, weights, memory)
+    elif answer.state == UNCONTENDED:  # the host sums in another order
+        answer.bound += rounding(node, capacity, answer.utility, answer.price)
     if answer.state == CERTIFIED:
-        approve(node, room, table, found, answer)
+        approve(node, capacity, table, found, answer)
     meet()
-    _fetch(found, shares[first:end])
-    _fetch(drafts[:1].view(np.int64), answers[b : b + 1].view(np.int64))
+    own, out = mine(found), mine(shares)
+    for j in range(len(own)):
+        out[j] = own[j]
+    if rank() < _ANSWER_WORDS:
+        answers.view(np.int64)[rank()] = draft[:1].view(np.int64)[rank()]
 
 
-def _fetch(source: np.ndarray, target: np.ndarray) -> None:
-    """All of a turn's loads are under way before the first is waited for."""
-    for at in range(rank(), len(source), 3 * SIZE):
-        last = len(source) - 1
-        a, b, c = source[at], source[min(at + SIZE, last)], source[min(at + 2 * SIZE, last)]
-        target[at] = a
-        if at + SIZE <= last:
-            target[at + SIZE] = b
-        if at + 2 * SIZE <= last:
-            target[at + 2 * SIZE] = c
+_solve_small = OneJobEach(_solve)
+
+
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    """The words of as many jobs as there are threads are all asked for before the first is waited for."""
+    at, last = rank(), len(source) - 1
+    while at <= last:
+        for step in range(0, _NEAR_WORDS, SIZE):
+            word = np.uint64(min(at + step, last))
+            target[word] = source[word]
+        at += _NEAR_WORDS
 
 
 class _Buffer:
@@ -119,7 +155,7 @@ class Launcher:
     def __init__(self, model: Model) -> None:
         self._stream, self._lock = cuda.stream(), Lock()
         self._weights = [cuda.to_device(weights) for weights in model.packed]
-        self._kernel = kernel_of(solve_node)
+        self._kernel: Any = None
         self._sheet = [_Buffer(kind, mapped=True) for kind in SHEET]
         self._far = [_Buffer(kind, mapped=False) for kind in FAR]
 
@@ -136,11 +172,9 @@ class Launcher:
             yield Sheet(words.view(JOB), *rest)
 
     def launch(self, sheet: Sheet, iterations: int) -> None:
-        self._kernel[len(sheet.capacity), SIZE, self._stream](
-            *(buffer.array for buffer in self._sheet),
-            len(sheet.start) > 0,
-            iterations,
-            *self._weights,
-            *(buffer.array for buffer in self._far),
-        )
+        sheets, far = ([buffer.array for buffer in group] for group in (self._sheet, self._far))
+        arguments = (*sheets, len(sheet.start) > 0, iterations, *self._weights, *far)
+        if self._kernel is None:  # so that later launches do not work out the arguments' types
+            self._kernel = kernel_of(solve_node).specialize(*arguments)
+        self._kernel[len(sheet.capacity), SIZE, self._stream](*arguments)
         self._stream.synchronize()

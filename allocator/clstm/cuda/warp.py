@@ -3,11 +3,11 @@
 In the LSTM cell each half of the warp takes its own rows, with a thread for each hidden unit.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numba import cuda
+from numba.cuda import libdevice
 from numpy import float32, uint64
 
 from allocator.clstm import layout
@@ -28,6 +28,11 @@ def rank() -> int:
 
 def mine(array: np.ndarray) -> np.ndarray:
     return array[rank() :: SIZE]
+
+
+def my_one(array: np.ndarray) -> np.ndarray:
+    """`mine`, of an array that has at most an item for each thread."""
+    return array[rank() :][:1]
 
 
 def _of(number: float, thread: int) -> float:
@@ -94,17 +99,17 @@ def _clip(x: Lane, limit: float) -> Lane:
 
 
 def sigmoid(x: Lane) -> Lane:
-    return float32(1.0) / (float32(1.0) + math.exp(_clip(-x, 30.0)))
+    return libdevice.fast_fdividef(float32(1.0), float32(1.0) + libdevice.fast_expf(_clip(-x, 30.0)))
 
 
 def gated_tanh(gate: Lane, x: Lane) -> Lane:
-    return sigmoid(gate) * math.tanh(x)
+    return sigmoid(gate) * (float32(2.0) * sigmoid(x + x) - float32(1.0))
 
 
 def softsign(x: Lane) -> Lane:
     x = _clip(x, 1e9)
-    return x / (float32(1.0) + abs(x))
+    return libdevice.fast_fdividef(x, float32(1.0) + abs(x))
 
 
 def output_exp(x: Lane) -> Lane:
-    return math.exp(_clip(float32(layout.OUTPUT_GAIN) * x, layout.OUTPUT_LIMIT))
+    return libdevice.fast_expf(_clip(float32(layout.OUTPUT_GAIN) * x, layout.OUTPUT_LIMIT))
