@@ -138,9 +138,15 @@ class StandIn:
         for pod in running, waiting:
             pod["metadata"] |= {"name": "@name@", "namespace": "@namespace@", "annotations": "@annotations@"}
         shapes = [template(pod, cpu=MODEL_CPU, node=MODEL_NODE) for pod in (running, waiting)]
+        shapes = [shape.replace('"conditions":[', '"conditions":[%(conditions)s', 1) for shape in shapes]
         self._pods = Kind(
             [
-                stamp(shapes[not pod["node"]], annotations=json.dumps({names.JOB: pod["job"]}), **pod)
+                stamp(
+                    shapes[not pod["node"]],
+                    annotations=json.dumps({names.JOB: pod["job"]}),
+                    conditions="",
+                    **pod,
+                )
                 for pod in population(count)
             ]
         )
@@ -172,7 +178,9 @@ class StandIn:
             return web.json_response(text=self._pods.change(pod, cpu=cpu, generation=pod["generation"] + 1))
         merged = json.loads(pod["annotations"]) | patch["metadata"].get("annotations", {})
         annotations = json.dumps({key: value for key, value in merged.items() if value is not None})
-        return web.json_response(text=self._pods.change(pod, annotations=annotations))
+        written = patch.get("status", {}).get("conditions", ())
+        ours = "".join(json.dumps(condition) + "," for condition in written) or pod["conditions"]
+        return web.json_response(text=self._pods.change(pod, annotations=annotations, conditions=ours))
 
     async def _event(self, _: web.Request) -> web.Response:
         return web.json_response({}, status=201)

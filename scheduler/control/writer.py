@@ -33,6 +33,7 @@ CONCURRENT_WRITES_A_NODE = 8  # so that a node whose writes hang cannot take eve
 PARK_AGAIN_SECONDS = 10
 RECOUNT_AGAIN_SECONDS = 5  # one recount serves all the pods of a namespace
 REPAIRS_PER_SECOND = 50
+LONGEST_REPAIR_PAUSE = 120.0
 REPAIR_AFTER_SECONDS = 1.0  # by when a resize that met a conflict has been tried again, with a new record
 
 
@@ -68,7 +69,9 @@ class Writer:
         self._turns = {kind: asyncio.Semaphore(CONCURRENT_WRITES) for kind in ("release", "resize", "repair")}
         self._node_turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._planned: asyncio.Queue[Callable[[], Coroutine[None, None, None]]] = asyncio.Queue()
-        self._stale: dict[str, float] = {}  # when to repair each pod, by UID, soonest first
+        # By UID, soonest first: when to repair each pod, and how long it last rested.
+        self._stale: dict[str, tuple[float, float]] = {}
+        self._resting: set[str] = set()
         self._any_stale = asyncio.Event()
         self._recount_at: dict[str, float] = {}  # by namespace
 
@@ -98,25 +101,37 @@ class Writer:
             share = footprint.cpu_demand(pod.spec, requests).total
             self._planned.put_nowait(partial(self._park, _Write("repair", entry, share), requests))
 
-    def check(self, entry: Entry) -> None:
-        if self._needs_repair(entry):
-            self._stale.setdefault(entry.pod.metadata.uid, time.monotonic() + REPAIR_AFTER_SECONDS)
+    def check(self, entry: Entry, last_pause: float = 0.0) -> None:
+        if self._needs_repair(entry) and (uid := entry.pod.metadata.uid) not in self._resting:
+            self._stale.setdefault(uid, (time.monotonic() + REPAIR_AFTER_SECONDS, last_pause))
             self._any_stale.set()
 
     async def keep_repairing(self) -> None:
         while True:
             await self._any_stale.wait()
-            uid, due = next(iter(self._stale.items()))
+            uid, (due, last_pause) = next(iter(self._stale.items()))
             await asyncio.sleep(due - time.monotonic())
             del self._stale[uid]
             entry = self._cluster.pods.by_uid.get(uid)
             if entry and self._needs_repair(entry):
                 write = _Write("repair", entry, footprint.spec_cpu(entry.pod))
                 await asyncio.gather(self._repair(write), asyncio.sleep(1 / REPAIRS_PER_SECOND))
-                if write.outcome not in (Outcome.DONE, Outcome.CONFLICT):
-                    await asyncio.sleep(max(write.retry_after, REPAIR_AFTER_SECONDS))
+                if uid in self._stale and write.outcome != Outcome.CONFLICT:
+                    self._rest(entry, min(2 * last_pause or REPAIR_AFTER_SECONDS, LONGEST_REPAIR_PAUSE))
+                await asyncio.sleep(write.retry_after)
             if not self._stale:
                 self._any_stale.clear()
+
+    def _rest(self, entry: Entry, pause: float) -> None:
+        """Its repair was refused, or taken and undone, as by another webhook."""
+
+        def try_again() -> None:
+            self._resting.remove(uid)
+            self.check(entry, pause)
+
+        del self._stale[uid := entry.pod.metadata.uid]
+        self._resting.add(uid)
+        asyncio.get_running_loop().call_later(pause, try_again)
 
     def _needs_repair(self, entry: Entry) -> bool:
         """Its record or its terms are out of date, or the webhook missed it and it lacks our tolerations."""

@@ -10,6 +10,7 @@ import json
 import math
 import os
 import random
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -326,3 +327,27 @@ async def test_each_pod_ends_at_what_it_asked_for(seed, monkeypatch):
         monkeypatch.setattr(f"scheduler.{pause}", 0)
     guard = QuotaGuard(api, SEAL)
     await race(Run(seed, api, a_webhook(guard)).play(), guard.run())
+
+
+async def test_a_repair_that_is_refused_is_tried_ever_less_often_and_at_last_done(monkeypatch):
+    monkeypatch.setattr("scheduler.control.writer.REPAIRS_PER_SECOND", math.inf)
+    monkeypatch.setattr("scheduler.control.writer.REPAIR_AFTER_SECONDS", 0.01)
+    api, tries = ModelApi(), []
+    run = Run(0, api, None)
+    run.leader = Leader(api)
+    name = await run.submit(a_pod(container(cpu="2")), {})
+    await pass_time()
+    await run.give(*run.leader.entries(), 1000)
+
+    def refuse_six():
+        tries.append(time.monotonic())
+        if len(tries) <= 6:
+            raise ApiError(403, "refused")
+
+    api.meddle = refuse_six
+    run.annotate(name, None)
+    async with asyncio.timeout(30):
+        while ORIGINAL not in api.pods[name]["metadata"]["annotations"]:
+            await asyncio.sleep(0.01)
+    assert tries[6] - tries[5] >= 0.32
+    await run.stop_leading()
