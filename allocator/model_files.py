@@ -14,8 +14,6 @@ import safetensors.numpy
 from allocator.errors import UserError
 from allocator.own_files import OwnFile
 
-FORMAT_VERSION = 1
-
 
 @dataclass
 class ModelFile:
@@ -23,6 +21,7 @@ class ModelFile:
     tensors: dict[str, np.ndarray]
     settings: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, Any] = field(default_factory=dict)
+    format_version: int = 1  # each kind counts its own
 
 
 def own_file(path: Path, kind: str) -> OwnFile:
@@ -34,7 +33,7 @@ def save(path: Path, model: ModelFile) -> None:
     """Write the file whole or not at all."""
     tensors = {name: np.array(tensor, order="C") for name, tensor in model.tensors.items()}
     header = {
-        "format_version": FORMAT_VERSION,
+        "format_version": model.format_version,
         "kind": model.kind,
         "settings": model.settings,
         "scores": model.scores,
@@ -43,7 +42,7 @@ def save(path: Path, model: ModelFile) -> None:
     own_file(path, model.kind).write(safetensors.numpy.save(tensors, {"cpushare": json.dumps(header)}))
 
 
-def load(path: Path, kind: str) -> ModelFile:
+def load(path: Path, kind: str, newest_version: int = 1) -> ModelFile:
     """Read a model of this kind, or say what is wrong with the file."""
     if not path.is_file():
         raise UserError(f"{path}: no such model file")
@@ -53,11 +52,12 @@ def load(path: Path, kind: str) -> ModelFile:
             if "cpushare" not in metadata:
                 raise UserError(f"{path} is a safetensors file, but not a cpushare model")
             header = json.loads(metadata["cpushare"])
-            if header["format_version"] != FORMAT_VERSION:
-                raise UserError(f"{path} has format version {header['format_version']}, not {FORMAT_VERSION}")
+            version = header["format_version"]
+            if header.get("kind", kind) == kind and version not in range(1, newest_version + 1):
+                raise UserError(f"{path} has format version {version}, not {newest_version}")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         model, checksum = (
-            ModelFile(header["kind"], tensors, header["settings"], header["scores"]),
+            ModelFile(header["kind"], tensors, header["settings"], header["scores"], version),
             header["sha256"],
         )
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:

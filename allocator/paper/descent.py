@@ -37,7 +37,7 @@ class HeavyBall:
         return point + self.velocity
 
 
-def descend(program: Program, rates: Rates | list[Rates]) -> Iterator[Iterate]:
+def descend(program: Program, rates: Rates | list[Rates], penalty: float = 0.0) -> Iterator[Iterate]:
     """The iterates, without end. λ starts at 0 and is clipped there, so it needs no projection function.
 
     A list of rates runs side by side on a new first axis, over which the program must broadcast.
@@ -52,11 +52,16 @@ def descend(program: Program, rates: Rates | list[Rates]) -> Iterator[Iterate]:
         lambda dual: (dual, one),
         HeavyBall(-primal_rate, primal_momentum),
         lambda dual, gradient: ascend(dual, gradient).clamp_(min=0),
+        penalty,
     )
 
 
 def grid_search(
-    grid: list[Rates], score: Callable[[list[Rates], int], Tensor], problems: int, effort: int | None = None
+    grid: list[Rates],
+    score: Callable[[list[Rates], int], Tensor],
+    problems: int,
+    effort: int | None = None,
+    runs_at_once: int = 4096,  # about what a CPU's cache holds
 ) -> Rates:
     """The rates that score best on all `problems`. `score(rates, n)` scores each on the first n.
 
@@ -65,7 +70,7 @@ def grid_search(
     """
     while True:
         count = min(problems, max(effort // len(grid), FEWEST_PROBLEMS)) if effort else problems
-        together = max(1, 4096 // count)  # more runs at once would not fit the cache
+        together = max(1, runs_at_once // count)
         scores = torch.cat([score(grid[at : at + together], count) for at in range(0, len(grid), together)])
         order = scores.nan_to_num(-torch.inf).argsort(descending=True, stable=True).tolist()
         if count == problems or len(grid) <= 5:

@@ -22,6 +22,9 @@ class Program:
     objective: Callable[[Tensor], Tensor]  # [problems, variables] to [problems]
     constraints: Callable[[Tensor], Tensor]  # [problems, variables] to [problems, constraints]
     start: Tensor  # [problems, variables]
+    # [constraints]: how much of each constraint's excess its multiplier answers to. For a sum of n variables
+    # about 1 / n, as all n move when the multiplier does.
+    damping: Tensor | float = 1.0
 
     def check(self) -> None:
         """Refuse the shapes that broadcasting would otherwise turn into another problem."""
@@ -56,27 +59,48 @@ class Iterate(NamedTuple):
 
 
 def alternate(
-    program: Program, dual: Tensor, projection: Projection, primal_rule: Rule, dual_rule: Rule
+    program: Program,
+    dual: Tensor,
+    projection: Projection,
+    primal_rule: Rule,
+    dual_rule: Rule,
+    penalty: float = 0.0,
 ) -> Iterator[Iterate]:
     """Equations 2 to 5, without end: λ moves first, and x answers the new multipliers."""
     x = program.start
-    _, slope = projection(dual)
+    multiplier, slope = projection(dual)
     while True:
         with threads_for(x.numel()), torch.no_grad():
-            with torch.enable_grad():
-                x = x.detach().requires_grad_()
-                objective, constraints = program.objective(x), program.constraints(x)
-            dual_gradient = slope * constraints
+            lagrangian = Lagrangian(program, x, penalty)
+            dual_gradient = slope * lagrangian.in_multiplier(multiplier)
             dual = dual_rule(dual, dual_gradient)
             multiplier, slope = projection(dual)
-            primal_gradient = gradient(x, objective, constraints, multiplier)
-            x = primal_rule(x, primal_gradient)
+            primal_gradient = lagrangian.in_x(multiplier)
+            x = primal_rule(lagrangian.x, primal_gradient)
         yield Iterate(x, dual, primal_gradient, dual_gradient)
 
 
-def gradient(x: Tensor, objective: Tensor, constraints: Tensor, multiplier: Tensor) -> Tensor:
-    """The gradient of J in x."""
-    return torch.autograd.grad((objective, constraints), x, (torch.ones_like(objective), multiplier))[0]
+class Lagrangian:
+    """The gradients of J at one x, for multipliers u.
+
+    With no penalty, J is the paper's f + u·h. With a penalty ρ it is Rockafellar's augmented Lagrangian,
+    f + Σ (max(u + ρh, 0)² - u²) / 2ρ, which has a saddle point at a local optimum even where f is concave.
+    """
+
+    def __init__(self, program: Program, x: Tensor, penalty: float) -> None:
+        self.x, self.penalty = x.detach().requires_grad_(), penalty
+        with torch.enable_grad():
+            self.objective, self.constraints = program.objective(self.x), program.constraints(self.x)
+        self.excess = self.constraints.detach() * program.damping
+
+    def in_multiplier(self, multiplier: Tensor) -> Tensor:
+        return self.excess.maximum(multiplier / -self.penalty) if self.penalty else self.excess
+
+    def in_x(self, multiplier: Tensor) -> Tensor:
+        if self.penalty:
+            multiplier = multiplier.add(self.excess, alpha=self.penalty).relu_()
+        weights = torch.ones_like(self.objective), multiplier
+        return torch.autograd.grad((self.objective, self.constraints), self.x, weights)[0]
 
 
 def after(iterates: Iterator[Iterate], iterations: int) -> Iterate:

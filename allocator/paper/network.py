@@ -1,6 +1,7 @@
 """The two coordinate-wise LSTMs."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from allocator.errors import UserError
 from allocator.paper.iteration import Iterate, Program, alternate
 from allocator.paper.projections import PROJECTIONS
 
-KIND = "clstm-paper"
+KIND, FORMAT_VERSION = "clstm-paper", 2  # version 1 has no penalty
 State = tuple[Tensor, Tensor]  # hidden and cell, each [units, coordinates]: each gate is then contiguous
 
 
@@ -26,10 +27,13 @@ class Design:
     gradient_scale: float = 1.0  # an LSTM reads asinh(gradient / gradient_scale)
     primal_scale: float = 0.1  # its output times this is the step of x
     dual_scale: float = 0.03  # and times this, the step of λ
+    penalty: float = 0.0  # above 0, the Lagrangian is augmented, which the paper's is not
 
     def __post_init__(self) -> None:
         if self.projection not in PROJECTIONS:
             raise UserError(f"unknown projection {self.projection!r}: choose from {', '.join(PROJECTIONS)}")
+        if not 0 <= self.penalty < math.inf:
+            raise UserError(f"the penalty must be finite and at least 0, not {self.penalty}")
 
 
 class CoordinateLSTM(nn.Module):
@@ -55,12 +59,28 @@ class CoordinateLSTM(nn.Module):
         hidden = show * cell.tanh()
         return (self.head @ hidden).view_as(gradient) * self.step_scale, (hidden, cell)
 
+    def fused(self) -> Callable[[Tensor, State], tuple[Tensor, State]]:
+        """`forward` at the present weights, through PyTorch's cell, which on a GPU has half the kernels."""
+        admit, keep, show, candidate = nn.functional.pad(self.gate_bias, (0, 0, 0, self.units)).chunk(4)
+        bias = torch.cat([admit, keep, candidate, show]).flatten()
+        admit, keep, show, candidate = self.weight.chunk(4)
+        on_reading, on_hidden = torch.cat([admit, keep, candidate, show]).split([1, self.units], 1)
+        weights = on_reading.contiguous(), on_hidden.contiguous(), bias, torch.zeros_like(bias)
+        head = self.head * self.step_scale
+
+        def forward(gradient: Tensor, state: State) -> tuple[Tensor, State]:
+            reading = torch.asinh(gradient.reshape(-1, 1) / self.gradient_scale)
+            hidden, cell = torch.lstm_cell(reading, [part.T.contiguous() for part in state], *weights)
+            return (hidden @ head).view_as(gradient), (hidden.T, cell.T)
+
+        return forward
+
 
 class Stepper:
     """One LSTM's run over one batch: a rule for `alternate` that remembers its state."""
 
     def __init__(self, lstm: CoordinateLSTM, state: State) -> None:
-        self.lstm, self.state = lstm, state
+        self.lstm, self.state = lstm.fused() if lstm.head.is_cuda else lstm, state
 
     def step(self, gradient: Tensor) -> Tensor:
         step, self.state = self.lstm(gradient, self.state)
@@ -93,16 +113,17 @@ class CoupledLSTM(nn.Module):
             self.projection,
             Stepper(self.primal, (primal_rest, primal_rest)),
             Stepper(self.dual, (dual_rest, dual_rest)),
+            self.design.penalty,
         )
 
     def save(self, path: Path, training: dict[str, Any], scores: dict[str, Any]) -> None:
         tensors = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
         settings = {"design": asdict(self.design), "training": training}
-        model_files.save(path, model_files.ModelFile(KIND, tensors, settings, scores))
+        model_files.save(path, model_files.ModelFile(KIND, tensors, settings, scores, FORMAT_VERSION))
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        model = model_files.load(path, KIND)
+        model = model_files.load(path, KIND, FORMAT_VERSION)
         try:
             with torch.device("meta"):  # settings that lie about the size cost no memory
                 network = cls(Design(**model.settings["design"]))

@@ -16,7 +16,7 @@ from allocator.problems import Problems
 WEIGHTS = Path(__file__).with_name("clstm-paper.safetensors")
 NETWORK_ITERATIONS, DESCENT_ITERATIONS = 200, 1000
 GD_RATES = Rates(0.01, 1.0)  # these two are what `python -m benchmarks.paper.shipped` finds
-GDM_RATES = Rates(0.01, 0.1, 0.6, 0.5)
+GDM_RATES = Rates(0.01, 1.0, 0.1, 0.1)
 NETWORK_JOBS, DESCENT_JOBS = 1024, 16384  # solved at once: about what the cache holds
 
 

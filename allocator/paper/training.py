@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from allocator.errors import UserError
-from allocator.paper.iteration import Iterate, Program, alternate, gradient
+from allocator.paper.gpu import Replay
+from allocator.paper.iteration import Lagrangian, Program, alternate
 from allocator.paper.network import CoordinateLSTM, CoupledLSTM, Design, Stepper
 from allocator.paper.threads import threads_for
 
@@ -47,12 +49,20 @@ class Schedule:
         )
 
 
-class Learner(Stepper):
-    """A run that starts from a random state and keeps the graph of its steps until the frame ends."""
+class Position(NamedTuple):
+    """Where a run stands between two frames."""
 
-    def __init__(self, lstm: CoordinateLSTM, point: Tensor) -> None:
-        hidden, cell = 0.01 * torch.randn(2, lstm.units, point.numel()).to(point)
-        super().__init__(lstm, (hidden, cell))
+    x: Tensor
+    dual: Tensor
+    primal_state: Tensor  # hidden, then cell
+    dual_state: Tensor
+
+
+class Learner(Stepper):
+    """One frame of a run, which keeps the graph of its steps."""
+
+    def __init__(self, lstm: CoordinateLSTM, state: Tensor) -> None:
+        super().__init__(lstm, (state[0], state[1]))
         self.steps: list[Tensor] = []
 
     def step(self, gradient: Tensor) -> Tensor:
@@ -60,35 +70,89 @@ class Learner(Stepper):
             self.steps.append(super().step(gradient))
         return self.steps[-1]
 
-    def end_frame(self, gradients: list[Tensor]) -> Tensor:
+    def loss(self, gradients: list[Tensor]) -> Tensor:
         """A stand-in for the sum of J over the frame, with the same gradient in the LSTM's weights.
 
         `gradients` are those of J at the points that the steps led to. A step moves its own point and
         all later ones, and the paper treats an LSTM's inputs as constants, so the chain rule ends here.
         """
-        total = (torch.stack(self.steps).cumsum(0) * torch.stack(gradients)).sum()
-        self.steps, self.state = [], (self.state[0].detach(), self.state[1].detach())
-        return total
+        return (torch.stack(self.steps).cumsum(0) * torch.stack(gradients)).sum()
 
 
-def frame_losses(network: CoupledLSTM, program: Program, dual: Tensor, iterations: int) -> Iterator[Tensor]:
-    """For each frame of an epoch, a loss whose gradients are those of equations 8 and 9 with w = 1."""
-    primal_run, dual_run = Learner(network.primal, program.start), Learner(network.dual, dual)
-    iterates = alternate(program, dual, network.projection, primal_run, dual_run)
-    while True:
-        frame = list(islice(iterates, iterations))
-        last_primal, last_dual = closing_gradients(network, program, frame[-1])
-        primal_loss = primal_run.end_frame([*(later.primal_gradient for later in frame[1:]), last_primal])
-        dual_loss = -dual_run.end_frame([*(later.dual_gradient for later in frame[1:]), last_dual])
-        yield (primal_loss + dual_loss) / len(program.start)
+def frame_loss(
+    network: CoupledLSTM, program: Program, start: Position, iterations: int
+) -> tuple[Tensor, Position]:
+    """A loss whose gradients are those of equations 8 and 9 with w = 1, and where the frame ends."""
+    primal, dual = Learner(network.primal, start.primal_state), Learner(network.dual, start.dual_state)
+    program, penalty = replace(program, start=start.x), network.design.penalty
+    frame = list(
+        islice(alternate(program, start.dual, network.projection, primal, dual, penalty), iterations)
+    )
+    closing = Lagrangian(program, frame[-1].x, penalty)  # both losses end with J(x[iK], ψ(λ[iK]))
+    multiplier, slope = network.projection(frame[-1].dual)
+    in_x = [*(later.primal_gradient for later in frame[1:]), closing.in_x(multiplier)]
+    in_dual = [*(later.dual_gradient for later in frame[1:]), slope * closing.in_multiplier(multiplier)]
+    states = (torch.stack(run.state).detach() for run in (primal, dual))
+    loss = (primal.loss(in_x) - dual.loss(in_dual)) / len(start.x)
+    return loss, Position(frame[-1].x, frame[-1].dual, *states)
 
 
-def closing_gradients(network: CoupledLSTM, program: Program, last: Iterate) -> tuple[Tensor, Tensor]:
-    """Both losses end with J(x[iK], ψ(λ[iK]))."""
-    x = last.x.detach().requires_grad_()
-    multiplier, slope = network.projection(last.dual)
-    constraints = program.constraints(x)
-    return gradient(x, program.objective(x), constraints, multiplier), slope * constraints.detach()
+class Training:
+    """A network that learns, a frame at a time, from programs on its own device.
+
+    With `replay`, on a GPU, all epochs must pass one program, whose tensors are refilled between them.
+    """
+
+    def __init__(
+        self,
+        network: CoupledLSTM,
+        schedule: Schedule,
+        generator: torch.Generator | None = None,
+        replay: bool = False,
+    ) -> None:
+        self.network, self.schedule, self.generator, self.replay = network, schedule, generator, replay
+        self.rate = network.primal.head.new_tensor(schedule.learning_rate)
+        self.optimiser = torch.optim.Adam(network.parameters(), self.rate, fused=True, capturable=replay)
+        self._frame: Callable[[], None] | None = None
+
+    def epoch(self, program: Program) -> Iterator[None]:
+        """Starts from a random λ and random states, and yields after each frame."""
+        dual = program.first_dual().uniform_(generator=self.generator)
+        primal_state, dual_state = (
+            point.new_empty(2, self.network.design.units, point.numel()).normal_(
+                0, 0.01, generator=self.generator
+            )
+            for point in (program.start, dual)
+        )
+        start = Position(program.start.detach().clone(), dual, primal_state, dual_state)
+        if self._frame and self.replay:
+            self._move(start)
+        else:
+            self._position, learn = start, partial(self._learn, program)
+            self._frame = Replay(learn) if self.replay else learn
+        for _ in range(self.schedule.frames):
+            self._frame()
+            yield
+
+    def _learn(self, program: Program) -> None:
+        with threads_for(program.start.numel()):
+            loss, end = frame_loss(self.network, program, self._position, self.schedule.frame_iterations)
+            self.optimiser.zero_grad()
+            loss.backward()
+            for lstm in self.network.children():
+                torch.nn.utils.clip_grad_norm_(lstm.parameters(), 1.0)
+            for weights in self.network.parameters():
+                assert weights.grad is not None
+                weights.grad.nan_to_num_(
+                    0, 0, 0
+                )  # x left the functions' domain; the next epoch starts afresh
+            self.optimiser.step()
+            self.rate *= 0.95 ** (1 / self.schedule.decay_frames)
+            self._move(end)
+
+    def _move(self, position: Position) -> None:
+        for kept, new in zip(self._position, position, strict=True):
+            kept.copy_(new)
 
 
 def train(
@@ -107,15 +171,17 @@ def train(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(schedule.seed)
         network = CoupledLSTM(design)
-        optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate)
-        decay = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.95 ** (1 / schedule.decay_frames))
         if not keep_last and not score:
             score = partial(settling, program=draw(), iterations=min(schedule.epoch_iterations, 200))
-        best, best_score = network, -math.inf
+        best, best_score, training = network, -math.inf, None
         for epoch in range(1, schedule.epochs + 1):
             program = draw()
-            with threads_for(program.start.numel()):
-                train_epoch(network, program, schedule, decay)
+            program.check()
+            if not training:
+                check_start(program)
+                training = Training(network.to(program.start), schedule)
+            for _ in training.epoch(program):
+                pass
             due = (schedule.epochs - epoch) % math.ceil(schedule.epochs / SCORINGS) == 0
             if due and score and not keep_last:
                 scored = score(network)
@@ -134,20 +200,7 @@ def settling(network: CoupledLSTM, program: Program, iterations: int) -> float:
         )
 
 
-def train_epoch(
-    network: CoupledLSTM, program: Program, schedule: Schedule, decay: torch.optim.lr_scheduler.LRScheduler
-) -> None:
-    program.check()
-    network.to(program.start)
-    losses = frame_losses(network, program, torch.rand_like(program.first_dual()), schedule.frame_iterations)
-    for frame, loss in enumerate(islice(losses, schedule.frames)):
-        if not loss.isfinite():
-            if frame == 0 and decay.last_epoch == 0:  # the untrained network has not moved x yet
-                raise UserError("the gradient of the objective or of a constraint is not finite at the start")
-            return  # x ran out of the functions' domain; the next epoch starts afresh
-        decay.optimizer.zero_grad()
-        loss.backward()
-        for lstm in network.children():
-            torch.nn.utils.clip_grad_norm_(lstm.parameters(), 1.0)
-        decay.optimizer.step()
-        decay.step()
+def check_start(program: Program) -> None:
+    start = Lagrangian(program, program.start, penalty=0)
+    if not (start.excess.isfinite().all() and start.in_x(program.first_dual()).isfinite().all()):
+        raise UserError("the gradient of the objective or of a constraint is not finite at the start")

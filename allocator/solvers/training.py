@@ -58,7 +58,8 @@ def train(
 ) -> dict[str, Any]:
     """Train, write the model to `out`, and return its scores. `sizes` are real job sizes, in machines.
 
-    A run that was stopped carries on from `out`.checkpoint, and ends with the weights that it would have had.
+    A run that was stopped carries on from `out`.checkpoint. On a CPU it ends with the weights that it would
+    have had; on a GPU, which is used if there is one, sums have no fixed order.
     """
     if sizes is not None and not (len(sizes) and np.isfinite(sizes).all() and sizes.min() > 0):
         raise UserError("training needs at least one job size, and all must be positive")
@@ -73,7 +74,8 @@ def train(
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     torch.set_num_threads(1)  # the tensors are too small to share out, and sums then have one order
     torch.manual_seed(seed)
-    network = Network()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = Network().to(device)
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.9, 0.98))
     for head in (network.price_head, network.job_head):
         head.register_forward_hook(_clip_each_gradient)
@@ -82,14 +84,14 @@ def train(
         if step % _CHECKPOINT_STEPS == 0:
             _save_checkpoint(checkpoint, settings, step, network, optimizer)
         optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min((step + 1) / 20, 1, 1.5 * (1 - step / steps))
-        loss = _loss(network, *_draw(np.random.default_rng([seed, step, 1]), sizes))
+        loss = _loss(network, *_draw(np.random.default_rng([seed, step, 1]), sizes), device)
         optimizer.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5).isfinite():
             optimizer.step()
         on_step(step + 1, loss.item())
 
-    tensors = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    tensors = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
     scores = _score(Model(tensors), sizes)
     model_files.save(out, ModelFile(KIND, tensors, asdict(settings), scores))
     checkpoint.unlink(missing_ok=True)
@@ -133,10 +135,10 @@ def _draw(random: np.random.Generator, sizes: np.ndarray | None) -> tuple[Proble
     return problems, start
 
 
-def _loss(network: Network, problems: Problems, start: np.ndarray) -> Tensor:
-    batch = Batch(problems, start)
+def _loss(network: Network, problems: Problems, start: np.ndarray, device: str = "cpu") -> Tensor:
+    batch = Batch(problems, start, device=device)
     at_floors = batch.total(batch.at_floor)
-    possible = torch.from_numpy(solve_batch(problems, "price").bound.copy()) - at_floors
+    possible = torch.tensor(solve_batch(problems, "price").bound, device=device) - at_floors
     possible += 1e-9 * batch.total(batch.at_floor.abs()) + layout.TINY
     _, *states = network.iterates(batch, layout.ITERATIONS)
 
@@ -159,7 +161,7 @@ def _loss(network: Network, problems: Problems, start: np.ndarray) -> Tensor:
     clearing = -newton / ((newton.abs() + 0.02) * (newton.abs() + 0.1)) * (log_price - log_price.detach())
     concave = batch.total((~batch.concave).double()) == 0
 
-    haste = 0.7 + 1.5 * 0.7 ** torch.arange(len(states))[:, None]  # a run stops as soon as it is certified
+    haste = 0.7 + 1.5 * 0.7 ** torch.arange(len(states), device=device)[:, None]  # a certified run stops
     return (haste * (shares + 0.3 * price + 0.3 * concave * (knees + clearing))).mean()
 
 
@@ -187,8 +189,8 @@ def _save_checkpoint(
 ) -> None:
     tensors = {"step": np.array([step])}
     for name, parameter in network.named_parameters():
-        tensors[name] = parameter.detach().numpy()
-        tensors |= {f"{name}/{key}": value.numpy() for key, value in optimizer.state[parameter].items()}
+        tensors[name] = parameter.numpy(force=True)
+        tensors |= {f"{name}/{key}": value.cpu().numpy() for key, value in optimizer.state[parameter].items()}
     model_files.save(path, ModelFile(_CHECKPOINT_KIND, tensors, asdict(settings)))
 
 
@@ -199,8 +201,11 @@ def _resume(path: Path, settings: Settings, network: Network, optimizer: torch.o
     saved = model_files.load(path, _CHECKPOINT_KIND)
     if saved.settings != asdict(settings):
         raise UserError(f"{path} is from a run with {saved.settings}: repeat those settings, or delete it")
-    for name, parameter in network.named_parameters():
-        parameter.data = torch.tensor(saved.tensors[name])
-        moments = (key for key in saved.tensors if key.startswith(f"{name}/"))
-        optimizer.state[parameter] = {key.split("/")[1]: torch.tensor(saved.tensors[key]) for key in moments}
+    tensors = {name: torch.tensor(array) for name, array in saved.tensors.items()}
+    network.load_state_dict({name: tensors[name] for name in network.state_dict()})
+    moments = {
+        place: {key.split("/")[1]: value for key, value in tensors.items() if key.startswith(f"{name}/")}
+        for place, (name, _) in enumerate(network.named_parameters())
+    }
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": {k: v for k, v in moments.items() if v}})
     return int(saved.tensors["step"][0])

@@ -1,22 +1,23 @@
 """The experiments of the paper's section V. Each gives plain data, for `tables` and `plots`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from allocator.paper.descent import GD_GRID, GDM_GRID, Rates, descend, grid_search
-from allocator.paper.iteration import after
-from allocator.paper.network import CoupledLSTM
 from allocator.paper.projections import PROJECTIONS
-from benchmarks.paper.cases import JOBS, Cases, Family
+from benchmarks.paper import published
+from benchmarks.paper.cases import Cases, Family, Run
 from benchmarks.paper.lab import Lab
+from benchmarks.paper.recipes import Recipe, recipe
 
-Result = dict[str, Any]
+Result = dict[str, Any]  # by method or setting, a run for each seed
+PUBLISHED, AUGMENTED = "CLSTM", "CLSTM, augmented"
 EARLY_ITERATIONS = 100
 QUADRATIC = Family("quadratic")
 
@@ -27,88 +28,78 @@ def convergence(curve: str, lab: Lab) -> Result:
     The paper tunes its baselines for the last iteration, on the test problems, and then compares speed.
     So "GDM, early" is added, tuned for speed.
     """
-    budget, family = lab.budget, Family(curve)
-    cases = lab.test_cases(family, budget.problems)
-
-    def final_accuracy(grid: list[Rates], count: int) -> Tensor:
-        part = cases.first(count)
-        return part.accuracy(after(descend(part.program, grid), budget.iterations).x).mean(-1)
-
-    def early_accuracy(grid: list[Rates], count: int) -> Tensor:
-        part = cases.first(count)
-        sampled = islice(descend(part.program, grid), 9, min(EARLY_ITERATIONS, budget.iterations), 10)
-        return torch.stack([part.accuracy(iterate.x) for iterate in sampled]).mean((0, -1))
-
-    search = partial(grid_search, problems=budget.problems, effort=budget.search_effort)
-    rates = {
-        "GD": search(GD_GRID, final_accuracy),
-        "GDM": search(GDM_GRID, final_accuracy),
-        "GDM, early": search(GDM_GRID, early_accuracy),
+    recipes, cases = both_methods(Family(curve)), lab.test_cases(Family(curve))
+    lab.train(list(recipes.values()))
+    return {
+        **{name: lab.runs(each, cases) for name, each in recipes.items()},
+        "GD": baseline(lab, cases, GD_GRID, early=False),
+        "GDM": baseline(lab, cases, GDM_GRID, early=False),
+        "GDM, early": baseline(lab, cases, GDM_GRID, early=True),
+        "SLSQP": cases.summary(cases.local_optima()),
     }
-    runs = {"CLSTM": lab.network(family, budget.main).iterate(cases.program)}
-    runs |= {name: descend(cases.program, chosen) for name, chosen in rates.items()}
-    result: Result = {}
-    for name, iterates in runs.items():
-        course, x = cases.follow(iterates, budget.iterations)
-        result[name] = {
-            "course": course,
-            "percentiles": percentiles(cases.accuracy(x)),
-            "rates": rates.get(name),
-        }
-    return result
 
 
 def projections(lab: Lab) -> Result:
-    """Figure 4. The networks of all seeds are pooled."""
-    cases, result = lab.test_cases(QUADRATIC, lab.budget.side_problems), {}
-    for name in PROJECTIONS:
-        x = final_iterates(lab, cases, repeats(lab, projection=name))
-        result[name] = {**cases.summary(x), "percentiles": percentiles(cases.accuracy(x))}
-    return result
+    """Figure 4."""
+    usual = recipe(QUADRATIC)
+    designs = {name: replace(usual.design, projection=name) for name in PROJECTIONS}
+    return compare(lab, {name: replace(usual, design=design) for name, design in designs.items()})
 
 
 def frames(lab: Lab) -> Result:
-    """Figure 5a and b: each K's summaries, one a seed."""
-    cases = lab.test_cases(QUADRATIC, lab.budget.side_problems)
-    return {
-        str(k): [cases.summary(x) for x in final_iterates(lab, cases, repeats(lab, frame_iterations=k))]
-        for k in range(10, 70, 10)
-    }
+    """Figure 5a and b."""
+    return compare(lab, {str(k): replace(recipe(QUADRATIC), frame_iterations=k) for k in range(10, 70, 10)})
 
 
 def shift(lab: Lab) -> Result:
     """Figure 5c and d: trained on μ below 1, and scored on μ below 1 to 2."""
-    network, result = lab.network(Family("quadratic", most_mu=1), lab.budget.side), {}
-    for percent in range(0, 120, 20):
-        cases = lab.test_cases(Family("quadratic", most_mu=1 + percent / 100), lab.budget.side_problems)
-        result[str(percent)] = cases.summary(final_iterates(lab, cases, [network]))
-    return result
+    trained = recipe(replace(QUADRATIC, most_mu=1))
+    wider = {str(percent): replace(QUADRATIC, most_mu=1 + percent / 100) for percent in range(0, 120, 20)}
+    return {name: lab.runs(trained, lab.test_cases(each), whole_course=False) for name, each in wider.items()}
 
 
 def sizes(lab: Lab) -> Result:
-    """Table I: the course on sigmoids for each number of jobs, with a network trained for it."""
-    budget, result = lab.budget, {}
-    for jobs in (JOBS, 50, 70, 90, 100):
-        family = Family("sigmoid", jobs)
-        cases = lab.test_cases(family, budget.side_problems)
-        iterates = lab.network(family, budget.side).iterate(cases.program)
-        result[str(jobs)] = cases.follow(iterates, min(EARLY_ITERATIONS, budget.iterations))[0]
+    """Table I, with networks trained for each size. GDM gets the penalty too, to show what the LSTMs add."""
+    families = {Family("sigmoid", jobs): both_methods(Family("sigmoid", jobs)) for jobs in published.SIZES}
+    lab.train([each for recipes in families.values() for each in recipes.values()])
+    result = {}
+    for family, recipes in families.items():
+        cases, augmented = lab.test_cases(family), recipes[AUGMENTED]
+        result[str(family.jobs)] = {
+            **{name: lab.runs(each, cases) for name, each in recipes.items()},
+            "GDM, augmented": baseline(
+                lab, cases, GDM_GRID, True, augmented.damping, augmented.design.penalty
+            ),
+        }
     return result
 
 
-def repeats(lab: Lab, **settings: Any) -> list[CoupledLSTM]:
-    return [lab.network(QUADRATIC, lab.budget.side, repeat, **settings) for repeat in range(lab.budget.seeds)]
+def both_methods(family: Family) -> dict[str, Recipe]:
+    return {PUBLISHED: recipe(family), AUGMENTED: recipe(family, augmented=True)}
 
 
-def final_iterates(lab: Lab, cases: Cases, networks: list[CoupledLSTM]) -> Tensor:
-    return torch.stack(
-        [after(network.iterate(cases.program), lab.budget.iterations).x for network in networks]
-    )
+def compare(lab: Lab, recipes: dict[str, Recipe]) -> Result:
+    lab.train(list(recipes.values()))
+    cases = lab.test_cases(QUADRATIC)
+    return {name: lab.runs(each, cases, whole_course=False) for name, each in recipes.items()}
 
 
-def percentiles(accuracy: Tensor) -> list[float]:
-    """The 0th to the 100th."""
-    return np.percentile(accuracy.numpy(), np.arange(101)).tolist()
+def baseline(
+    lab: Lab, cases: Cases, grid: list[Rates], early: bool, damping: float = 1.0, penalty: float = 0.0
+) -> list[Run]:
+    """The one run of the rates that are most accurate on these very cases: at the end, or early on."""
+    budget = lab.budget
+    first, last = (10, min(EARLY_ITERATIONS, budget.iterations)) if early else (budget.iterations,) * 2
+
+    def accuracy(grid: list[Rates], count: int) -> Tensor:
+        part = cases.first(count)
+        sampled = islice(descend(part.program(damping), grid, penalty), first - 1, last, 10)
+        return torch.stack([part.accuracy(iterate.x) for iterate in sampled]).mean((0, -1))
+
+    runs_at_once = 2**17 if cases.start.is_cuda else 2**12
+    rates = grid_search(grid, accuracy, budget.problems, budget.search_effort, runs_at_once)
+    run = cases.follow(descend(cases.program(damping), rates, penalty), budget.iterations)
+    return [{**run, "rates": rates}]
 
 
 EXPERIMENTS: dict[str, Callable[[Lab], Result]] = {

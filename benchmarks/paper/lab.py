@@ -1,45 +1,47 @@
 """What the experiments share: a budget, job sizes, and the networks trained so far."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from allocator.errors import UserError
 from allocator.generating import PAPER_SIZES
-from allocator.paper.network import CoupledLSTM, Design
-from allocator.paper.training import Schedule, train
-from benchmarks.paper.cases import JOBS, Cases, Family
+from allocator.paper.gpu import side_by_side
+from allocator.paper.network import CoupledLSTM
+from allocator.paper.training import Schedule, Training
+from benchmarks.paper.cases import JOBS, Cases, Family, Run
+from benchmarks.paper.recipes import Recipe
 from trace_replay import traces
 from trace_replay.traces import synthetic
 from trace_replay.traces.readers.alibaba.formats import MACHINE_CPU
 
-DESIGNS = {
-    "quadratic": Design(primal_scale=0.03, dual_scale=0.1),
-    "sigmoid": Design(gradient_scale=0.3, dual_scale=0.1),
-}
-FRAME_ITERATIONS = {"quadratic": 20, "sigmoid": 40}
 FEWEST_SIZES = 2 * JOBS
+MOST_AT_ONCE = 18  # networks in training on a GPU
+STEP_BYTES = 1500  # that training holds for one step of one variable or multiplier
 
 
 @dataclass(frozen=True)
 class Budget:
-    main: Schedule  # for each curve's own network
-    side: Schedule  # for the many networks that the other experiments compare
-    batch: int  # problems in an epoch; with more jobs, fewer in proportion
-    seeds: int  # networks for each projection and each K
+    schedule: Schedule
+    batch: int  # problems in an epoch
+    batch_jobs: int  # but fewer, if they would have more jobs than this in all
+    seeds: int  # networks behind each figure
     problems: int  # to score on
-    side_problems: int
     iterations: int  # of a full run
     search_effort: int | None  # see `grid_search`
 
+    def batch_of(self, family: Family) -> int:
+        return min(self.batch, self.batch_jobs // family.jobs)
+
 
 BUDGETS = {
-    "quick": Budget(
-        Schedule().shortened(80, 200), Schedule().shortened(25, 180), 16, 1, 200, 100, 1000, 2000
-    ),
-    "standard": Budget(Schedule(), Schedule().shortened(50, 300), 16, 3, 1000, 200, 1000, 10000),
-    "paper": Budget(Schedule(), Schedule(), 5120, 5, 1000, 1000, 1000, None),
+    "quick": Budget(Schedule().shortened(30, 120), 16, 400, 1, 100, 300, 2000),
+    "standard": Budget(Schedule().shortened(80, 120), 32, 400, 3, 200, 1000, 10000),
+    "large": Budget(Schedule().shortened(100, 240), 1024, 25600, 3, 1000, 1000, 100_000),
+    "paper": Budget(Schedule(), 5120, 512_000, 5, 1000, 1000, None),
 }
 
 
@@ -59,40 +61,59 @@ def job_sizes(trace: Path | None, sample: float, seed: int) -> np.ndarray:
 
 
 class Lab:
-    def __init__(self, budget: Budget, sizes: np.ndarray, seed: int) -> None:
-        self.budget, self.seed = budget, seed
+    def __init__(self, budget: Budget, sizes: np.ndarray, seed: int, device: str = "cpu") -> None:
+        self.budget, self.seed, self.device = budget, seed, device
         self.training_sizes, self.test_sizes = np.array_split(
             np.random.default_rng(seed).permutation(sizes), 2
         )
-        self._networks: dict[tuple[Family, Design, Schedule], CoupledLSTM] = {}
+        self._networks: dict[tuple[Recipe, int], CoupledLSTM] = {}
 
-    def test_cases(self, family: Family, count: int) -> Cases:
+    def test_cases(self, family: Family) -> Cases:
         """Made of jobs that no network trained on. Families that differ only in μ get the same jobs."""
-        return family.draw(count, self.test_sizes, np.random.default_rng([self.seed, 0]))
+        random = np.random.default_rng([self.seed, 0])
+        return family.draw(self.budget.problems, self.test_sizes, random, self.device)
 
-    def network(
-        self,
-        family: Family,
-        schedule: Schedule,
-        repeat: int = 0,
-        projection: str = "power-2",
-        frame_iterations: int | None = None,
-    ) -> CoupledLSTM:
-        """The last network of Algorithm 1, as in the paper: none is picked by its score."""
+    def runs(self, recipe: Recipe, cases: Cases, whole_course: bool = True) -> list[Run]:
+        """One for each seed."""
+        self.train([recipe])
+        networks = (self._networks[recipe, repeat] for repeat in range(self.budget.seeds))
+        program = cases.program(recipe.damping)
+        return [
+            cases.follow(each.iterate(program), self.budget.iterations, whole_course) for each in networks
+        ]
+
+    def train(self, recipes: Sequence[Recipe]) -> None:
+        """Each seed's last network of Algorithm 1, as in the paper: none is picked by its score."""
+        wanted = [(recipe, repeat) for recipe in recipes for repeat in range(self.budget.seeds)]
+        missing = [key for key in dict.fromkeys(wanted) if key not in self._networks]
+        if self.device == "cpu":
+            for key in missing:
+                list(self._training(*key))
+        elif missing:
+            most = max(self._bytes(recipe) for recipe, _ in missing)
+            torch.cuda.empty_cache()
+            at_once = int(np.clip(torch.cuda.mem_get_info()[0] // most, 1, MOST_AT_ONCE))
+            for first in range(0, len(missing), at_once):
+                side_by_side([self._training(*key) for key in missing[first : first + at_once]])
+
+    def _bytes(self, recipe: Recipe) -> int:
+        coordinates = self.budget.batch_of(recipe.family) * (3 * recipe.family.jobs + 1)
+        return STEP_BYTES * coordinates * recipe.frame_iterations
+
+    def _training(self, recipe: Recipe, repeat: int) -> Iterator[float]:
+        """Yields the iterations done."""
         random = np.random.default_rng([self.seed, 1, repeat])
-        design = replace(DESIGNS[family.curve], projection=projection)
-        schedule = replace(
-            schedule,
-            frame_iterations=frame_iterations or FRAME_ITERATIONS[family.curve],
-            seed=int(random.integers(2**32)),
-        )
-        batch = max(self.budget.batch * JOBS // family.jobs, 4)
-        key = family, design, schedule
-        if key not in self._networks:
-            self._networks[key] = train(
-                lambda: family.draw(batch, self.training_sizes, random).program,
-                design,
-                schedule,
-                keep_last=True,
-            )
-        return self._networks[key]
+        schedule = replace(self.budget.schedule, frame_iterations=recipe.frame_iterations)
+        generator = torch.Generator(self.device).manual_seed(int(random.integers(2**32)))
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(int(random.integers(2**32)))
+            network = CoupledLSTM(recipe.design).to(self.device)
+        training = Training(network, schedule, generator, replay=self.device != "cpu")
+        batch = self.budget.batch_of(recipe.family), self.training_sizes, random
+        cases = recipe.family.draw(*batch, self.device)
+        program = cases.program(recipe.damping)
+        for epoch in range(schedule.epochs):
+            cases.refill(recipe.family.draw(*batch))
+            for frame, _ in enumerate(training.epoch(program), 1):
+                yield (epoch + frame / schedule.frames) * schedule.epoch_iterations
+        self._networks[recipe, repeat] = network.cpu()  # which waits for the GPU to end the last frame

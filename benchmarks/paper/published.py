@@ -21,6 +21,7 @@ CONVERGENCE = {
     "quadratic": Convergence({22: 0.90, 67: 0.98, 1000: 0.99}, 0.96, 0.86, 0.56),
     "sigmoid": Convergence({11: 0.90, 68: 0.97, 1000: 0.98}, 0.91, 0.81, 0.33),
 }
+LAST_SIGMOID_ACCURACY = CONVERGENCE["sigmoid"].accuracy[1000]
 PROJECTIONS_THAT_WORK = ("power-2", "power-4", "power-6")  # best first
 PROJECTION_FIFTH_PERCENTILE = 0.9  # which those exceed
 SHIFT = {0: (0.99, 0.01), 100: (0.89, 0.18)}  # by the percentage added to μ's range: accuracy, deviation

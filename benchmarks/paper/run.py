@@ -15,11 +15,10 @@ from allocator.errors import UserError
 from allocator.own_files import OwnFile
 from allocator.paper.threads import threads_for
 from benchmarks.paper import plots, tables
-from benchmarks.paper.cases import JOBS
 from benchmarks.paper.experiments import EXPERIMENTS
 from benchmarks.paper.lab import BUDGETS, Lab, job_sizes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def run(
@@ -43,21 +42,23 @@ def run(
     for file in data, page, *pictures.values():
         file.check()
     sizes = job_sizes(trace, sample, seed)
-    lab = Lab(replace(BUDGETS[budget], seeds=seeds or BUDGETS[budget].seeds), sizes, seed)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    lab = Lab(replace(BUDGETS[budget], seeds=seeds or BUDGETS[budget].seeds), sizes, seed, device)
     document: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "budget": {"name": budget, **asdict(lab.budget)},
         "source": {"trace": trace and str(trace), "sample": sample, "seed": seed, "jobs": len(sizes)},
-        "cpu_seconds": {},
+        "device": "CPU" if device == "cpu" else torch.cuda.get_device_name(),
+        "seconds": {},
         "experiments": {},
     }
     report = [tables.preamble(document)]
     yield report[0]
     for name, picture in pictures.items():
-        began = time.process_time()
-        with threads_for(lab.budget.batch * JOBS), no_subnormals():
+        began = time.perf_counter()
+        with threads_for(lab.budget.batch_jobs), no_subnormals():
             result = document["experiments"][name] = EXPERIMENTS[name](lab)
-        document["cpu_seconds"][name] = time.process_time() - began
+        document["seconds"][name] = time.perf_counter() - began
         data.write(json.dumps(document))
         plots.draw(name, result).savefig(png := io.BytesIO(), dpi=90)
         picture.write(png.getvalue())

@@ -7,14 +7,14 @@ from benchmarks.paper.tables import markdown
 
 SOLVERS = ("clstm-paper", "gd", "gdm")
 SETS = ("paper-quadratic", "paper-sigmoid", "node-sigmoid", "node-mixed", "cluster")
-COUNTS = {10: 100, 100: 20}  # problems, by their jobs
+COUNTS = {10: 100, 100: 50}  # problems, by their jobs
 
 
 def mean_gains(name: str, jobs: int) -> list[str]:
     problems = generate(name, COUNTS[jobs], jobs, seed=99)
     best = solve_batch(problems, "exact").utility
     answers = (solve_batch(problems, solver).utility for solver in SOLVERS)
-    return [f"{scoring.gain(problems, utility, best).mean():.3f}" for utility in answers]
+    return [f"{scoring.gain(problems, utility, best).mean():.4f}" for utility in answers]
 
 
 if __name__ == "__main__":

@@ -1,39 +1,43 @@
 """Each experiment as Markdown: the measurements, then the paper's claims with a verdict on each."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import mean
+from statistics import fmean
 from typing import Any
 
 from benchmarks.paper import published
-from benchmarks.paper.experiments import Result
+from benchmarks.paper.cases import Point, Run
+from benchmarks.paper.experiments import AUGMENTED, PUBLISHED, Result
 
-Point = dict[str, float]  # one iterate's summary
 Row = list[str]
 ROUNDING = 0.005  # the paper gives two decimals
-SUMMARY = ["Accuracy", "Deviation", "Violation", "Gain"]
+SETTLED = 0.01  # the most violation that counts as none
+SLIGHT = 0.02  # our reading of the paper's "slight fluctuation"
+FORMS = {"accuracy": ".3f", "deviation": ".3f", "violation": ".2%", "gain": ".3f"}
+SUMMARY = [key.capitalize() for key in FORMS]
+CLAIMS, CLAIMS_OF_BOTH = ["Claim", "Paper", "Holds"], ["Claim", "Paper", "As published", "Augmented"]
 
 
 def preamble(document: dict[str, Any]) -> str:
     budget, source = document["budget"], document["source"]
-    main, side = (
-        f"{budget[kind]['epochs']} epochs of {budget[kind]['epoch_iterations']:,} iterations"
-        for kind in ("main", "side")
-    )
+    schedule = budget["schedule"]
     return (
         "# The CLSTM paper, regenerated\n\n"
         f"- Job sizes: {source['jobs']:,} from {source['trace'] or 'the synthetic workload'}, "
         f"half to train on and half to score on (seed {source['seed']}).\n"
-        f"- Budget `{budget['name']}`: {main} for each curve's network and {side} for the others, "
-        f"on {budget['batch']:,} problems an epoch. The paper: 50 epochs of 2,000 iterations, on 5,120.\n"
-        f"- Scored against the global optimum on {budget['problems']:,} problems "
-        f"({budget['side_problems']:,} from the projection functions on). "
-        "Seconds are CPU time for all of them at once.\n"
+        f"- Budget `{budget['name']}`: {schedule['epochs']} epochs of {schedule['epoch_iterations']:,} "
+        f"iterations, each on {budget['batch']:,} problems or {budget['batch_jobs']:,} jobs, whichever is "
+        "less. The paper: 50 epochs of 2,000 iterations, on 5,120 problems.\n"
+        f"- Seeds: {budget['seeds']}. A figure is their mean, with the least and the most in brackets. "
+        "A claim holds if it does for every seed.\n"
+        f"- Scored against the global optimum on {budget['problems']:,} problems. The end is after "
+        f"{budget['iterations']:,} iterations. Seconds are for all at once, on the {document['device']}.\n"
         "- Accuracy is the paper's 1 - |f̂ - f| / |f|, floored at 0; an answer that breaks a constraint "
         "can score well. Violation is the worst constraint's excess, as a part of the capacity. "
         "Gain is the part of the possible gain that is left once the answer is cut to fit.\n"
         "- A baseline's brackets hold its learning rates for x and λ, then its momenta. "
-        "GD and GDM are tuned for the last iteration, as in the paper; GDM, early for the first 100.\n"
+        "GD and GDM are tuned for the last iteration, as in the paper; the others for the first 100.\n"
         + (
             "- This budget trains too briefly for its verdicts to count.\n"
             if budget["name"] == "quick"
@@ -44,150 +48,162 @@ def preamble(document: dict[str, Any]) -> str:
 
 def section(name: str, result: Result) -> str:
     title, tabulate = SECTIONS[name]
-    rows, claims = tabulate(result)
-    return f"## {title}\n\n{markdown(rows)}\n{markdown([['Claim', 'Paper', 'Here', 'Reproduced'], *claims])}"
+    return f"## {title}\n\n" + "\n".join(map(markdown, tabulate(result)))
 
 
 def markdown(rows: list[Row]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 
-def claim(what: str, paper: str, here: str, holds: bool) -> Row:
-    return [what, paper, here, "yes" if holds else "**no**"]
-
-
-def at_least(what: str, paper: float, here: float) -> Row:
-    return claim(what, f"{paper:.2f}", f"{here:.3f}", here >= paper - ROUNDING)
-
-
-def cells(point: Point) -> Row:
-    accuracy, deviation, violation, gain = (point[column.lower()] for column in SUMMARY)
-    return [f"{accuracy:.3f}", f"{deviation:.3f}", f"{violation:.2%}", f"{gain:.3f}"]
-
-
-def at(course: list[Point], iteration: int) -> Point:
-    return min(course, key=lambda point: abs(point["iteration"] - iteration))
-
-
-def reaching(course: list[Point], accuracy: float) -> Point | None:
-    return next((point for point in course if point["accuracy"] >= accuracy), None)
-
-
-def when(point: Point | None) -> str:
-    return (
-        f"{point['iteration']} ({point['seconds']:.3f} s, {point['violation']:.1%} over)"
-        if point
-        else "never"
+def spread(values: Sequence[float], form: str = ".3f") -> str:
+    mean, least, most = (
+        format(value, form) if math.isfinite(value) else "never"
+        for value in (fmean(values), min(values), max(values))
     )
+    return mean if least == most else f"{mean} ({least} to {most})"
 
 
-def saving(what: str, paper: float, key: str, ours: Point | None, theirs: Point | None) -> Row:
-    if not ours or not theirs or not theirs[key]:
-        here = "CLSTM never reaches 0.90" if not ours else "no ratio: see above"
-        return claim(what, f"{1 - paper:.2f}", here, ours is not None and theirs is None)
-    ratio = ours[key] / theirs[key]
-    return claim(what, f"{1 - paper:.2f}", f"{ratio:.2f}", ratio <= 1 - paper + ROUNDING)
+def verdict(values: Sequence[float], holds: Callable[[float], bool], form: str = ".3f") -> str:
+    """`values` has one for each seed."""
+    held = sum(map(holds, values))
+    word = "yes" if held == len(values) else f"**{held} of {len(values)} seeds**" if held else "**no**"
+    return f"{word}: {spread(values, form)}"
 
 
-def convergence(curve: str, result: Result) -> tuple[list[Row], list[Row]]:
-    paper = published.CONVERGENCE[curve]
-    rows = [
-        [
-            "Method",
-            *(f"Accuracy, violation at {k:,}" for k in paper.accuracy),
-            "Last gain",
-            "Iterations to 0.90",
-        ]
-    ]
-    for name, run in result.items():
-        label = f"{name} ({', '.join(f'{rate:g}' for rate in run['rates'])})" if run["rates"] else name
-        points = [at(run["course"], k) for k in paper.accuracy]
-        scores = [f"{point['accuracy']:.3f}, {point['violation']:.2%}" for point in points]
-        rows.append([label, *scores, f"{points[-1]['gain']:.3f}", when(reaching(run["course"], 0.9))])
-    course = result["CLSTM"]["course"]
-    claims = [
-        at_least(f"Accuracy at {k:,}", goal, at(course, k)["accuracy"]) for k, goal in paper.accuracy.items()
-    ]
-    claims.append(
-        at_least("5th percentile at the end", paper.fifth_percentile, result["CLSTM"]["percentiles"][5])
-    )
+def at_least(paper: float, values: Sequence[float]) -> str:
+    return verdict(values, lambda value: value >= paper - ROUNDING)
+
+
+def at(run: Run, iteration: float = math.inf) -> Point:
+    """The last point that is not after this iteration."""
+    return next(point for point in reversed(run["course"]) if point["iteration"] <= iteration)
+
+
+def scores(runs: list[Run], key: str, iteration: float = math.inf) -> list[float]:
+    return [at(run, iteration)[key] for run in runs]
+
+
+def cell(runs: list[Run], key: str, iteration: float = math.inf) -> str:
+    return spread(scores(runs, key, iteration), FORMS[key])
+
+
+def fifths(runs: list[Run]) -> list[float]:
+    return [run["percentiles"][5] for run in runs]
+
+
+def reaching(runs: list[Run], accuracy: float, key: str = "iteration") -> list[float]:
+    """When each first reaches this accuracy."""
+    return [next((p[key] for p in run["course"] if p["accuracy"] >= accuracy), math.inf) for run in runs]
+
+
+def saving(paper: float, ours: list[float], theirs: float) -> str:
+    ratios = [cost / theirs if theirs and cost < math.inf else math.inf for cost in ours]
+    return verdict(ratios, lambda ratio: ratio <= 1 - paper + ROUNDING, ".2f")
+
+
+def label(name: str, runs: list[Run]) -> str:
+    return f"{name} ({', '.join(f'{rate:g}' for rate in runs[0]['rates'])})" if "rates" in runs[0] else name
+
+
+def convergence(curve: str, result: Result) -> list[list[Row]]:
+    paper, methods = published.CONVERGENCE[curve], dict(result)
+    local = methods.pop("SLSQP")
+    columns = [(key, k) for k in paper.accuracy for key in ("accuracy", "violation")]
+    header = [f"{key.capitalize()} at {k:,}" for key, k in columns]
+    rows = [["Method", *header, "Last gain", "Iterations to 0.90", "Seconds"]]
+    for name, runs in methods.items():
+        speed = spread(reaching(runs, 0.9), ".0f"), spread(reaching(runs, 0.9, "seconds"))
+        rows.append([label(name, runs), *(cell(runs, *each) for each in columns), cell(runs, "gain"), *speed])
+
+    both, claims = (result[PUBLISHED], result[AUGMENTED]), [CLAIMS_OF_BOTH]
+    for k, goal in paper.accuracy.items():
+        verdicts = (at_least(goal, scores(runs, "accuracy", k)) for runs in both)
+        claims.append([f"Accuracy at {k:,}", f"{goal:.2f}", *verdicts])
+    verdicts = (at_least(paper.fifth_percentile, fifths(runs)) for runs in both)
+    claims.append(["5th percentile at the end", f"{paper.fifth_percentile:.2f}", *verdicts])
     for baseline in "GDM", "GDM, early":
-        race = reaching(course, 0.9), reaching(result[baseline]["course"], 0.9)
-        claims.append(
-            saving(
-                f"Iterations to 0.90, over those of {baseline}", paper.fewer_iterations, "iteration", *race
-            )
-        )
-        claims.append(saving(f"Time to 0.90, over that of {baseline}", paper.less_time, "seconds", *race))
-    return rows, claims
+        for key, saved in ("iteration", paper.fewer_iterations), ("seconds", paper.less_time):
+            (theirs,) = reaching(result[baseline], 0.9, key)
+            verdicts = (saving(saved, reaching(runs, 0.9, key), theirs) for runs in both)
+            what = "Time" if key == "seconds" else "Iterations"
+            claims.append([f"{what} to 0.90, as a part of that of {baseline}", f"{1 - saved:.2f}", *verdicts])
+    reference = ["SLSQP, from the same starts", *(format(local[key], form) for key, form in FORMS.items())]
+    return [rows, [["A local solver", *SUMMARY], reference], claims]
 
 
-def projections(result: Result) -> tuple[list[Row], list[Row]]:
-    rows = [["Projection", *SUMMARY, "5th percentile"]]
-    claims, least = [], published.PROJECTION_FIFTH_PERCENTILE
-    for name, run in result.items():
-        fifth, works = run["percentiles"][5], name in published.PROJECTIONS_THAT_WORK
-        rows.append([name, *cells(run), f"{fifth:.3f}"])
-        paper = f"above {least}" if works else "fails"
-        claims.append(claim(f"5th percentile of {name}", paper, f"{fifth:.3f}", (fifth > least) == works))
-    best, expected = (
-        max(result, key=lambda name: result[name]["percentiles"][5]),
-        published.PROJECTIONS_THAT_WORK[0],
+def summaries(heading: str, result: Result) -> list[Row]:
+    rows = (
+        [name, *(cell(runs, key) for key in FORMS), spread(fifths(runs))] for name, runs in result.items()
     )
-    return rows, [*claims, claim("The best by that", expected, best, best == expected)]
+    return [[heading, *SUMMARY, "5th percentile"], *rows]
 
 
-def averaged(points: Iterable[Point]) -> Point:
-    points = list(points)
-    return {key: mean(point[key] for point in points) for key in points[0]}
+def projections(result: Result) -> list[list[Row]]:
+    least, claims = published.PROJECTION_FIFTH_PERCENTILE, [CLAIMS]
+    for name, runs in result.items():
+        if name in published.PROJECTIONS_THAT_WORK:
+            paper, holds = f"above {least}", verdict(fifths(runs), lambda fifth: fifth > least)
+        else:
+            paper, holds = "fails", verdict(fifths(runs), lambda fifth: fifth <= least)
+        claims.append([f"5th percentile of {name}", paper, holds])
+    by_seed = zip(*(fifths(result[name]) for name in published.PROJECTIONS_THAT_WORK), strict=True)
+    leads = verdict([best - max(others) for best, *others in by_seed], lambda lead: lead > 0, "+.3f")
+    return [summaries("Projection", result), [*claims, ["The lead of power-2 in that", "above 0", leads]]]
 
 
-def frames(result: Result) -> tuple[list[Row], list[Row]]:
-    rows = [["K", *SUMMARY, "Worst to best seed"]]
-    for k, seeds in result.items():
-        scores = [seed["accuracy"] for seed in seeds]
-        rows.append([k, *cells(averaged(seeds)), f"{min(scores):.3f} to {max(scores):.3f}"])
-    shortest, *longer = (averaged(seeds)["accuracy"] for seeds in result.values())
-    spread = max(longer) - min(longer)
-    return rows, [
-        claim(
-            "K = 10 against K = 20", "worse", f"{shortest:.3f} against {longer[0]:.3f}", shortest < longer[0]
-        ),
-        claim("Spread over K = 20 to 60", "slight (read as 0.02)", f"{spread:.3f}", spread <= 0.02),
+def frames(result: Result) -> list[list[Row]]:
+    by_seed = list(zip(*(scores(runs, "accuracy") for runs in result.values()), strict=True))
+    losses = [twenty - ten for ten, twenty, *_ in by_seed]
+    ranges = [max(longer) - min(longer) for _, *longer in by_seed]
+    claims = [
+        ["Accuracy lost at K = 10, against 20", f"some (over {ROUNDING})", verdict(losses, ROUNDING.__lt__)],
+        ["Its range over K = 20 to 60", f"slight (up to {SLIGHT})", verdict(ranges, SLIGHT.__ge__)],
+    ]
+    return [summaries("K", result), [CLAIMS, *claims]]
+
+
+def shift(result: Result) -> list[list[Row]]:
+    claims = (
+        [f"Accuracy at +{percent}%", f"{goal:.2f}", at_least(goal, scores(result[str(percent)], "accuracy"))]
+        for percent, (goal, _) in published.SHIFT.items()
+    )
+    return [summaries("Percent added to the range of μ", result), [CLAIMS, *claims]]
+
+
+def sizes(result: Result) -> list[list[Row]]:
+    moments = {"at 10": 10, "at 70": 70, "at the end": math.inf}
+    columns = [(key, moment) for moment in moments for key in ("accuracy", "violation", "gain")]
+    rows = [["Jobs", "Method", "Start", *(f"{key.capitalize()} {moment}" for key, moment in columns)]]
+    claims = [CLAIMS_OF_BOTH]
+    for jobs, methods in result.items():
+        for name, runs in methods.items():
+            cells = (cell(runs, key, moments[moment]) for key, moment in columns)
+            rows.append([jobs, label(name, runs), cell(runs, "accuracy", 0), *cells])
+        paper = published.SIZES[int(jobs)]
+        verdicts = zip(*(size_verdicts(paper, methods[name]) for name in (PUBLISHED, AUGMENTED)), strict=True)
+        stated = {
+            "accuracy at 10": f"{paper.accuracy:.2f}",
+            "its deviation": f"{paper.deviation:.2f}",
+            "iterations to 0.97": str(paper.iterations),
+            "accuracy at the end": f"{published.LAST_SIGMOID_ACCURACY:.2f}",
+            "violation at the end": f"not given (under {SETTLED:.0%})",
+        }
+        for (what, figure), pair in zip(stated.items(), verdicts, strict=True):
+            claims.append([f"{jobs} jobs: {what}", figure, *pair])
+    return [rows, claims]
+
+
+def size_verdicts(paper: published.Size, runs: list[Run]) -> Row:
+    return [
+        at_least(paper.accuracy, scores(runs, "accuracy", 10)),
+        verdict(scores(runs, "deviation", 10), lambda deviation: deviation <= paper.deviation + ROUNDING),
+        verdict(reaching(runs, 0.97), lambda iterations: iterations <= paper.iterations, ".0f"),
+        at_least(published.LAST_SIGMOID_ACCURACY, scores(runs, "accuracy")),
+        verdict(scores(runs, "violation"), lambda violation: violation < SETTLED, ".2%"),
     ]
 
 
-def shift(result: Result) -> tuple[list[Row], list[Row]]:
-    rows = [["Range of μ", *SUMMARY], *([f"+{percent}%", *cells(point)] for percent, point in result.items())]
-    return rows, [
-        at_least(f"Accuracy at +{percent}%", accuracy, result[str(percent)]["accuracy"])
-        for percent, (accuracy, _) in published.SHIFT.items()
-    ]
-
-
-def sizes(result: Result) -> tuple[list[Row], list[Row]]:
-    rows = [
-        ["Jobs", "Accuracy at the start", *(f"{column} at 10" for column in SUMMARY), "Iterations to 0.97"]
-    ]
-    claims = []
-    for jobs, course in result.items():
-        paper, early, reached = published.SIZES[int(jobs)], at(course, 10), reaching(course, 0.97)
-        here = when(reached) if reached else f"over {course[-1]['iteration']}"
-        rows.append([jobs, f"{course[0]['accuracy']:.3f}", *cells(early), here])
-        claims.append(
-            claim(
-                f"{jobs} jobs: accuracy ± deviation at 10; iterations to 0.97",
-                f"{paper.accuracy:.2f} ± {paper.deviation:.2f}; {paper.iterations} ({paper.seconds} s)",
-                f"{early['accuracy']:.2f} ± {early['deviation']:.2f}; {here}",
-                early["accuracy"] >= paper.accuracy - ROUNDING
-                and reached is not None
-                and reached["iteration"] <= paper.iterations,
-            )
-        )
-    return rows, claims
-
-
-SECTIONS: dict[str, tuple[str, Callable[[Result], tuple[list[Row], list[Row]]]]] = {
+SECTIONS: dict[str, tuple[str, Callable[[Result], list[list[Row]]]]] = {
     "quadratic": ("Quadratic curves (figures 2 and 3a)", partial(convergence, "quadratic")),
     "sigmoid": ("Sigmoid curves (figures 6 and 3b)", partial(convergence, "sigmoid")),
     "projections": ("Projection functions (figure 4)", projections),

@@ -1,4 +1,6 @@
 import json
+import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,17 +11,20 @@ from allocator.paper.training import Schedule
 from benchmarks.paper import lab, tables
 from benchmarks.paper.cases import Family
 from benchmarks.paper.experiments import EXPERIMENTS
+from benchmarks.paper.recipes import recipe
 from benchmarks.paper.run import run
 from cpushare.commands.bench.paper import command
 
 MOMENT = Schedule().shortened(1, 60)
+SIZES = np.geomspace(0.1, 2, 50)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def test_every_experiment_writes_its_table_plot_and_data(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(lab.BUDGETS, "quick", lab.Budget(MOMENT, MOMENT, 2, 1, 8, 4, 10, 100))
+    monkeypatch.setitem(lab.BUDGETS, "quick", lab.Budget(MOMENT, 2, 100, 1, 4, 10, 100))
     command(out=tmp_path)
     document, report = json.loads((tmp_path / "paper.json").read_text()), (tmp_path / "paper.md").read_text()
-    assert document["format_version"] == 1
+    assert document["format_version"] == 2
     assert list(document["experiments"]) == list(EXPERIMENTS)
     for name in EXPERIMENTS:
         assert (tmp_path / f"paper-{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -47,22 +52,43 @@ def test_job_sizes_come_from_a_trace_in_machines(tmp_path):
 
 def test_no_job_is_both_trained_and_scored_on():
     shared = lab.Lab(lab.BUDGETS["quick"], np.linspace(0.1, 2, 50), seed=0)
-    scored = shared.test_cases(Family("sigmoid"), 20).problems.request
+    scored = shared.test_cases(Family("sigmoid")).problems.request
     assert not np.isin(scored, shared.training_sizes).any()
 
 
 def test_an_answer_over_capacity_shows_as_violation_and_gains_nothing_by_it():
     cases = Family("sigmoid", jobs=50).draw(20, np.linspace(0.1, 2, 50), np.random.default_rng(0))
     assert cases.capacity.max() <= 5
-    assert cases.violation(cases.program.start).max() < 1e-6
+    assert cases.violation(cases.start).max() < 1e-6
     greedy = cases.request * 1.25 * cases.capacity / cases.request.sum(1, keepdim=True)
     torch.testing.assert_close(cases.violation(greedy), torch.full((20,), 0.25))
     torch.testing.assert_close(cases.gain(greedy), cases.gain(greedy / 1.25))
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "verdict"), [(10, 100, "yes"), (20, 100, "**no**"), (None, 5, "**no**")]
+    ("ours", "verdict"),
+    [
+        ([10, 12], "yes: 0.11 (0.10 to 0.12)"),
+        ([10, 20], "**1 of 2 seeds**: 0.15 (0.10 to 0.20)"),
+        ([20, math.inf], "**no**: never (0.20 to never)"),
+    ],
 )
-def test_a_saving_is_reproduced_only_if_it_is_as_large_as_published(ours, theirs, verdict):
-    race = (count and {"iteration": count} for count in (ours, theirs))
-    assert tables.saving("Iterations", 0.86, "iteration", *race)[-1] == verdict
+def test_a_saving_holds_only_if_every_seeds_is_as_large_as_published(ours, verdict):
+    assert tables.saving(0.86, ours, 100) == verdict
+
+
+def test_a_refilled_batch_poses_the_new_problems_through_its_old_program():
+    first, second = (Family("sigmoid").draw(3, SIZES, np.random.default_rng(seed)) for seed in (0, 1))
+    program, wanted = first.program(), second.program()
+    first.refill(second)
+    assert program.objective(program.start).equal(wanted.objective(wanted.start))
+    assert program.constraints(program.start).equal(wanted.constraints(wanted.start))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_the_augmented_method_settles_near_the_optimum_of_100_jobs(device):
+    budget = replace(lab.BUDGETS["quick"], schedule=Schedule().shortened(15, 120), problems=8, iterations=200)
+    shared, family = lab.Lab(budget, SIZES, 0, device), Family("sigmoid", 100)
+    (run,) = shared.runs(recipe(family, augmented=True), shared.test_cases(family), whole_course=False)
+    start, end = run["course"]
+    assert start["gain"] < 0.3 and end["gain"] > 0.95 and end["violation"] < 0.02

@@ -1,4 +1,5 @@
-from itertools import islice
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ from allocator.paper.descent import GD_GRID, GDM_GRID, Rates, descend, grid_sear
 from allocator.paper.iteration import Program, after
 from allocator.paper.network import KIND, CoupledLSTM, Design
 from allocator.paper.projections import PROJECTIONS
-from allocator.paper.training import Schedule, frame_losses, train
+from allocator.paper.training import Position, Schedule, frame_loss, train
+
+RELEASED = Path(__file__).with_name("released")
 
 
 def nearest_in_ball(targets):
@@ -26,8 +29,8 @@ def some_targets():
     return (1.5 + torch.rand(8, 1)) * torch.nn.functional.normalize(torch.randn(8, 3))
 
 
-def an_untrained_network_that_moves():
-    network = CoupledLSTM(Design())
+def an_untrained_network_that_moves(penalty=0.0):
+    network = CoupledLSTM(Design(penalty=penalty))
     for lstm in network.children():
         torch.nn.init.normal_(lstm.head)
     return network
@@ -53,24 +56,26 @@ def test_projections_and_their_slopes_are_the_papers(name, formula):
         assert slope == pytest.approx((formula(value + 1e-6) - formula(value - 1e-6)) / 2e-6, rel=1e-4)
 
 
-def test_training_follows_the_gradients_of_equations_8_and_9():
+@pytest.mark.parametrize("penalty", [0.0, 0.8])
+def test_training_follows_the_gradients_of_equations_8_and_9(penalty):
     program, dual, iterations = nearest_in_ball(some_targets().double()), torch.rand(8, 1).double(), 4
-    network = an_untrained_network_that_moves().double()
-    torch.manual_seed(1)
-    losses = frame_losses(network, program, dual, iterations)
+    network = an_untrained_network_that_moves(penalty).double()
 
     def lagrangian(x, dual):
-        return (program.objective(x) + (network.projection(dual)[0] * program.constraints(x)).sum(-1)).sum()
+        u, h = network.projection(dual)[0], program.constraints(x)
+        terms = ((u + penalty * h).relu() ** 2 - u**2) / (2 * penalty) if penalty else u * h
+        return program.objective(x).sum() + terms.sum()
 
     def step(lstm, point, loss_at, state):
         fixed = point.detach().requires_grad_()
         change, state = lstm(torch.autograd.grad(loss_at(fixed), fixed)[0], state)
         return point + change, state
 
-    found = [torch.autograd.grad(loss, network.parameters()) for loss in islice(losses, 2)]
-    torch.manual_seed(1)
     x, primal_state, dual_state = program.start, *(0.01 * torch.randn(2, 20, n).double() for n in (24, 8))
-    for gradients in found:
+    position = Position(x, dual, primal_state, dual_state)
+    for _ in range(2):
+        loss, position = frame_loss(network, program, position, iterations)
+        gradients = torch.autograd.grad(loss, network.parameters())
         x, dual, primal_loss, dual_loss = x.detach(), dual.detach(), 0, 0
         primal_state, dual_state = ([part.detach() for part in state] for state in (primal_state, dual_state))
         for _ in range(iterations):
@@ -135,17 +140,60 @@ def test_a_badly_written_program_is_refused_by_name(objective, constraints, star
 
 
 def test_a_saved_network_takes_the_same_steps(tmp_path):
-    network, program = an_untrained_network_that_moves(), nearest_in_ball(some_targets())
+    network, program = an_untrained_network_that_moves(penalty=2.0), nearest_in_ball(some_targets())
     network.save(tmp_path / "model", {}, {})
     loaded = CoupledLSTM.load(tmp_path / "model")
     assert after(loaded.iterate(program), 5).x.equal(after(network.iterate(program), 5).x)
 
 
-@pytest.mark.parametrize("design", [{"units": 10**6}, {"units": 0}, {"layers": 2}, {"projection": "square"}])
+def test_a_model_of_version_1_takes_the_steps_that_it_took_in_the_release():
+    taken = json.loads((RELEASED / "steps.json").read_text())
+    network = CoupledLSTM.load(RELEASED / "model.safetensors")
+    for iterations, x in taken["x"].items():
+        last = after(network.iterate(nearest_in_ball(torch.tensor(taken["targets"]))), int(iterations))
+        torch.testing.assert_close(last.x, torch.tensor(x))
+
+
+def test_a_model_of_a_later_version_is_refused_as_such(tmp_path):
+    CoupledLSTM(Design()).save(path := tmp_path / "model", {}, {})
+    model = model_files.load(path, KIND, newest_version=2)
+    assert model.format_version == 2
+    model_files.save(path, replace(model, format_version=3))
+    with pytest.raises(UserError, match="has format version 3, not 2"):
+        CoupledLSTM.load(path)
+
+
+def test_the_cell_for_a_gpu_gives_the_same_steps_and_gradients():
+    lstm, readings = an_untrained_network_that_moves().primal, torch.randn(2, 4, 3)
+    torch.nn.init.normal_(lstm.gate_bias)
+
+    def two_steps(cell):
+        step, _ = cell(readings[1], cell(readings[0], (torch.zeros(20, 12),) * 2)[1])
+        return step, torch.autograd.grad(step.square().sum(), lstm.parameters())
+
+    torch.testing.assert_close(two_steps(lstm.fused()), two_steps(lstm))
+
+
+@pytest.mark.parametrize(("penalty", "settles"), [(0.0, False), (10.0, True)])
+def test_only_a_penalty_settles_where_the_objective_is_concave(penalty, settles):
+    program = Program(lambda x: -x.square().sum(-1), lambda x: x - 1, torch.full((1, 1), 0.5))
+    x = after(descend(program, Rates(0.05, 0.5), penalty), 300).x
+    assert bool((x - 1).abs() < 1e-3) == settles
+
+
+def test_damping_lets_rates_for_one_variable_serve_a_sum_of_many():
+    program = Program(lambda x: (x - 1).square().sum(-1), lambda x: x.sum(-1, True) - 50, torch.zeros(1, 100))
+    plain, damped = (after(descend(replace(program, damping=d), Rates(0.3, 1)), 100).x for d in (1.0, 0.01))
+    assert (damped - 0.5).abs().max() < 1e-4 and (plain - 0.5).abs().max() > 0.1
+
+
+@pytest.mark.parametrize(
+    "design", [{"units": 10**6}, {"units": 0}, {"layers": 2}, {"projection": "square"}, {"penalty": -1}]
+)
 def test_a_model_whose_settings_do_not_fit_is_refused_by_name(tmp_path, design):
     path = tmp_path / "model"
     CoupledLSTM(Design()).save(path, {}, {})
-    model = model_files.load(path, KIND)
+    model = model_files.load(path, KIND, newest_version=2)
     model.settings["design"] |= design
     model_files.save(path, model)
     with pytest.raises(UserError, match="model: its weights do not match"):

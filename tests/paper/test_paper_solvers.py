@@ -27,6 +27,12 @@ def test_a_ragged_batch_of_any_curves_comes_near_the_optimum(solve):
     assert gains[4:].mean() > 0.97
 
 
+@pytest.mark.parametrize("name", ["paper-sigmoid", "node-sigmoid"])
+def test_the_network_keeps_nearly_all_the_gain_of_100_sigmoids(name):
+    problems = generate(name, 4, 100, seed=6)
+    assert gain(problems, solvers.clstm_paper(problems)).mean() > 0.98
+
+
 @each_solver
 def test_hostile_problems_get_feasible_shares(solve):
     problems = generate("wild", 24, np.arange(24) % 8, seed=1)

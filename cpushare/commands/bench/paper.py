@@ -6,10 +6,10 @@ import typer
 
 def command(
     budget: Annotated[
-        str, typer.Option(help="quick (a few minutes), standard (about 15), or paper (days of CPU).")
+        str, typer.Option(help="quick or standard (minutes of CPU); large (minutes of GPU) or paper (hours).")
     ] = "quick",
     seeds: Annotated[
-        int | None, typer.Option(min=1, help="Networks for each projection and K. By budget: 1, 3 or 5.")
+        int | None, typer.Option(min=1, help="Networks behind each figure. By budget: 1, 3, 3 or 5.")
     ] = None,
     only: Annotated[
         list[str] | None,
@@ -22,7 +22,7 @@ def command(
     seed: Annotated[int, typer.Option(min=0, help="Seeds the problems and the networks.")] = 0,
     out: Annotated[Path, typer.Option(help="The folder for tables, plots and data.")] = Path("out/paper"),
 ) -> None:
-    """Regenerate the CLSTM paper's experiments, beside its published figures."""
+    """Regenerate the CLSTM paper's experiments, beside its published figures. Uses a GPU if there is one."""
     from benchmarks.paper.run import run
 
     for text in run(budget, seeds, only or [], trace, sample, seed, out):
