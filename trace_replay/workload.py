@@ -14,7 +14,7 @@ ANY_MEMORY = 2**30  # MiB, for a node whose memory must not bind
 # What a trace may say of a task beyond its size. Zero is each field's default.
 TERMS = np.dtype(
     [
-        ("delay", np.float64),  # seconds from its job's arrival until it is submitted
+        ("delay", np.float64),  # seconds until it is submitted, from its job's arrival or its parents' end
         ("namespace", np.int64),  # an index of Workload.namespaces, the same for a whole job
         ("priority", np.int64),
         ("limit", np.int64),  # millicores, or 0 for none
@@ -53,7 +53,8 @@ def earliest_starts(lengths: Floats, edge_parent: Ints, edge_child: Ints) -> Flo
 class Workload:
     """Jobs in order of arrival. A job's tasks are adjacent, and so are a task's pods.
 
-    A task's pods are created when it has been submitted and all pods of its parents have ended.
+    A task's pods are created when its job has arrived, all pods of its parents have ended, and its delay
+    has passed.
     """
 
     job_name: list[str]
@@ -164,7 +165,8 @@ class Workload:
 
     @cached_property
     def _task_start(self) -> Floats:
-        return self.terms["delay"] + earliest_starts(self._task_length, self.edge_parent, self.edge_child)
+        delay = self.terms["delay"]
+        return delay + earliest_starts(delay + self._task_length, self.edge_parent, self.edge_child)
 
     def _per_job(self, combine: np.ufunc, of_tasks: np.ndarray) -> np.ndarray:
         return combine.reduceat(of_tasks, np.searchsorted(self.task_job, np.arange(len(self.job_name))))

@@ -11,7 +11,7 @@ from tests.support.workloads import EXACT, a_scenario, a_task
 from trace_replay import scenario as scenarios
 from trace_replay.contenders import Contender, choose
 from trace_replay.results.measure import measure
-from trace_replay.simulator import simulate, solve_gaps
+from trace_replay.simulator import simulate, solve_gaps, usual_step
 from trace_replay.simulator.node_model import Latencies
 from trace_replay.simulator.progress import Progress
 from trace_replay.simulator.unlimited import run_unlimited
@@ -222,3 +222,11 @@ def test_the_real_trace_replays_whole_within_capacity(test_data):
     record = simulate(scenario, step=0.45)
     assert np.isfinite(record.ended).all()
     assert record.capacity_violations == 0
+
+
+def test_only_many_long_jobs_over_a_long_time_get_longer_steps():
+    def step(pods, duration, window):
+        return usual_step(a_scenario((0, a_task(pods=pods, duration=duration)), window=window).workload)
+
+    assert [step(10**6, 400, 86400), step(10**6, 20, 86400), step(10**6, 400, 1800)] == [2, 0.1, 0.1]
+    assert step(50_000, 400, 86400) == 0.1

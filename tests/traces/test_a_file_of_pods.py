@@ -191,3 +191,9 @@ def test_a_service_keeps_its_room_and_has_no_completion_time(completions):
 def test_a_job_that_the_recording_cut_short_gives_its_room_back(completions):
     rows = "submitted,finished,cpu_request,kind | 0,,4,job | 0,,4,pending | 1,50,4,job"
     assert completions(rows, "stock") == [100]
+
+
+def test_a_recorded_stage_follows_the_one_before_and_not_the_clock(completions):
+    rows = "submitted,started,finished,cpu_request,job,kind | 0,500,510,1,a,{0} | 513,514,534,1,a,{0}"
+    assert completions(rows.format("job")) == [1 + 10 + 3 + 1 + 20]
+    assert completions(rows.format("")) == [513 + 1 + 20]

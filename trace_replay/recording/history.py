@@ -4,24 +4,15 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
-
-import msgspec
 
 from allocator.errors import UserError
 from scheduler.config import Config
-from scheduler.kube.records import Pod
-from scheduler.pods.fixed_load import KUEUE_GROUP, KUEUE_MANAGED, SERVICES
-from scheduler.pods.original import Original
-from scheduler.pods.sizing import would_be_guaranteed
+from scheduler.pods.fixed_load import KUEUE_GROUP, KUEUE_MANAGED
 from scheduler.producers import PRODUCERS
 from scheduler.support import names
+from trace_replay.recording.past_pods import Past, life_of
 from trace_replay.recording.prometheus import Labels, Prometheus, Series
-from trace_replay.recording.rows import Life, kind_of
 from trace_replay.recording.sheets import NodeSize, Recording
-from trace_replay.traces.readers.pod_rows import Kind
 
 SPAN = 3600  # seconds that one query covers
 LOOKS = 240  # in a span, for the last sample of a series
@@ -36,31 +27,6 @@ FACTS = {
 }
 
 
-@dataclass(slots=True)
-class _Past:
-    """All that the series have said of one pod."""
-
-    namespace: str
-    name: str
-    uid: str
-    times: dict[str, float] = field(default_factory=dict)
-    facts: Labels = field(default_factory=dict)
-    containers: dict[tuple[bool, str], dict[str, Any]] = field(
-        default_factory=dict
-    )  # by init or not, and name
-    core_seconds: dict[str, float] = field(default_factory=dict)  # by container
-    core_seconds_before: float = 0.0
-    measured_until: float = 0.0
-    seen_at: float = 0.0
-    is_there: bool = False  # at the end of the last span, as is the next
-    is_running: bool = False
-    owns_pods: bool = False
-
-    def container(self, labels: Labels, is_init: bool) -> dict[str, Any]:
-        name = labels.get("exported_container") or labels.get("container", "")
-        return self.containers.setdefault((is_init, name), {"name": name, "resources": {}})
-
-
 class History:
     def __init__(self, prometheus: Prometheus, recording: Recording, config: Config) -> None:
         self._prometheus, self._recording = prometheus, recording
@@ -69,7 +35,7 @@ class History:
             key.partition("=")[0] for one in producers for key in (one.label, *one.job, *one.leaders)
         }
         self._annotations = {key for key in vars(names).values() if str(key).startswith(names.PREFIX)}
-        self._pods: dict[tuple[str, str, str], _Past] = {}
+        self._pods: dict[tuple[str, str, str], Past] = {}
         self._nodes: dict[str, NodeSize] = {}
         self._has_use = self._has_metadata = False
         self._start = self._end = self._span = 0.0
@@ -115,7 +81,7 @@ class History:
         query = f"{extreme} by ({by}) ({extreme}_over_time(timestamp({series})[{self._span}s:{step}s]))"
         return self._prometheus.ask(query, self._end)
 
-    def _of_pods(self, series: Series) -> list[tuple[_Past, Labels, float]]:
+    def _of_pods(self, series: Series) -> list[tuple[Past, Labels, float]]:
         return [(past, *one) for one in series if (past := self._pods.get(_key(one[0])))]
 
     def _read_span(self) -> bool:
@@ -127,7 +93,7 @@ class History:
             past.is_there = past.is_running = False
         self._write([key for key in self._pods if key not in created])
         for key, time in created.items():
-            self._pods.setdefault(key, _Past(*key, {"created": time}))
+            self._pods.setdefault(key, Past(*key, {"created": time}))
         self._read_lives()
         self._read_specs()
         self._read_use()
@@ -243,7 +209,7 @@ class History:
                 }
             )
 
-    def _by_name(self) -> dict[tuple[str, str], list[_Past]]:
+    def _by_name(self) -> dict[tuple[str, str], list[Past]]:
         found = defaultdict(list)
         for past in sorted(self._pods.values(), key=lambda past: past.times["created"]):
             found[past.namespace, past.name].append(past)
@@ -257,32 +223,10 @@ class History:
     def _write(self, keys: list[tuple[str, str, str]]) -> None:
         labels, annotations = self._metadata("label"), self._metadata("annotation")
         for past in map(self._pods.pop, keys):
-            pod = _pod(
-                past,
-                *(
-                    {known[key]: past.facts[key] for key in known.keys() & past.facts}
-                    for known in (labels, annotations)
-                ),
-            )
-            self._has_metadata |= bool(pod.metadata.labels or pod.metadata.annotations)
-            created, started = past.times["created"], past.times.get("start_time")
-            # A completion time appears as soon as one container has ended.
-            finished = (
-                None if past.is_running or kind_of(pod) != Kind.job else past.times.get("completion_time")
-            )
-            finished = finished or past.times.get("ended")
-            if finished is None and not past.is_there:
-                finished = max(past.seen_at, created)
-            measured = min(past.measured_until, finished or math.inf) - past.times.get(
-                "measured", started or math.inf
-            )
-            used = (
-                1000 * (sum(past.core_seconds.values()) - past.core_seconds_before) / measured
-                if measured >= 1
-                else None
-            )
-            if finished is None or finished >= self._start:
-                self._recording.write(Life(pod, created, started, finished, used, past.owns_pods))
+            life = life_of(past, labels, annotations)
+            self._has_metadata |= bool(life.pod.metadata.labels or life.pod.metadata.annotations)
+            if life.finished is None or life.finished >= self._start:
+                self._recording.write(life)
 
 
 def _key(labels: Labels) -> tuple[str, str, str]:
@@ -294,46 +238,6 @@ def _exported(prefix: str, key: str) -> str:
     return f"{prefix}_" + re.sub(r"([a-z0-9])([A-Z])", r"\1_\2", re.sub(r"[^a-zA-Z0-9_]", "_", key)).lower()
 
 
-def _holder(namesakes: list[_Past], moment: float) -> _Past:
+def _holder(namesakes: list[Past], moment: float) -> Past:
     """Of pods with one name, oldest first, the one that had it then."""
     return next((past for past in reversed(namesakes) if past.times["created"] <= moment), namesakes[0])
-
-
-def _pod(past: _Past, labels: Labels, annotations: Labels) -> Pod:
-    facts, owner = past.facts, past.facts.get("owner_name", "<none>")
-    with suppress(msgspec.DecodeError):  # a request may have been lowered before the first scrape
-        record = msgspec.json.decode(annotations.pop(names.ORIGINAL, ""), type=Original)
-        for name, resized in record.containers.items():
-            resources = past.container({"container": name}, is_init=False)["resources"]
-            resources.setdefault("requests", {})["cpu"] = resized.request
-    owners = [
-        {
-            "kind": facts.get("owner_kind", ""),
-            "name": owner,
-            "uid": facts.get("owner_uid", owner),
-            "controller": facts.get("owner_is_controller") == "true",
-        }
-    ]
-    manifest = {
-        "metadata": {
-            "name": past.name,
-            "namespace": past.namespace,
-            "uid": past.uid,
-            "labels": labels,
-            "annotations": annotations,
-            "ownerReferences": owners if owner != "<none>" else [],
-        },
-        "spec": {
-            "containers": [found for (is_init, _), found in past.containers.items() if not is_init],
-            "initContainers": [found for (is_init, _), found in past.containers.items() if is_init],
-            "nodeName": facts.get("node", ""),
-            "schedulerName": facts.get("name", ""),
-            "priorityClassName": facts.get("priority_class", ""),
-            "restartPolicy": facts.get("type", "Always" if facts.get("owner_kind") in SERVICES else "Never"),
-        },
-    }
-    spec = msgspec.convert(manifest, Pod).spec
-    is_guaranteed = spec.containers and would_be_guaranteed(spec.containers + spec.init_containers, {})
-    return msgspec.convert(
-        manifest | {"status": {"qosClass": "Guaranteed" if is_guaranteed else "Burstable"}}, Pod
-    )

@@ -22,12 +22,14 @@ from trace_replay.run import Run, Shares
 from trace_replay.simulator.capacity_audit import CapacityAudit
 from trace_replay.simulator.node_model import MEASURE_EVERY, Admission, Latencies, NodeModel, Reports
 from trace_replay.simulator.progress import Progress
-from trace_replay.workload import Floats, Ints, Scenario
+from trace_replay.workload import Floats, Ints, Scenario, Workload
 
 ALPHA, BETA = DEFAULT_ALPHA, 1.0  # the defaults of a pod that only names the scheduler
 # A step pools the room that comes free in it, which the live scheduler does not. That flatters cpushare,
 # most of all on a few small nodes, where fine steps also cost little.
 STEP, FINE_STEP, FEW_PODS = 0.1, 0.05, 10_000
+# Days of long jobs take longer steps, which are no coarser beside a job than STEP is on Alibaba's trace.
+MANY_PODS, ENOUGH_STEPS, STEPS_A_JOB = 100_000, 30_000, 200
 MOST_TICKS = 1000  # in one step
 STEADY_SECONDS = 3 * MEASURE_EVERY  # without a change on a node; further measurements would repeat the last
 TIMER_SLACK = 0.5  # of the time without a change, so that pods that run for months cost few steps
@@ -55,8 +57,18 @@ def simulate(
     # Binding takes no time here, so no pod stays in kube-scheduler's queue to hold back the next.
     settings = msgspec.structs.replace(settings or Settings(), max_released=2**31)
     policy = Policy(settings, strategy or Strategy())
-    step = step or (FINE_STEP if len(scenario.workload.pod_duration) <= FEW_PODS else STEP)
-    return _Simulation(scenario, policy, solver, latencies, alpha, beta, step).run(on_progress, is_hopeless)
+    chosen = step or usual_step(scenario.workload)
+    run = _Simulation(scenario, policy, solver, latencies, alpha, beta, chosen).run(on_progress, is_hopeless)
+    if not step and chosen > STEP:
+        run.notes.append(f"The trace is long, so the policy had a turn every {chosen:g} s; --step sets that.")
+    return run
+
+
+def usual_step(workload: Workload) -> float:
+    if len(workload.pod_duration) <= MANY_PODS:
+        return FINE_STEP if len(workload.pod_duration) <= FEW_PODS else STEP
+    median_job = float(np.median(workload.job_length[workload.job_timed]))
+    return max(STEP, round(min(workload.window / ENOUGH_STEPS, median_job / STEPS_A_JOB), 1))
 
 
 class _Simulation:

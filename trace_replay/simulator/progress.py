@@ -1,4 +1,6 @@
-"""Which pods exist by now: a task's are created when it has been submitted and its parents have ended."""
+"""Which pods exist by now: a task's are created when its job has arrived and its parents have ended."""
+
+import heapq
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +23,8 @@ class Progress:
         self._task_pods = workload.task_pods
         self._task_pods_left = np.diff(workload.task_pods)
         self._task_end = np.zeros(tasks)
-        self._ready_at = workload.job_arrival[workload.task_job] + workload.terms["delay"]
+        self._delay = workload.terms["delay"]
+        self._ready_at = workload.job_arrival[workload.task_job] + self._delay
         self._parents_left = np.bincount(workload.edge_child, minlength=tasks)
         self._children: dict[int, list[int]] = {}
         for parent, child in zip(workload.edge_parent.tolist(), workload.edge_child.tolist(), strict=True):
@@ -31,14 +34,18 @@ class Progress:
         self._root_arrivals = self._ready_at[self._roots]
         self._arrived = 0
         self._unblocked: list[int] = []
+        self._delayed: list[tuple[float, int]] = []  # a heap of unblocked tasks, by when they are due
 
     def next_arrival(self) -> float:
-        """When the next task without parents is submitted; infinite if all have."""
-        return float(self._root_arrivals[self._arrived]) if self._arrived < len(self._roots) else np.inf
+        """When the next task is due that waits for no pod; infinite if there is none."""
+        root = float(self._root_arrivals[self._arrived]) if self._arrived < len(self._roots) else np.inf
+        return min(root, self._delayed[0][0]) if self._delayed else root
 
     def due(self, now: float) -> Ints:
         """The pods to create now, oldest first. Each is returned once."""
         tasks, self._unblocked = self._unblocked, []
+        while self._delayed and self._delayed[0][0] <= now:
+            tasks.append(heapq.heappop(self._delayed)[1])
         if self.next_arrival() <= now:
             arrived = int(np.searchsorted(self._root_arrivals, now, side="right"))
             tasks += self._roots[self._arrived : arrived].tolist()
@@ -60,7 +67,11 @@ class Progress:
         np.maximum.at(self._task_end, tasks, self.ended[pods])
         for task in set(tasks[self._task_pods_left[tasks] == 0].tolist()):
             for child in self._children.get(task, ()):
-                self._ready_at[child] = max(self._ready_at[child], self._task_end[task])
+                self._ready_at[child] = max(self._ready_at[child], self._task_end[task] + self._delay[child])
                 self._parents_left[child] -= 1
-                if not self._parents_left[child]:
+                if self._parents_left[child]:
+                    continue
+                if self._delay[child]:
+                    heapq.heappush(self._delayed, (float(self._ready_at[child]), child))
+                else:
                     self._unblocked.append(child)

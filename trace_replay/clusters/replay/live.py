@@ -8,7 +8,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,9 @@ class LiveCluster:
             async with Client(self.site.kubeconfig) as client:
                 return await burning.free_room(client)
 
+        if scenario.workload.task_terms is not None:
+            note = "A real control plane replays no namespaces, limits, priorities or fixed pods."
+            scenario = replace(scenario, workload=scenario.workload.noting(note))
         return burning.fit(scenario, asyncio.run(room())) if self.image else scenario
 
     def replay(

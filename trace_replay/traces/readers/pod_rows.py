@@ -16,13 +16,14 @@ from trace_replay.traces.selection import Selection
 from trace_replay.traces.tables import cells, files
 from trace_replay.traces.tables.cells import Cells
 from trace_replay.traces.tables.layout import Format, plain
-from trace_replay.workload import ANY_MEMORY, TERMS, Ints, Mask, Trace, Workload
+from trace_replay.workload import ANY_MEMORY, TERMS, Floats, Ints, Mask, Trace, Workload
 
 VERSION = 1
 MOST_PODS, MOST_NODES, BYTES_PER_POD = 20_000_000, 50_000, 600
 ASSUMED_CORES = 32
 LEAD_SECONDS = 1.0  # for which the pods that were there before the first job are placed ahead of it
 LONGEST_PAUSE = 1800  # seconds, within a job
+LONGEST_LAG = 15  # seconds for a controller to start a job's next stage; Argo's looks every 10
 SHORTEST_RUN = 0.001
 _VERSION_MARK = re.compile(r"(?:cpushare.*?|^\W*#\W*(?:format\W?)?)(?:version|\bv)\W*(\d+)", re.IGNORECASE)
 
@@ -162,9 +163,6 @@ def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     note(pods.memory.isna(), "have no `memory_request`, and take no memory")
     note((pods.memory > 0) & (pods.memory < 1), "request under 1Mi of memory: a bare number counts bytes")
     note(pods.alone, "have no `job`, and are each a job of their own")
-    notes.append(
-        "Pods are submitted at the file's times, however long earlier ones take, and use CPU evenly."
-    )
     if pods.priority.nunique() > 1:
         notes.append("A higher priority goes first, and preempts nobody.")
     return pods.assign(
@@ -216,7 +214,11 @@ def _in_window(
         )
     lead = LEAD_SECONDS * (early & inside).any()
     submitted = (pods.submitted - start + lead).mask(early, 0).round(6)
-    pods = pods.assign(submitted=submitted, duration=(pods.duration - elapsed).round(6))[inside]
+    pods = pods.assign(
+        submitted=submitted,
+        finished=(pods.finished - start + lead).round(6),
+        duration=(pods.duration - elapsed).round(6),
+    )[inside]
     pods = pods.assign(arrival=pods.submitted.groupby(pods.job).transform("min"))
     return pods, float(end - start + lead)
 
@@ -236,6 +238,16 @@ def _workload(pods: pd.DataFrame, window: float, namespaces: tuple[str, ...], no
 
     terms = np.zeros(len(tasks), TERMS)
     terms["delay"] = tasks.submitted - tasks.arrival
+    parent, child, lag = _stages(tasks, np.maximum.reduceat(pods.finished.to_numpy(), first))
+    terms["delay"][child] = lag
+    if followers := np.diff(first, append=len(pods))[child].sum():
+        notes.append(
+            f"{followers:,} pods were submitted within {LONGEST_LAG} s after others of their job had ended, "
+            "and wait for those."
+        )
+    notes.append(
+        f"{'Other pods' if followers else 'Pods'} are submitted at the file's times. All use CPU evenly."
+    )
     for name in "namespace", "priority", "limit", "fixed", "untimed":
         terms[name] = tasks[name]
     return Workload(
@@ -245,8 +257,8 @@ def _workload(pods: pd.DataFrame, window: float, namespaces: tuple[str, ...], no
         task_request=tasks.request.to_numpy(np.int64),
         task_memory=tasks.memory.to_numpy(np.int64),
         task_pods=np.append(first, len(pods)),
-        edge_parent=np.empty(0, np.int64),
-        edge_child=np.empty(0, np.int64),
+        edge_parent=parent,
+        edge_child=child,
         pod_duration=pods.duration.to_numpy(copy=True),
         pod_demand=pods.demand.to_numpy(copy=True),
         window=window,
@@ -254,6 +266,27 @@ def _workload(pods: pd.DataFrame, window: float, namespaces: tuple[str, ...], no
         namespaces=namespaces,
         task_terms=terms,
         task_min_pods=tasks.min_pods.to_numpy(np.int64),
+    )
+
+
+def _stages(tasks: pd.DataFrame, ends: Floats) -> tuple[Ints, Ints, Floats]:
+    """Parents, children and their lags. Without them, the recorded cluster's waits are in every replay."""
+    rows = tasks[["job", "submitted"]].assign(task=np.arange(len(tasks)), end=ends)
+    rows = rows[(tasks.kind == Kind.job) & ~tasks.untimed]
+    pairs = pd.merge_asof(
+        rows.sort_values("submitted"),
+        rows.sort_values(["end", "submitted"], ascending=[True, False]),
+        left_on="submitted",
+        right_on="end",
+        by="job",
+        suffixes=("", "_parent"),
+        tolerance=float(LONGEST_LAG),
+    )
+    pairs = pairs[pairs.submitted_parent < pairs.submitted]
+    return (
+        pairs.task_parent.to_numpy(np.int64),
+        pairs.task.to_numpy(np.int64),
+        (pairs.submitted - pairs.end_parent).to_numpy(),
     )
 
 
