@@ -35,6 +35,9 @@ class Namespaces:
     def settings(self, namespace: str) -> NamespaceSettings:
         return self._settings.get(namespace, NO_SETTINGS)
 
+    def enabled(self) -> list[str]:
+        return [name for name, settings in self._settings.items() if settings.enabled]
+
     def apply_settings(self, changes: Changes[Object]) -> set[str]:
         """Take in Namespaces. Returns those whose pods must be read again."""
         before: dict[str, NamespaceSettings] = {}

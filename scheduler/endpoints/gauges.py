@@ -37,7 +37,8 @@ def gauge_text(cluster: Cluster, policy: Policy, starts: Starts) -> Iterator[str
         ("waiting_pods", "Pods that wait for a node.", tenants.waiting_pods[rows]),
         ("longest_wait_seconds", "The age of the oldest of them.", longest),
     ]
-    counted, (bound, waited, early) = starts.columns(names)
+    # A counter that first shows above zero has no rate for those pods.
+    counted, (bound, waited, early) = starts.columns(names + cluster.namespaces.enabled())
     counters = [
         ("pods_bound_total", "Pods bound.", bound),
         ("waited_seconds_total", "How long those waited.", waited),

@@ -237,7 +237,8 @@ class Policy:
 
     def placement_problem(self, limit: int) -> advice.PlacementProblem | None:
         """The next pods to be placed, if there are several, for a planner to place together."""
-        return advice.placement_problem(self._ledger.t, self.curves, self._queue, self._candidates(), limit)
+        candidates = self._candidates().view()
+        return advice.placement_problem(self._ledger.t, self.curves, self._queue, candidates, limit)
 
     def _candidates(self) -> Table[Candidate]:
         if not self._queue.members:

@@ -46,7 +46,8 @@ class Shortage:
         if not counts[active].any():
             return []
         # kube-scheduler may refuse a pod that it has not seen, say for a missing claim. A sibling tells.
-        vetted = active[~like["unvetted"][active] & t.node_sets.any(axis=1)[like["node_set"][active]]]
+        has_nodes = np.asarray(t.node_sets.any(axis=1))
+        vetted = active[~like["unvetted"][active] & has_nodes[like["node_set"][active]]]
         is_gang = classes["obstacle"] != Obstacle.ROOM  # which is not let out, so we could wait for ever
         counts &= ~like["unvetted"] | is_gang | np.isin(like["job"], like["job"][vetted])
         rows, of = queued(self._queue)

@@ -39,6 +39,9 @@ def query(running):
     for name in ("a", "b"):
         pods.create(name, "3")
         pods.wait_for_phase(name)
+        wait_for(
+            lambda: query("cpushare_namespace_pods_bound_total"), "a scrape, for the next pod to give a rate"
+        )
     pods.create("too-large", "100")
     return query
 

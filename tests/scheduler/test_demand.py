@@ -3,7 +3,6 @@
 from collections import Counter
 
 from scheduler.autoscalers.demand import Demand
-from scheduler.cluster.verdicts import PersistentVolume
 from scheduler.kube import Changes, records, rules
 from tests.support.builders import a_cluster, a_pod, container, show, show_rule, stored, terms
 
@@ -53,10 +52,13 @@ def test_only_pods_that_a_new_node_would_start_count():
 def test_a_placeholder_goes_where_the_pod_and_its_volume_may():
     cluster = full_cluster()
     term = {"matchExpressions": [{"key": "zone", "operator": "NotIn", "values": ["far"]}]}
-    spec = {"claimRef": {"namespace": "default", "name": "data"}}
-    spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
-    volume = stored({"metadata": {"name": "v"}, "spec": spec}, PersistentVolume, status={"phase": "Bound"})
-    cluster.pods.verdicts.apply_volumes(Changes([volume], []))
+    claims, volumes, *_ = cluster.pods.verdicts.volumes.stores
+    spec = {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+    volume = stored({"metadata": {"name": "v", "namespace": ""}, "spec": spec}, volumes.kind)
+    volumes.apply(Changes([volume], []))
+    claims.apply(
+        Changes([stored({"metadata": {"name": "data"}, "spec": {"volumeName": "v"}}, claims.kind)], [])
+    )
     more = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
     more["tolerations"] = [{"key": "spot", "operator": "Exists"}]
     wait(cluster, "job", 5, **more)
@@ -85,3 +87,11 @@ def test_the_headroom_of_many_nodes_cannot_swallow_the_demand():
     cluster.policy.observe_use([fact.id for fact in running], [90_000] * 500, 0)
     wait(cluster, "job", 100, cpu="500m", annotations={})
     assert by_cpu(demand(cluster)) == {4000: 13}  # 52 cores, of which none fits the 3 that each node has free
+
+
+def test_a_gang_counts_once_it_has_all_its_members():
+    cluster = full_cluster()
+    wait(cluster, "short", 2, cpu="1", annotations=terms(job="short", **{"min-pods": 3}))
+    wait(cluster, "whole", 2, cpu="2", annotations=terms(job="whole", **{"min-pods": 2}))
+    wait(cluster, "large", 30, cpu="3", annotations=terms(job="large", **{"min-pods": 30}))
+    assert by_cpu(demand(cluster)) == {2000: 2, 3000: 30}
