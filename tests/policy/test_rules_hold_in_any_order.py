@@ -1,6 +1,7 @@
 """Facts and replies come late, twice or never; writes fail, or time out and land later; we restart.
 
 Meanwhile quotas change, and so do pods' bounds and requests, as LimitRanges and owners change them.
+Some pods are members of gangs, which are created bit by bit, fail and are replaced.
 CPUSHARE_SEEDS says how many runs are made.
 """
 
@@ -23,7 +24,10 @@ class Chaos:
         self.world = World(nodes=(2000, 4000), memory=12)
         self.world.set_quota(1, QUOTA)
         self.timed_out = []  # writes that the API server may still apply, and when they expire
-        self.quota_in_force = QUOTA  # the largest so far: a pod admitted under it may still be bound
+        self.admitted_under = {}  # for a pod on its way to a node, a quota that has changed since
+        self.gangs = {}  # the members that each job has had
+        self.owed = []  # the job and size of each member that is yet to be created
+        self.started = set()  # gangs of which a binding was granted
 
     def pick(self, items):
         return items.pop(self.random.randrange(len(items)))
@@ -47,10 +51,45 @@ class Chaos:
                 gated=choice([True, True, False]),
             )
 
-    def change_quota(self):
-        quota = self.random.choice([3000, QUOTA, 7000])
-        self.quota_in_force = max(self.quota_in_force, quota)
-        self.world.set_quota(1, quota)
+    def create_member(self):
+        """Two gangs at most, which fit together: else two that had each lost a member could wait for ever."""
+        world, choice = self.world, self.random.choice
+        live = {job for job, _ in self.owed} | {job for job in self.gangs if self.members(job)}
+        if len(live) < 2 and not self.owed:
+            size = choice([2, 3])
+            self.owed = [(10 + len(self.gangs), size)] * size
+        if self.owed:
+            job, size = self.pick(self.owed)
+            pod = world.create(
+                request=choice([300, 1000]),
+                alpha=choice([0.25, 1]),
+                namespace=job % 2,
+                job=job,
+                min_pods=size,
+                memory=choice([1, 3]),
+                gated=choice([True, True, False]),
+            )
+            self.gangs.setdefault(job, []).append(pod)
+
+    def members(self, job):
+        return [pod for pod in self.gangs[job] if pod in self.world.pods]
+
+    def is_whole(self, fact):
+        running = sum(map(self.world.is_bound, self.members(fact.job))) if fact.min_pods > 1 else 1
+        return running + self.world.succeeded[fact.job] >= fact.min_pods
+
+    def stage(self, pod):
+        view = self.world.policy.describe_pod(pod)
+        return view and view.stage
+
+    def change_quota(self, quota=None):
+        world, before = self.world, self.admitted_under
+        self.admitted_under = {
+            pod: max(before.get(pod, 0), world.quotas[1])
+            for pod in world.pods
+            if self.stage(pod) in ("planned", "released", "binding")
+        }
+        world.set_quota(1, quota or self.random.choice([3000, QUOTA, 7000]))
 
     def change_bounds(self):
         """As a LimitRange or an annotation does. A floor that rises above the share stops at it."""
@@ -76,7 +115,11 @@ class Chaos:
 
     def end(self):
         if self.world.pods:
-            self.world.end(self.some_pod())
+            fact = self.world[self.some_pod()]
+            succeeds = fact.node != NO_NODE and self.is_whole(fact) and self.random.random() < 0.7
+            self.world.end(fact.id, succeeds)
+            if fact.min_pods > 1 and not succeeds:
+                self.owed.append((fact.job, fact.min_pods))
 
     def deliver(self):
         events = self.world.events
@@ -112,14 +155,18 @@ class Chaos:
         outcome = world.apply(write)
         if outcome == Outcome.DONE:
             fact = world[write.pod]
-            is_taken_back = fact.spec in (before.actual, before.spec)
-            assert fact.floor <= fact.spec <= fact.ceiling or is_taken_back, "rule 2"
+            # Bounds that changed while a resize was under way may not hold the share that the pod still has.
+            was_refused = before.kubelet in (Kubelet.DEFERRED, Kubelet.INFEASIBLE)
+            keeps_its_share = was_refused and fact.spec == before.actual
+            assert fact.floor <= fact.spec <= fact.ceiling or keeps_its_share, "rule 2"
             if fact.node != NO_NODE:
                 assert world.committed(fact.node) <= world.capacity[fact.node], "rule 1"
-            running = [
-                s.fact for s in world.pods.values() if s.fact.namespace == 1 and s.fact.node != NO_NODE
-            ]
-            assert sum(fact.request for fact in running) <= self.quota_in_force, "rule 7"
+            if write.verb == "bind" and fact.namespace == 1:
+                running = (
+                    found for node in (0, 1) for found in world.residents(node) if found.namespace == 1
+                )
+                quota = max(world.quotas[1], self.admitted_under.get(fact.id, 0))
+                assert sum(found.request for found in running) <= quota, "rule 7"
         return outcome
 
     def reply(self):
@@ -132,7 +179,20 @@ class Chaos:
 
     def schedule(self):
         for _ in range(4 if self.world.pods else 0):
-            self.world.run_scheduler(self.some_pod())
+            fact, writes = self.world[self.some_pod()], len(self.world.writes)
+            self.world.run_scheduler(fact.id)
+            if fact.min_pods > 1 and len(self.world.writes) > writes and fact.job not in self.started:
+                self.started.add(fact.job)
+                assert sum(map(self.has_room, self.gangs[fact.job])) >= fact.min_pods, "a gang starts whole"
+
+    def has_room(self, pod):
+        """And kube-scheduler has asked to bind it."""
+        return pod in self.world.asked and self.stage(pod) in ("released", "binding")
+
+    def hang_up(self):
+        if self.world.held:
+            del self.world.held[pod := self.random.choice(list(self.world.held))]
+            self.world.policy.stop_holding(pod, self.world.now)
 
     def wait(self):
         world = self.world
@@ -171,7 +231,7 @@ class Chaos:
             self.reply,
         ]
         moves = [*often, self.kubelet, self.schedule] * 12 + [self.create, self.wait] * 6
-        moves += [self.end, self.write_late] * 3
+        moves += [self.end, self.write_late, self.create_member] * 3 + [self.hang_up]
         moves += [self.change_quota, self.change_bounds, self.lower_request, self.find_infeasible]
         for step in range(steps):
             self.random.choice(moves)()
@@ -182,42 +242,38 @@ class Chaos:
         world = self.world
         while world.replies:
             self.reply()
-        world.set_quota(1, 7000)
+        self.change_quota(7000)
+        while self.owed:
+            self.create_member()
         world.relist()
         world.run(300, step=10)
         world.run(8)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CPUSHARE_SEEDS", 30))))
-def test_rules_1_2_5_and_7_hold_under_late_repeated_and_lost_events(seed):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CPUSHARE_SEEDS", 40))))
+def test_the_rules_hold_under_late_repeated_and_lost_events(seed):
     chaos = Chaos(seed)
     chaos.run(1100)
     chaos.calm_down()
 
     world = chaos.world
     assert any(write.verb == "bind" for write in world.history)
-    for node, cpu in enumerate(world.capacity):
-        residents = world.residents(node)
-        assert world.committed(node) <= cpu
-        assert all(fact.kubelet == Kubelet.ACKNOWLEDGED for fact in residents)
-        if sum(fact.request for fact in residents) <= cpu:
-            assert all(fact.actual >= fact.request for fact in residents), "rule 5"
 
-    # Contention ends: on a larger cluster every pod runs, and has its request.
-    survivors = list(world.pods)
-    world.set_quota(1, None)
-    for node in range(len(world.capacity)):
-        world.capacity[node] = 50_000
-        world.policy.observe_node(node, 50_000, 100, 110)
-    world.run(750, step=10)
-    world.run(8)
-    for fact in map(world.__getitem__, survivors):
-        assert fact.node != NO_NODE
-        assert fact.request <= fact.actual == fact.spec <= fact.ceiling
+    # As pods end, every one that waits runs, and requests return. A member ends only once its gang is whole.
+    while world.pods:
+        for node, cpu in enumerate(world.capacity):
+            residents = world.residents(node)
+            assert world.committed(node) <= cpu
+            assert all(fact.kubelet == Kubelet.ACKNOWLEDGED for fact in residents)
+            if sum(fact.request for fact in residents) <= cpu:
+                assert all(fact.actual >= fact.request for fact in residents), "rule 5"
+        facts = [world[pod] for pod in world.pods]
+        assert all(fact.node != NO_NODE or chaos.stage(fact.id) == "queued" for fact in facts), "room is held"
+        running = [fact.id for fact in facts if fact.node != NO_NODE and chaos.is_whole(fact)]
+        assert running, "rule 9"
+        for pod in running[::2]:
+            world.end(pod)
+        world.run(5)
 
-    # Nothing leaks.
-    for pod in survivors:
-        world.end(pod)
-    world.run(1)
     nodes = world.policy.describe_nodes()
-    assert not (nodes.committed.any() or nodes.floors.any() or nodes.pods.any())
+    assert not (nodes.committed.any() or nodes.floors.any() or nodes.pods.any()), "something leaked"

@@ -37,14 +37,13 @@ class World:
         self.deaf = set()  # pods whose kubelet never answers
         self.unplaceable = set()  # pods that kube-scheduler refuses for a reason of its own
         self.ruled_out = set()  # the same, where it says that no node would do
-        self.held = {}  # the node of each bind call that waits for its gang
         self.succeeded = Counter()  # members, by job
         self.restart()
 
     def restart(self):
         self.policy = Policy(self.settings, self.strategy)
         self.events, self.writes, self.replies, self.batch = [], [], [], None
-        self.held = {}
+        self.held, self.asked = {}, set()  # the node of each bind call that waits; all pods that had one
         for node, cpu in enumerate(self.capacity):
             self.policy.observe_node(node, cpu, self.memory, self.slots)
         for namespace, quota in self.quotas.items():
@@ -75,9 +74,9 @@ class World:
         stored.fact = fact._replace(held=max(spec, stored.allocated, fact.actual))
         self.events.append(stored.fact)
 
-    def end(self, pod):
+    def end(self, pod, succeeds=True):
         fact = self.pods.pop(pod).fact
-        self.succeeded[fact.job] += fact.min_pods > 1 and fact.node != NO_NODE
+        self.succeeded[fact.job] += succeeds and fact.min_pods > 1 and fact.node != NO_NODE
         self.held.pop(pod, None)
         self.events.append(pod)
 
@@ -191,6 +190,7 @@ class World:
 
     def bind(self, pod, node):
         verdict = self.policy.reserve(pod, node, self.now)
+        self.asked.add(pod)
         if verdict == Reservation.GRANTED:
             self.writes.append(Write("bind", pod, node, 0))
         elif verdict == Reservation.WAIT and self[pod].min_pods > 1:
