@@ -17,9 +17,9 @@ from scheduler.cluster.replicas import Replicas, asking_for_room
 from scheduler.cluster.returning import Returning
 from scheduler.cluster.verdicts import Verdicts
 from scheduler.config import PodRules
-from scheduler.gangs.roster import Member, Roster
+from scheduler.gangs.roster import Roster
 from scheduler.kube.records import Pod
-from scheduler.placement import constraints
+from scheduler.placement.constraints import is_solitary
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.pods.fact import NO_CURVE, Numbers, fact_of
@@ -186,8 +186,9 @@ class Pods:
         verdict = self.verdicts.read(pod, entry.verdict if entry else None) if waits else None
         owns_pods = (entry is not None and entry.owns_pods) or metadata.uid in self._children
         member = self.gangs.read(pod, owns_pods, managed and not opted.has_left)
-        if member and verdict and verdict.ruled_out is None and self._needs_a_sibling(pod, member):
-            verdict = verdict._replace(ruled_out=self.verdicts.ruled_out(pod))
+        follows = waits and last is not None and last.follows
+        if member and verdict and verdict.ruled_out is None and self.gangs.awaits_a_sibling(pod, member):
+            verdict, follows = verdict._replace(ruled_out=self.verdicts.ruled_out(pod)), True
         is_ours, predecessor = not managed and is_replica(self._membership, metadata), None
         if is_ours:
             self.replicas[metadata.uid] = pod
@@ -221,11 +222,11 @@ class Pods:
             quota=tenancy.quota,
             counts_in_quota=metadata.deletion_timestamp is None or self._still_counts(pod),
             unvetted=waits and verdict is None and self.verdicts.needs_one(pod),
-            solitary=constraints.is_solitary(spec),
+            solitary=is_solitary(spec),
         )
         if member:
             allowance = nodes.hold_allowance(pod) if waits else 0
-            fact = fact._replace(job=member.job, min_pods=member.size, allowance=allowance)
+            fact = fact._replace(job=member.job, min_pods=member.size, allowance=allowance, follows=follows)
         fact = self.untold[ids.pod] = (
             asking_for_room(fact, predecessor.fact if predecessor else None) if is_ours else fact
         )
@@ -280,15 +281,6 @@ class Pods:
                 reading = read_pod(pod, *context, error=f"{names.POINTS} cannot be used: {error}")
         self._curves.release(number)
         return reading, NO_CURVE if asked.points else (asked.curve, asked.shape)
-
-    def _needs_a_sibling(self, pod: Pod, member: Member) -> bool:
-        """kube-scheduler finds no node for such a member until it has placed the other."""
-        return any(
-            constraints.names(term, pod.metadata.namespace, self.by_uid[uid].pod)
-            for term in pod.spec.affinity.pod_affinity.required
-            for uid in self.gangs.siblings(member)
-            if uid != pod.metadata.uid and uid in self.by_uid
-        )
 
     def _predecessor_of(self, pod: Pod) -> Entry | None:
         uid = self.replicas.predecessor(pod.metadata.uid, partial(self._nodes.allows, pod.spec))

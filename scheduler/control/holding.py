@@ -28,6 +28,7 @@ class Holder:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._calls: list[_Call] = []
+        self._has_new_calls = False
 
     async def hold(self, entry: Entry, node: str) -> Reservation:
         """WAIT if the time runs out."""
@@ -35,7 +36,7 @@ class Holder:
         if not self._calls:
             self._controller.background.start(self._keep_looking())
         self._calls.append(call)
-        self._controller.wake()  # it has left kube-scheduler's queue, so the next can be let out
+        self._has_new_calls = True
         return await call.answer
 
     async def _keep_looking(self) -> None:
@@ -62,5 +63,6 @@ class Holder:
                 policy.stop_holding(call.entry.fact.id, cluster.clock.now())
                 call.answer.set_result(Reservation.WAIT)
         self._calls = [call for call in calls if not call.answer.done()]
-        if len(self._calls) < len(calls):
+        if self._has_new_calls or len(self._calls) < len(calls):
+            self._has_new_calls = False
             controller.wake()

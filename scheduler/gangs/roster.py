@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import field
@@ -10,7 +10,8 @@ from msgspec import field
 from scheduler.config import PodRules
 from scheduler.gangs.membership import POD_GROUP, Claim, claim_of
 from scheduler.kube import Changes
-from scheduler.kube.records import Object, Pod, Record
+from scheduler.kube.records import Object, Pod, PodTerm, Record
+from scheduler.placement.constraints import names
 from scheduler.pods.fact import job_of
 from scheduler.policy import Policy
 from scheduler.policy.facts import UNKNOWN_SIZE
@@ -34,6 +35,7 @@ class Member(NamedTuple):
     waits: bool = False  # for the others, in our queue
     runs_elsewhere: bool = False  # it does not, and has a node
     has_pod_group: bool = False  # which says its size
+    unbound: Pod | None = None
 
 
 class _Gang:
@@ -43,6 +45,7 @@ class _Gang:
         self.running_elsewhere = 0
         self.succeeded: Counter[str] = Counter()  # by owner
         self.deleted: Counter[str] = Counter()  # of those; they count for as long as any member lives
+        self.awaited: dict[PodTerm, bool] = {}  # whether a term names an unbound member; a cache
 
     def count(self, member: Member, sign: int) -> None:
         self.owners[member.owner] += sign
@@ -87,6 +90,7 @@ class Roster:
             waits = is_ours and (size or 1) > 1 and metadata.labels.get("spark-role") != "driver"
             runs = bool(pod.spec.node_name) and metadata.deletion_timestamp is None
             member = Member(job, size or 1, _owner_of(pod), waits, runs and not waits, claim.size is None)
+            member = member if pod.spec.node_name else member._replace(unbound=pod)
             if waits:
                 self.has_members.set()
         self._replace(metadata.uid, member)
@@ -97,8 +101,14 @@ class Roster:
             self._replace(uid, None)
             self._unserved.discard(uid)
 
-    def siblings(self, member: Member) -> Collection[str]:
-        return self._gangs[member.job].live.keys()
+    def awaits_a_sibling(self, pod: Pod, member: Member) -> bool:
+        """Whether its required affinity is to a member that has no node yet, and not to its own like."""
+        gang, own = self._gangs[member.job], pod.metadata.namespace
+        terms = [term for term in pod.spec.affinity.pod_affinity.required if not names(term, own, pod)]
+        for term in set(terms) - gang.awaited.keys():
+            others = (other.unbound for other in gang.live.values())
+            gang.awaited[term] = any(other and names(term, own, other) for other in others)
+        return any(gang.awaited[term] for term in terms)
 
     def apply_succeeded(self, changes: Changes[Object]) -> bool:
         for uid in self._succeeded.keys() & changes.deleted:
@@ -160,6 +170,8 @@ class Roster:
             self._live[uid] = self._gangs[member.job].live[uid] = member
             self._gangs[member.job].count(member, 1)
             self._untold.add(member.job)
+        if member and (last is None or bool(last.unbound) != bool(member.unbound)):
+            self._gangs[member.job].awaited.clear()
         if last:
             self._tidy(last.job)
 

@@ -116,7 +116,7 @@ def waits_because(t: Tables, queue: Queue, row: int, saturation: float) -> str |
     It also holds no figure that moves, as each change rewrites the pod's condition and its Event.
     """
     pod, obstacle, nodes = t.pods[row], queue.obstacle_of(row), t.nodes.view()
-    if obstacle is None and pod.lifecycle.stage == Stage.RELEASED and pod.counted.is_ready:
+    if obstacle is None and pod.lifecycle.stage == Stage.RELEASED and pod.lifecycle.accepted_for:
         return "room is kept for it while the rest of its gang is placed"
     if obstacle == Obstacle.SHORT and pod.fact.min_pods == UNKNOWN_SIZE:
         return "the PodGroup that it names does not exist"

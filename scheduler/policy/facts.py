@@ -40,6 +40,7 @@ class Pod(NamedTuple):
     job_weight: float = 0.0  # 0 if it states none; a job has the mean of those stated, or 1
     min_pods: int = 1  # above 1, it is a member of its job's gang, of which so many must start together
     allowance: int = 0  # for a member: an id that says how many like it each node takes; 0 for any number
+    follows: bool = False  # for a member: kube-scheduler finds it no node until another member is bound
     curve: int = 0  # an id from allocator.curves
     shape: float = 0.05
     priority: int = 0

@@ -93,8 +93,7 @@ def test_running_and_succeeded_members_count_so_a_replacement_does_not_wait(rest
     gang = a_gang(world, 4)
     world.run(2)
     for pod in gang[:3]:
-        world.end(pod)
-    world.succeeded[1] -= 1  # that one failed
+        world.end(pod, succeeds=pod != gang[0])
     if restarts:
         world.restart()
     replacement = world.create(job=1, min_pods=4)
@@ -122,6 +121,14 @@ def test_a_gang_with_a_refused_member_binds_none_and_gives_its_room_back_whole()
     world.end(other)
     world.run(5)
     assert bound(world, gang) == 3
+
+
+def test_the_share_of_a_held_member_leaves_the_floors_of_the_others():
+    world = World(nodes=(2000,))
+    world.create(request=800, alpha=0.5, node=0)
+    gang = [world.create(job=1, min_pods=2, request=1200, alpha=alpha, gated=False) for alpha in (0.25, 1)]
+    world.run(5)
+    assert bound(world, gang) == 2
 
 
 def test_a_spare_member_takes_the_place_of_a_refused_one():

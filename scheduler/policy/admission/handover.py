@@ -59,7 +59,7 @@ def review(
             if life.stage == Stage.QUEUED:
                 requeued[requeues], requeues, deadline = row, requeues + 1, np.inf
             elif life.stage > Stage.PLANNED and pod.counted.min_pods:
-                members += not (life.has_passed_filter or pod.counted.is_ready)
+                members += not (life.has_passed_filter or life.accepted_for > 0)
             elif life.stage > Stage.PLANNED:
                 released += not (pod.fact.unschedulable or life.has_passed_filter)
             elif life.stage == Stage.PLANNED and now >= life.retry_at:
@@ -134,7 +134,7 @@ def release(
         fact, life = pod.fact, pod.lifecycle
         if life.stage == Stage.VETTING:
             ids[count], shares[count], nodes[count], count = fact.id, fact.spec, NO_NODE, count + 1
-        if life.stage != Stage.PLANNED:
+        if life.stage != Stage.PLANNED or (fact.follows and gangs.awaits_acceptance(t.jobs[pod.job].gang)):
             continue
         node = t.nodes[life.node]
         free, least = room_of(node), fact.spec if t.header[0].switches.resizes else min(life.share, fact.spec)
@@ -145,6 +145,8 @@ def release(
         if free < least and node.solved_at <= life.since:
             node.solved_at = -np.inf
         elif free >= least and (members if pod.counted.min_pods else lone) > 0:
+            if pod.counted.min_pods:  # the floors of the members after it must still fit
+                free = min(free, max(least, node.cpu - node.floors + pod.counted.floor))
             lifecycle.release(t, row, min(max(life.share, least), free, fact.spec), now)
             ids[count], shares[count], nodes[count] = fact.id, life.share, life.node
             count += fact.managed  # a replica's room is only kept
@@ -210,4 +212,7 @@ def _verdict(t: Tables, pod: PodRow, node: int) -> Reservation:
         return Reservation.GRANTED
     if life.accepted_for and fact.spec <= kept:  # no margin for other schedulers may split a gang
         return Reservation.WAIT if _has_lost_its_place(t, pod) else Reservation.GRANTED
-    return Reservation.WAIT if fact.spec - kept > room_of(t.nodes[node]) else Reservation.GRANTED
+    room = room_of(t.nodes[node]) + kept
+    if pod.counted.min_pods and pod.counted.node == node:  # it may have asked before its share was set
+        room = min(room, t.nodes[node].cpu - t.nodes[node].floors + pod.counted.floor)
+    return Reservation.WAIT if fact.spec > room else Reservation.GRANTED

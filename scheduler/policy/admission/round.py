@@ -19,7 +19,7 @@ from scheduler.policy.admission.ranking import NOBODY, Ranking
 from scheduler.policy.admission.starvation import Drains, QuotaLine
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import Table, dtype_of
-from scheduler.policy.state.gangs import note_admission, note_preemption
+from scheduler.policy.state.gangs import awaits_acceptance, note_admission, note_preemption
 from scheduler.policy.state.rows import NamespaceRow, NodeRow, Tables
 
 
@@ -166,6 +166,8 @@ def _admit_gang(r: Round, ranking: Ranking, p: Packing, it: Candidate) -> None:
             member.stuck_at = progress.admitted
         elif obstacle == Obstacle.ROOM:
             _keep_nominated(r, member)
+            if member.obstacle == Obstacle.ROOM and (progress.admitted > start or awaits_acceptance(gang)):
+                member.obstacle = Obstacle.TURN  # it would not preempt, with its siblings' room in sight
         ranks.drop(ranking, member)
     if progress.admitted > start:
         _give_way(r, ranking, it, progress.admitted - start)

@@ -31,6 +31,12 @@ def is_short(gang: Gang) -> bool:
 
 
 @inner
+def awaits_acceptance(gang: Gang) -> bool:
+    """Whether kube-scheduler has yet to see the room of some member as taken."""
+    return gang.ready < gang.placed
+
+
+@inner
 def may_keep_room(gang: Gang, now: float) -> bool:
     return not missing(gang) or (now < gang.preempts_until and not is_short(gang))
 

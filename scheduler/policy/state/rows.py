@@ -99,7 +99,7 @@ class Counted:
     is_elastic: bool
     is_solitary: bool  # and in flight
     is_vetting: bool
-    is_ready: bool  # kube-scheduler has accepted it
+    is_ready: bool  # no other member need wait for it
     is_in_flight: bool  # between the queue and a node
 
 
@@ -161,7 +161,7 @@ class Gang:
     members: int
     stated: int  # the sum of their `min_pods`
     placed: int  # those with a node
-    ready: int  # of those, the ones that kube-scheduler has accepted
+    ready: int  # of those, the ones that kube-scheduler has accepted, or that follow the others
     elsewhere: int  # further members that count: they have succeeded, or another scheduler has bound them
     # Written by `gangs`, here and in admission
     starts: int

@@ -61,7 +61,10 @@ def _recount(pod: PodRow, may_resize: bool) -> None:
         counted.committed = max(pod.resizing.held, pod.resizing.largest_sent)
     counted.is_elastic = may_resize and is_elastic(pod)
     share = counted.committed + counted.promised
-    counted.floor = fact.floor if counted.is_elastic and not pod.resizing.is_stalled else share
+    counted.min_pods = fact.min_pods if fact.min_pods > 1 and not fact.deleting else 0
+    # A member cannot shrink before it is bound, nor be bound before its gang has room.
+    is_rigid = pod.resizing.is_stalled or (counted.min_pods > 0 and life.stage == Stage.RELEASED)
+    counted.floor = fact.floor if counted.is_elastic and not is_rigid else share
     counted.wanted = max(fact.request, counted.floor) if counted.is_elastic else share
     counted.expected_use = pod.expected_use if may_resize else share
     counted.is_long_running = fact.long_running or not fact.managed
@@ -69,8 +72,9 @@ def _recount(pod: PodRow, may_resize: bool) -> None:
     counted.is_vetting = life.stage == Stage.VETTING
     counted.is_in_flight = Stage.PLANNED <= life.stage < Stage.BOUND
     counted.is_solitary = counted.is_in_flight and fact.solitary
-    counted.min_pods = fact.min_pods if fact.min_pods > 1 and not fact.deleting else 0
-    counted.is_ready = life.stage >= Stage.BINDING or life.accepted_for > 0
+    counted.is_ready = (
+        life.stage >= Stage.BINDING or life.accepted_for > 0 or (fact.follows and counted.is_in_flight)
+    )
 
 
 @inner
