@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 
+from benchmarks.gangs import live
 from tests.support.builders import terms
 from tests.support.cluster import a_pod, audited, condition, wait_for
 from tests.support.scheduler_rig import run_all
@@ -135,13 +136,29 @@ def test_a_kueue_pod_group_starts_when_kueue_has_let_all_of_it_go(rig, pods):
     run_all(pods, "a", "b")
 
 
-def test_succeeded_members_count_for_a_leader_that_never_saw_them_run(rig, pods):
-    rig.nodes()
-    for name in a_gang(pods, "train", 2, duration=0.1):
+def test_gangs_among_lone_pods_all_finish_though_the_leader_dies_while_it_binds_one(rig, pods):
+    rig.nodes(2, memory=4096)
+    others = rig.pods()
+    for name in a_gang(pods, "done", 2, duration=0.1):
         pods.wait_for_phase(name, "Succeeded")
-    with rig.stopped():
-        submit(pods, "third", annotations=terms(job="train", **{"min-pods": 2}))
-    run_all(pods, "third")
+    rig.proxy.inject(r"^POST .*/half-[45]/binding$", status=503)
+    with audited(rig.plane):
+        half = a_gang(pods, "half", 6, memory="1Gi")
+        run_all(pods, *half[:4])
+        with rig.stopped():
+            rig.proxy.reset()
+            for n in range(4):  # they would take the room of the last two
+                submit(others, f"lone-{n}", memory="2Gi", annotations=terms(weight=100))
+            late = submit(pods, "late", duration=0.1, annotations=terms(job="done", **{"min-pods": 2}))
+        run_all(pods, *half)
+        pods.wait_for_phase(late, "Succeeded")
+        for n in range(8):
+            a_gang(pods, f"gang{n}", 2 + n % 4, cpu="2", memory="1Gi", duration=0.1)
+            submit(pods, f"lone-{n}", memory="1Gi", duration=0.1)
+        others.delete_all()
+        for name in half:
+            pods.delete(name)
+        wait_for(lambda: {pod["status"]["phase"] for pod in pods.all()} == {"Succeeded"})
 
 
 def test_no_member_binds_while_kube_scheduler_refuses_one_because_of_the_others(rig, pods):
@@ -203,3 +220,9 @@ def test_a_gang_preempts_only_if_it_then_starts(rig, pods, size):
         time.sleep(1)
         run_all(pods, submit(pods, "lone"))
         assert bound(pods).keys() == {*victims, "safe", "lone"}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_no_gang_of_200_is_left_partly_running_through_a_failover():
+    assert [text for passed, text in live.failover(200, seed=0) if not passed] == []

@@ -1,0 +1,1 @@
+"""Gangs: their wait in the simulator, and their starts on a real control plane."""
