@@ -12,7 +12,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/cpushare replay
+	$(BIN)/cpushare replay --load 1.4 --node-cores 32 --seeds 3
 
 test: install
 	$(BIN)/pytest

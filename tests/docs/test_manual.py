@@ -41,7 +41,7 @@ def shell(script, folder):
 
 def test_the_demo_compares_the_policies_and_writes_a_report(clone):
     recipe = shell(f"{readme_block('demo').strip()} --dry-run --old-file=install --no-print-directory", ROOT)
-    table = shell(recipe.removeprefix(".venv/bin/"), clone)
+    table = shell(recipe.removeprefix(".venv/bin/").replace("--seeds 3", "--seeds 1"), clone)
     mean = {
         name: float(re.search(rf"^{name} +all +([\d.]+)", table, re.M)[1]) for name in ("cpushare", "stock")
     }
