@@ -28,12 +28,17 @@ class Shortest(Strategy):
         return waiting.request
 
 
-# Each family's strategies. All are tried without drains, and with drains after each of these waits.
 FAMILIES: dict[str, dict[str, Callable[[], Strategy]]] = {
     "full requests": {"first come": Fifo, "fair": Fair, "cpushare's order": Shortest},
     "overcommit": {"fair, 0.5": lambda: Fair(0.5), "fair, 0.75": lambda: Fair(0.75)},
 }
-DRAIN_SECONDS = (None, 10.0, 1.0)
+# Each strategy is tried with each of these: the wait before nodes are drained, and gangs' priority.
+SETTINGS = {
+    "no drains": (None, 0),
+    "drains after 10 s": (10.0, 0),
+    "drains after 1 s": (1.0, 0),
+    "drains after 1 s, gangs first": (1.0, 1),
+}
 
 
 def with_gangs(scenario: Scenario) -> Scenario:
@@ -60,6 +65,20 @@ def figures(scenario: Scenario, run: Run) -> np.ndarray:
     )
 
 
+def _measure(
+    built: list[Scenario], make: Callable[[], Strategy], drain: float | None, priority: int
+) -> np.ndarray:
+    found = []
+    for scenario in built:
+        strategy, terms = make(), scenario.workload.terms.copy()
+        strategy.bounds_waiting = drain is not None
+        terms["priority"] += priority * (scenario.workload.task_min_pods > 1)
+        ranked = replace(scenario, workload=replace(scenario.workload, task_terms=terms))
+        run = simulate(ranked, strategy, Settings(max_passed_over_seconds=drain) if drain else None)
+        found.append(figures(scenario, run))
+    return np.mean(found, axis=0)
+
+
 def compare(trace: Path | None, sample: float, loads: list[float], seeds: int) -> Iterator[str]:
     """A family's row is its setting with the least mean wait of gangs."""
     yield header("Load | Policy | Gangs' wait, s | p99 | Gangs' completion | All jobs' completion")
@@ -68,25 +87,12 @@ def compare(trace: Path | None, sample: float, loads: list[float], seeds: int) -
             with_gangs(scenarios.build(trace, sample=sample, seed=seed, load=load)) for seed in range(seeds)
         ]
 
-        def measured(
-            make: Callable[[], Strategy], drain: float | None, built: list[Scenario] = built
-        ) -> np.ndarray:
-            runs = []
-            for scenario in built:
-                strategy = make()
-                strategy.bounds_waiting = drain is not None
-                settings = Settings(max_passed_over_seconds=drain) if drain else None
-                runs.append(figures(scenario, simulate(scenario, strategy, settings)))
-            return np.mean(runs, axis=0)
-
-        rows = {"cpushare": measured(Strategy, Settings().max_passed_over_seconds)}
+        rows = {"cpushare": _measure(built, Strategy, Settings().max_passed_over_seconds, 0)}
         for family, strategies in FAMILIES.items():
             tried = {
-                f"{family}: {name}, " + (f"drains after {drain:g} s" if drain else "no drains"): measured(
-                    make, drain
-                )
+                f"{family}: {name}, {words}": _measure(built, make, *setting)
                 for name, make in strategies.items()
-                for drain in DRAIN_SECONDS
+                for words, setting in SETTINGS.items()
             }
             best = min(tried, key=lambda name: np.nan_to_num(tried[name][0], nan=np.inf))
             rows[best] = tried[best]

@@ -42,6 +42,17 @@ def test_a_task_is_created_at_the_moment_when_the_last_pod_of_its_parents_ends()
     assert progress.created.tolist() == [9.5, 7.25, 7.25, 7.25, 5]
 
 
+@pytest.mark.parametrize(("spec", "waits"), [("fifo", True), ("cpushare", False)])
+def test_a_gang_starts_as_one_and_under_cpushare_without_waiting_for_full_requests(spec, waits):
+    record = run(a_scenario((0, a_task(request=2000)), (2, a_task(pods=3, min_pods=3))), spec)
+    assert (record.bound[1:] > 10).tolist() == [waits] * 3
+
+
+def test_a_gang_s_succeeded_members_count_for_its_later_ones():
+    stages = (0, a_task(pods=3, min_pods=3), a_task(min_pods=3, after=[0]))
+    assert np.isfinite(run(a_scenario(stages), "cpushare").ended).all()
+
+
 def test_the_unlimited_cluster_pays_a_start_up_for_each_stage():
     chain = (3, a_task(pods=50, duration=10), a_task(duration=5, after=[0]))
     assert run_unlimited(a_scenario(chain).workload, EXACT).ended.max() == 3 + 11 + 6

@@ -1,5 +1,6 @@
 """Gangs on a real API server and kube-scheduler."""
 
+import signal
 import time
 from contextlib import suppress
 
@@ -136,7 +137,7 @@ def test_a_kueue_pod_group_starts_when_kueue_has_let_all_of_it_go(rig, pods):
     run_all(pods, "a", "b")
 
 
-def test_gangs_among_lone_pods_all_finish_though_the_leader_dies_while_it_binds_one(rig, pods):
+def test_gangs_among_lone_pods_all_finish_though_a_leader_leaves_one_half_bound(rig, pods):
     rig.nodes(2, memory=4096)
     others = rig.pods()
     for name in a_gang(pods, "done", 2, duration=0.1):
@@ -145,7 +146,7 @@ def test_gangs_among_lone_pods_all_finish_though_the_leader_dies_while_it_binds_
     with audited(rig.plane):
         half = a_gang(pods, "half", 6, memory="1Gi")
         run_all(pods, *half[:4])
-        with rig.stopped():
+        with rig.stopped(signal.SIGTERM):
             rig.proxy.reset()
             for n in range(4):  # they would take the room of the last two
                 submit(others, f"lone-{n}", memory="2Gi", annotations=terms(weight=100))

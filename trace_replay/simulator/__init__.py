@@ -300,7 +300,7 @@ def _pods(scenario: Scenario, task: Ints, alpha: float, beta: float) -> np.ndarr
     request = workload.task_request[task]
     facts["id"] = np.arange(len(task))
     facts["job"], facts["memory"] = workload.task_job[task], workload.task_memory[task]
-    facts["min_pods"] = workload.task_min_pods[task]
+    facts["min_pods"], facts["never_preempts"] = workload.task_min_pods[task], True
     facts["request"] = facts["spec"] = facts["held"] = facts["actual"] = request
     facts["floor"], facts["ceiling"] = np.ceil(alpha * request), np.floor(beta * request)
     facts["long_running"] = np.isinf(workload.pod_duration)
