@@ -39,10 +39,10 @@ def command(
     from scheduler.support import logs
     from trace_replay import recording
 
-    logs.configure("warning", as_json=False)
     rules = load_config(config)
     with recording.Recording(out, rules, hash_names) as files:
         if prometheus is None:
+            logs.configure("warning", as_json=False)  # for a watch that is interrupted
             recording.by_watching(files, rules, kubeconfig, context, duration)
         else:
             recording.from_prometheus(files, rules, prometheus, since or "7d", label or ())

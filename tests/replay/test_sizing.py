@@ -11,6 +11,7 @@ from cpushare.commands.size import command
 from tests.support.workloads import EXACT, a_scenario, a_task
 from trace_replay import scenario
 from trace_replay.contenders import Contender
+from trace_replay.experiments import sizing
 from trace_replay.experiments.experiment import Experiment
 from trace_replay.experiments.sizing.search import Search
 from trace_replay.experiments.sizing.trial import Trial, attempt
@@ -149,3 +150,16 @@ def test_the_search_needs_few_replays(power, answer):
         )
     assert answer <= search.enough.nodes <= answer * 1.005
     assert len(search.trials) <= (6 if power < 100 else 13)
+
+
+def test_ctrl_c_at_any_trial_keeps_what_was_learnt(size, monkeypatch):
+    def twice_and_interrupted(work, _, on_result, *__):
+        outcome = work[0](print)
+        on_result(0, outcome)
+        on_result(0, outcome)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sizing, "sweep", twice_and_interrupted)
+    result = size("--policy", "stock", "--node-cores", "4", columns="cpu_used", row="100m")
+    assert (result.exit_code, result.document["complete"], result.nodes) == (130, False, {"stock": None})
+    assert len(result.document["policies"]["stock"]["tried"]) == 1

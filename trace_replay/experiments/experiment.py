@@ -26,7 +26,7 @@ from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.workload import Scenario
 
 LIVE_PODS, BURNING_PODS = 2000, 50  # what a live replay takes when --max-pods is not given
-WORKER_BYTES, BYTES_PER_POD = 600e6, 1200
+WORKER_BYTES, BYTES_PER_POD = 600e6, 600
 LEAST_BYTES_PER_POD = 150  # to measure the unlimited cluster's run
 LONGEST_LATENCY, LARGEST_BETA = 3600, 100
 NODE_OPTIONS = ("nodes", "node_cores", "node_memory", "pods_per_node")

@@ -19,7 +19,7 @@ SHOWN = {
     "resizes_per_pod": "Resizes\na pod",
     "capacity_violations": "Over\ncap.",
 }
-MOST_NAMESPACES = 10
+MOST_NAMESPACES, POLICIES_ABREAST = 10, 5
 
 
 def print_results(document: Document, console: Console) -> None:
@@ -60,12 +60,14 @@ def _row(name: str, figures: Document) -> list[str]:
 def _print_namespaces(console: Console, policies: Document, names: list[str]) -> None:
     rest = f"; the report has {len(names) - MOST_NAMESPACES:,} more" * (len(names) > MOST_NAMESPACES)
     console.print(Text(f"\nMean JCT by namespace, in seconds{rest}.", style="bold"), soft_wrap=True)
-    groups = [figures["by_namespace"] for figures in policies.values()]
-    rows = (
-        [
-            name,
-            *(columns.COLUMNS["mean_jct_s"].text(found[name]) if name in found else "-" for found in groups),
-        ]
-        for name in names[:MOST_NAMESPACES]
-    )
-    print_table(console, ["Namespace", *(policy.replace("-", "-\n") for policy in policies)], rows)
+    for first in range(0, len(policies), POLICIES_ABREAST):
+        shown = list(policies)[first : first + POLICIES_ABREAST]
+        groups, text = (
+            [policies[policy]["by_namespace"] for policy in shown],
+            columns.COLUMNS["mean_jct_s"].text,
+        )
+        rows = (
+            [name, *(text(found[name]) if name in found else "-" for found in groups)]
+            for name in names[:MOST_NAMESPACES]
+        )
+        print_table(console, ["Namespace", *(policy.replace("-", "-\n") for policy in shown)], rows)

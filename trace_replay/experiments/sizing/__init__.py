@@ -67,6 +67,8 @@ class Sizing:
         def take(index: int, outcome: Outcome | Exception) -> None:
             policy, nodes, contender, case = asked[index]
             search, found = self.searches[policy], outcomes[policy]
+            if nodes != search.next():  # after Ctrl-C, an outcome may be handed over again
+                return
             found[contender, case] = outcome
             if len(found) < len(search.contenders) * len(self.cases):
                 return
@@ -94,7 +96,7 @@ class Sizing:
         return {
             "format_version": FORMAT_VERSION,
             "within": self.within,
-            "complete": all(search.next() is None for search in self.searches.values()),
+            "complete": all(search.is_over for search in self.searches.values()),
             "errors": self.errors,
             "policies": {name: self._policy(search) for name, search in self.searches.items()},
             "least": {"nodes": self.least, "binds": self.least_by, **self._cost(self.least)},
@@ -121,7 +123,7 @@ class Sizing:
             "too_few": search.too_few,
             "baseline": search.contenders[0].is_baseline,
         }
-        if (best := search.enough) and search.next() is None:
+        if (best := search.enough) and search.is_over:
             found |= {"nodes": best.nodes, "ratio": best.contender.ratio, **self._cost(best.nodes)}
             found |= best.figures or {}
         return found | {"tried": tried}

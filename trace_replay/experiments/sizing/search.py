@@ -8,6 +8,7 @@ from trace_replay.experiments.sizing.trial import Trial
 
 RESOLUTION = 0.005  # of the nodes; finer, and a replay's own noise decides
 USUAL_POWER, POWERS = 5.0, (0.5, 12.0)
+PLOTTED, FLANK = 5, 1.2
 ONE_SIDED = 4  # trials in a row that were all enough, or all too few, after which the slope is not trusted
 
 
@@ -26,7 +27,12 @@ class Search:
 
     @property
     def too_few(self) -> int:
-        return max((one.nodes for one in self.trials if not one.passes), default=self.least - 1)
+        high = self.enough.nodes if self.enough else math.inf
+        return max((one.nodes for one in self.trials if one.nodes < high), default=self.least - 1)
+
+    @property
+    def is_over(self) -> bool:
+        return self._closer() is None
 
     def learn(self, trials: list[Trial]) -> Trial:
         """A contender that fails where another passes will not pass on fewer nodes."""
@@ -35,7 +41,15 @@ class Search:
         return self.trials[-1]
 
     def next(self) -> int | None:
-        """None when the search is over."""
+        """None in the end. A quick search goes on to either side of its answer, to give the plot a curve."""
+        if not (self.is_over and self.enough and len(self.trials) < PLOTTED):
+            return self._closer()
+        sides = (math.ceil(self.enough.nodes * FLANK), max(int(self.enough.nodes / FLANK), self.least))
+        tried = [one.nodes for one in self.trials]
+        new = (side for side in sides if all(abs(math.log(side / nodes)) > 0.1 for nodes in tried))
+        return next((side for side in new if side <= self.most), None)
+
+    def _closer(self) -> int | None:
         low, high = self.too_few, self.enough.nodes if self.enough else None
         step = max(1, int(RESOLUTION * low))
         if high is None and low >= self.most:
