@@ -207,9 +207,7 @@ class Pods:
         standing = footprint.standing(pod)
         reading, curve = None, NO_CURVE
         if managed:
-            reading, curve = self._read_managed(
-                pod, ids.pod, standing.spec, tenancy, opted, owns_pods, before
-            )
+            reading, curve = self._read_managed(pod, ids.pod, tenancy, opted, owns_pods, before)
             reading = self.returning.note(metadata.uid, ids.node, reading)
         fact = fact_of(
             pod,
@@ -255,7 +253,6 @@ class Pods:
         self,
         pod: Pod,
         number: int,
-        spec: int,
         tenancy: Tenancy,
         opted: OptIn,
         owns_pods: bool,
@@ -266,13 +263,14 @@ class Pods:
         try:
             finding = find(pod, self._seal, known, first_sight=before is None)
             settings = self._namespaces.settings(pod.metadata.namespace)
-            context = (spec, finding, tenancy, settings, opted, node_os, owns_pods, self._rules)
+            context = (finding, tenancy, settings, opted, node_os, owns_pods, self._rules)
             reading = read_pod(pod, *context)
         except Exception as error:  # our bug; but one pod must not end scheduling for all, at every restart
             log.exception(
                 "could not read a pod", extra={"pod": f"{pod.metadata.namespace}/{pod.metadata.name}"}
             )
-            reading = Reading(fixed(spec), original=known, fixed_because=f"cpushare failed on it: {error!r}")
+            sizing = fixed(footprint.spec_cpu(pod))
+            reading = Reading(sizing, original=known, fixed_because=f"cpushare failed on it: {error!r}")
         asked, sizing = reading.annotations, reading.sizing
         if asked.points and sizing.parts:
             try:

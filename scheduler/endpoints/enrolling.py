@@ -103,7 +103,7 @@ class Enrolling:
         ]
         burstable = replace(pod, status=replace(pod.status, qos_class="Burstable"))
         context = (Finding(), Tenancy.of(rules), settings, OptIn.IN, "", False, self._config.pods)
-        sizing = read_pod(burstable, footprint.spec_cpu(pod), *context).sizing
+        sizing = read_pod(burstable, *context).sizing
         parts = sizing.parts if sizing.floor < sizing.request else ()
         return next((part.name for part in parts if part.floor < part.request), "")
 

@@ -1,6 +1,7 @@
 """Requests and limits that change nothing for a pod, where a rule newer than the pod demands some."""
 
 from collections.abc import Iterable
+from sys import intern
 from typing import NamedTuple
 
 from allocator.errors import UserError
@@ -24,7 +25,7 @@ class Host(NamedTuple):
     @classmethod
     def of(cls, node: Node) -> "Host":
         has = node.status.allocatable
-        return cls(node.metadata.labels.get(OS, ""), has.get("cpu", "0"), has.get("memory", "0"))
+        return cls(intern(node.metadata.labels.get(OS, "")), has.get("cpu", "0"), has.get("memory", "0"))
 
 
 NO_HOST = Host()

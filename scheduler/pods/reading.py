@@ -1,8 +1,9 @@
 """One pod, read in the light of its namespace's rules."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from sys import intern
-from typing import NamedTuple, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from scheduler.config import PodRules
 from scheduler.kube.records import Condition, Edit, EditedMetadata, Pod, PodSpec, PodStatus, Volume
 from scheduler.pods import fixed_load, original
 from scheduler.pods.annotations import Annotations, read_annotations
+from scheduler.pods.footprint import spec_cpu
 from scheduler.pods.namespace import NamespaceSettings
 from scheduler.pods.opt_in import OptIn
 from scheduler.pods.original import Finding, Original
@@ -20,6 +22,8 @@ from scheduler.producers import UNKNOWN, Producer, producer_of
 from scheduler.support import names
 
 T = TypeVar("T")
+P = ParamSpec("P")
+_encode = msgspec.msgpack.Encoder().encode
 _CONDITIONS = ("PodResizePending", "PodResizeInProgress", names.ORIGINAL)
 _ANNOTATIONS = (names.PREFIX, names.DO_NOT_DISRUPT, names.SAFE_TO_EVICT, "kueue.x-k8s.io/pod-group-")
 _NO_LABELS: dict[str, str] = {}
@@ -36,9 +40,28 @@ class Reading(NamedTuple):
     in_full: Sizing | None = None  # of a pod that has left cpushare, and is still below its request
 
 
+def _once_for_like_pods(
+    read: Callable[Concatenate[Pod, P], Reading],
+) -> Callable[Concatenate[Pod, P], Reading]:
+    """`read` is shown neither which pod it is nor on which node, so a job's pods can share its answer."""
+    known: dict[tuple[Any, ...], tuple[Reading, object]] = {}
+
+    def read_once(pod: Pod, /, *context: P.args, **named: P.kwargs) -> Reading:
+        metadata = replace(pod.metadata, name="", uid="", resource_version="0", creation_timestamp=None)
+        nameless = Pod(metadata, replace(pod.spec, node_name=pod.spec.node_name and "a node"), pod.status)
+        key = (_encode(nameless), *map(id, context), *named.values())
+        if key not in known:
+            if len(known) > 512:
+                known.clear()
+            known[key] = (read(nameless, *context, **named), context)  # kept, so that no id is used again
+        return known[key][0]
+
+    return read_once
+
+
+@_once_for_like_pods
 def read_pod(
     pod: Pod,
-    spec: int,
     finding: Finding,
     tenancy: Tenancy,
     settings: NamespaceSettings,
@@ -49,7 +72,7 @@ def read_pod(
     error: str = "",
 ) -> Reading:
     """Read an opted-in pod. `error` is a fault that the caller has found in its annotations."""
-    record, stale, doubt = finding
+    (record, stale, doubt), spec = finding, spec_cpu(pod)
     asked = read_annotations(pod.metadata.annotations, rules, settings.defaults)
     if doubt or error:
         asked = Annotations(weight=asked.weight, error=doubt or error)

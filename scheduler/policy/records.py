@@ -61,8 +61,12 @@ def grown(table: Table[R], size: int, kind: Any) -> Table[R]:
     """The table with at least `size` rows. It grows by a factor, so that copying stays linear."""
     if size <= len(table):
         return table
-    larger = blank(kind).repeat(max(size, len(table) * 3 // 2))
-    larger[: len(table)] = table
+    row = np.dtype((np.void, blank(kind).itemsize))  # as plain bytes, or NumPy would copy field by field
+    larger = np.empty(max(size, len(table) * 3 // 2), blank(kind).dtype)
+    larger.view(row)[: len(table)], larger.view(row)[len(table) :] = (
+        table.view().view(row),
+        blank(kind).view(row),
+    )
     return larger
 
 

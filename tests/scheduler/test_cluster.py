@@ -53,7 +53,7 @@ def test_a_pod_that_trips_a_bug_is_fixed_load_and_stops_nothing_else(monkeypatch
     cluster = a_cluster()
     with monkeypatch.context() as broken:
         broken.setattr("scheduler.pods.reading.size", None)
-        assert bounds(show(cluster, a_pod(TWO, name="odd"))) == (2000, 2000, 2000)
+        assert bounds(show(cluster, a_pod(TWO, name="odd", activeDeadlineSeconds=13))) == (2000, 2000, 2000)
     assert bounds(show(cluster, a_pod(TWO))) == (500, 2000, 2000)
 
 

@@ -43,7 +43,6 @@ class Rows:
         is_ours = spec.scheduler_name == names.SCHEDULER or may_be_taken(self._membership, pod)
         reading = read_pod(
             pod,
-            footprint.spec_cpu(pod),
             finding,
             self.namespaces.tenancy(space),
             self.namespaces.settings(space),
