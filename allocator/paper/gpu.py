@@ -1,5 +1,6 @@
 """The networks are tiny, so a GPU mostly waits for Python to launch their kernels. These keep it busy."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -38,3 +39,5 @@ def side_by_side(runs: Sequence[Iterator[float]]) -> None:
             except StopIteration:
                 del progress[run]
     torch.cuda.synchronize()
+    gc.collect()  # a graph that is collected later, while another is recorded, spoils the recording
+    torch.cuda.empty_cache()

@@ -118,13 +118,11 @@ class Training:
     def epoch(self, program: Program) -> Iterator[None]:
         """Starts from a random λ and random states, and yields after each frame."""
         dual = program.first_dual().uniform_(generator=self.generator)
-        primal_state, dual_state = (
-            point.new_empty(2, self.network.design.units, point.numel()).normal_(
-                0, 0.01, generator=self.generator
-            )
+        states = (
+            point.new_empty(2, self.network.design.units, point.numel()).normal_(generator=self.generator)
             for point in (program.start, dual)
         )
-        start = Position(program.start.detach().clone(), dual, primal_state, dual_state)
+        start = Position(program.start.detach().clone(), dual, *(0.01 * state for state in states))
         if self._frame and self.replay:
             self._move(start)
         else:
@@ -141,11 +139,10 @@ class Training:
             loss.backward()
             for lstm in self.network.children():
                 torch.nn.utils.clip_grad_norm_(lstm.parameters(), 1.0)
+            # If x left the functions' domain, nothing is learnt until the next epoch starts afresh.
             for weights in self.network.parameters():
                 assert weights.grad is not None
-                weights.grad.nan_to_num_(
-                    0, 0, 0
-                )  # x left the functions' domain; the next epoch starts afresh
+                weights.grad.nan_to_num_(0, 0, 0)
             self.optimiser.step()
             self.rate *= 0.95 ** (1 / self.schedule.decay_frames)
             self._move(end)

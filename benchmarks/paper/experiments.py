@@ -12,7 +12,7 @@ from torch import Tensor
 from allocator.paper.descent import GD_GRID, GDM_GRID, Rates, descend, grid_search
 from allocator.paper.projections import PROJECTIONS
 from benchmarks.paper import published
-from benchmarks.paper.cases import Cases, Family, Run
+from benchmarks.paper.cases import JOBS, Cases, Family, Run
 from benchmarks.paper.lab import Lab
 from benchmarks.paper.recipes import Recipe, recipe
 
@@ -28,7 +28,7 @@ def convergence(curve: str, lab: Lab) -> Result:
     The paper tunes its baselines for the last iteration, on the test problems, and then compares speed.
     So "GDM, early" is added, tuned for speed.
     """
-    recipes, cases = both_methods(Family(curve)), lab.test_cases(Family(curve))
+    recipes, cases = both_methods(lab, Family(curve)), lab.test_cases(Family(curve))
     lab.train(list(recipes.values()))
     return {
         **{name: lab.runs(each, cases) for name, each in recipes.items()},
@@ -60,7 +60,7 @@ def shift(lab: Lab) -> Result:
 
 def sizes(lab: Lab) -> Result:
     """Table I, with networks trained for each size. GDM gets the penalty too, to show what the LSTMs add."""
-    families = {Family("sigmoid", jobs): both_methods(Family("sigmoid", jobs)) for jobs in published.SIZES}
+    families = {Family("sigmoid", jobs): both_methods(lab, Family("sigmoid", jobs)) for jobs in published.SIZES}
     lab.train([each for recipes in families.values() for each in recipes.values()])
     result = {}
     for family, recipes in families.items():
@@ -74,8 +74,9 @@ def sizes(lab: Lab) -> Result:
     return result
 
 
-def both_methods(family: Family) -> dict[str, Recipe]:
-    return {PUBLISHED: recipe(family), AUGMENTED: recipe(family, augmented=True)}
+def both_methods(lab: Lab, family: Family) -> dict[str, Recipe]:
+    longer = lab.budget.longer if family.jobs == JOBS else 1
+    return {PUBLISHED: replace(recipe(family), longer=longer), AUGMENTED: recipe(family, augmented=True)}
 
 
 def compare(lab: Lab, recipes: dict[str, Recipe]) -> Result:
@@ -97,7 +98,7 @@ def baseline(
         return torch.stack([part.accuracy(iterate.x) for iterate in sampled]).mean((0, -1))
 
     runs_at_once = 2**17 if cases.start.is_cuda else 2**12
-    rates = grid_search(grid, accuracy, budget.problems, budget.search_effort, runs_at_once)
+    rates = grid_search(grid, accuracy, len(cases.start), budget.search_effort, runs_at_once)
     run = cases.follow(descend(cases.program(damping), rates, penalty), budget.iterations)
     return [{**run, "rates": rates}]
 

@@ -25,11 +25,14 @@ STEP_BYTES = 1500  # that training holds for one step of one variable or multipl
 
 @dataclass(frozen=True)
 class Budget:
-    schedule: Schedule
+    quadratic: Schedule
+    sigmoid: Schedule
+    longer: int  # the method as published gets this many times the epochs, in the paper's main figures
     batch: int  # problems in an epoch
     batch_jobs: int  # but fewer, if they would have more jobs than this in all
     seeds: int  # networks behind each figure
     problems: int  # to score on
+    scored_jobs: int  # likewise
     iterations: int  # of a full run
     search_effort: int | None  # see `grid_search`
 
@@ -37,11 +40,12 @@ class Budget:
         return min(self.batch, self.batch_jobs // family.jobs)
 
 
+_short = Schedule().shortened
 BUDGETS = {
-    "quick": Budget(Schedule().shortened(30, 120), 16, 400, 1, 100, 300, 2000),
-    "standard": Budget(Schedule().shortened(80, 120), 32, 400, 3, 200, 1000, 10000),
-    "large": Budget(Schedule().shortened(100, 240), 1024, 25600, 3, 1000, 1000, 100_000),
-    "paper": Budget(Schedule(), 5120, 512_000, 5, 1000, 1000, None),
+    "quick": Budget(_short(20, 180), _short(30, 120), 1, 16, 400, 1, 100, 2000, 300, 1000),
+    "standard": Budget(_short(40, 300), _short(64, 120), 5, 16, 400, 3, 200, 4000, 1000, 2000),
+    "large": Budget(_short(50, 300), _short(100, 120), 3, 1024, 25_600, 3, 1000, 100_000, 1000, 100_000),
+    "paper": Budget(Schedule(), Schedule(), 1, 5120, 512_000, 5, 1000, 100_000, 1000, None),
 }
 
 
@@ -71,7 +75,8 @@ class Lab:
     def test_cases(self, family: Family) -> Cases:
         """Made of jobs that no network trained on. Families that differ only in μ get the same jobs."""
         random = np.random.default_rng([self.seed, 0])
-        return family.draw(self.budget.problems, self.test_sizes, random, self.device)
+        count = min(self.budget.problems, self.budget.scored_jobs // family.jobs)
+        return family.draw(count, self.test_sizes, random, self.device)
 
     def runs(self, recipe: Recipe, cases: Cases, whole_course: bool = True) -> list[Run]:
         """One for each seed."""
@@ -91,7 +96,6 @@ class Lab:
                 list(self._training(*key))
         elif missing:
             most = max(self._bytes(recipe) for recipe, _ in missing)
-            torch.cuda.empty_cache()
             at_once = int(np.clip(torch.cuda.mem_get_info()[0] // most, 1, MOST_AT_ONCE))
             for first in range(0, len(missing), at_once):
                 side_by_side([self._training(*key) for key in missing[first : first + at_once]])
@@ -103,7 +107,9 @@ class Lab:
     def _training(self, recipe: Recipe, repeat: int) -> Iterator[float]:
         """Yields the iterations done."""
         random = np.random.default_rng([self.seed, 1, repeat])
-        schedule = replace(self.budget.schedule, frame_iterations=recipe.frame_iterations)
+        schedule = getattr(self.budget, recipe.family.curve)
+        schedule = schedule.shortened(schedule.epochs * recipe.longer, schedule.epoch_iterations)
+        schedule = replace(schedule, frame_iterations=recipe.frame_iterations)
         generator = torch.Generator(self.device).manual_seed(int(random.integers(2**32)))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(random.integers(2**32)))

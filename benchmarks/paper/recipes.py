@@ -1,14 +1,15 @@
 """The settings that the paper leaves open, for each family of problems.
 
-They were searched for on problems made of the training half of the jobs, with equal effort for both methods.
+They were chosen from short runs on problems made of the training half of the jobs.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from allocator.paper.network import Design
-from benchmarks.paper.cases import JOBS, Family
+from benchmarks.paper.cases import Family
 
 FRAME_ITERATIONS = {"quadratic": 20, "sigmoid": 40}
 
@@ -18,15 +19,23 @@ class Scales(NamedTuple):
     primal: float
     dual: float
     penalty: float
-    damping: float  # of the capacity constraint
+    pull: float  # the capacity constraint's damping, times the jobs
 
 
-# By curve and whether augmented: for 10 jobs, then for 100. Between those, each is a power of the jobs.
+# By curve, whether augmented, and jobs. Other numbers of jobs get scales in between.
 SCALES = {
-    ("quadratic", False): [Scales(1, 0.03, 0.1, 0, 1)],
-    ("quadratic", True): [Scales(1, 0.03, 0.1, 3, 1)],
-    ("sigmoid", False): [Scales(0.3, 0.1, 0.1, 0, 1), Scales(0.1, 0.03, 1, 0, 0.03)],
-    ("sigmoid", True): [Scales(0.3, 0.2, 0.1, 5, 0.07), Scales(0.08, 0.025, 0.09, 30, 0.027)],
+    ("quadratic", False): {10: Scales(1, 0.03, 0.1, 0, 10)},
+    ("quadratic", True): {10: Scales(1, 0.02, 0.1, 10, 10)},
+    ("sigmoid", False): {
+        10: Scales(0.3, 0.1, 0.1, 0, 10),
+        50: Scales(0.03, 0.006, 0.5, 0, 10),
+        100: Scales(0.03, 0.005, 0.6, 0, 10),
+    },
+    ("sigmoid", True): {
+        10: Scales(0.01, 0.1, 0.05, 3, 1),
+        50: Scales(0.08, 0.03, 0.09, 25, 2.3),
+        100: Scales(0.08, 0.025, 0.09, 30, 2.7),
+    },
 }
 
 
@@ -36,15 +45,17 @@ class Recipe:
     design: Design
     damping: float
     frame_iterations: int  # K
+    longer: int = 1  # times the budget's epochs
 
 
 def recipe(family: Family, augmented: bool = False) -> Recipe:
-    ends, way = SCALES[family.curve, augmented], math.log10(family.jobs / JOBS)
-    scales = Scales(*(few ** (1 - way) * many**way for few, many in zip(ends[0], ends[-1], strict=True)))
+    known = SCALES[family.curve, augmented]
+    columns = zip(*known.values(), strict=True)
+    scales = Scales(*(float(np.interp(family.jobs, list(known), column)) for column in columns))
     design = Design(
         gradient_scale=scales.gradient,
         primal_scale=scales.primal,
         dual_scale=scales.dual,
         penalty=scales.penalty,
     )
-    return Recipe(family, design, scales.damping, FRAME_ITERATIONS[family.curve])
+    return Recipe(family, design, scales.pull / family.jobs, FRAME_ITERATIONS[family.curve])

@@ -21,18 +21,23 @@ CLAIMS, CLAIMS_OF_BOTH = ["Claim", "Paper", "Holds"], ["Claim", "Paper", "As pub
 
 def preamble(document: dict[str, Any]) -> str:
     budget, source = document["budget"], document["source"]
-    schedule = budget["schedule"]
+    quadratic, sigmoid = (
+        f"{budget[curve]['epochs']} epochs of {budget[curve]['epoch_iterations']:,} iterations"
+        for curve in ("quadratic", "sigmoid")
+    )
     return (
         "# The CLSTM paper, regenerated\n\n"
         f"- Job sizes: {source['jobs']:,} from {source['trace'] or 'the synthetic workload'}, "
         f"half to train on and half to score on (seed {source['seed']}).\n"
-        f"- Budget `{budget['name']}`: {schedule['epochs']} epochs of {schedule['epoch_iterations']:,} "
-        f"iterations, each on {budget['batch']:,} problems or {budget['batch_jobs']:,} jobs, whichever is "
-        "less. The paper: 50 epochs of 2,000 iterations, on 5,120 problems.\n"
+        f"- Budget `{budget['name']}`: {quadratic} on quadratics and {sigmoid} on sigmoids, times "
+        f"{budget['longer']} for the method as published in figures 2, 3 and 6. An epoch has "
+        f"{budget['batch']:,} problems or {budget['batch_jobs']:,} jobs, whichever is less. "
+        "The paper: 50 epochs of 2,000 iterations, on 5,120 problems.\n"
         f"- Seeds: {budget['seeds']}. A figure is their mean, with the least and the most in brackets. "
         "A claim holds if it does for every seed.\n"
-        f"- Scored against the global optimum on {budget['problems']:,} problems. The end is after "
-        f"{budget['iterations']:,} iterations. Seconds are for all at once, on the {document['device']}.\n"
+        f"- Scored against the global optimum, on {budget['problems']:,} problems or "
+        f"{budget['scored_jobs']:,} jobs. The end is after {budget['iterations']:,} iterations. "
+        f"Seconds are for all problems at once, on the {document['device']}.\n"
         "- Accuracy is the paper's 1 - |f̂ - f| / |f|, floored at 0; an answer that breaks a constraint "
         "can score well. Violation is the worst constraint's excess, as a part of the capacity. "
         "Gain is the part of the possible gain that is left once the answer is cut to fit.\n"

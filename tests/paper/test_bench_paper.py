@@ -21,7 +21,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 def test_every_experiment_writes_its_table_plot_and_data(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(lab.BUDGETS, "quick", lab.Budget(MOMENT, 2, 100, 1, 4, 10, 100))
+    monkeypatch.setitem(lab.BUDGETS, "quick", lab.Budget(MOMENT, MOMENT, 1, 2, 100, 1, 4, 200, 10, 100))
     command(out=tmp_path)
     document, report = json.loads((tmp_path / "paper.json").read_text()), (tmp_path / "paper.md").read_text()
     assert document["format_version"] == 2
@@ -87,7 +87,7 @@ def test_a_refilled_batch_poses_the_new_problems_through_its_old_program():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_the_augmented_method_settles_near_the_optimum_of_100_jobs(device):
-    budget = replace(lab.BUDGETS["quick"], schedule=Schedule().shortened(15, 120), problems=8, iterations=200)
+    budget = replace(lab.BUDGETS["quick"], sigmoid=Schedule().shortened(15, 120), problems=8, iterations=200)
     shared, family = lab.Lab(budget, SIZES, 0, device), Family("sigmoid", 100)
     (run,) = shared.runs(recipe(family, augmented=True), shared.test_cases(family), whole_course=False)
     start, end = run["course"]
