@@ -5,6 +5,7 @@ which the slope has fallen to `rate`, with the give there, -dz / d ln(rate). On 
 response to a price is the clipped knee or the lower end.
 
 A new curve is a class here, added to the end of `FORMULAS`. It must be concave, as all but the sigmoid are.
+A rate can be as small as 1e-290, so divide by it, and not by its square.
 """
 
 import math

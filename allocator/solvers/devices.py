@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 DEVICES = ("auto", "cpu", "cuda")
 RETRY_SECONDS = 60.0  # after a fault. A card that gave a wrong answer is never used again
 TRIAL_SECONDS, BATCH_SECONDS = 300.0, 20.0  # after which a card that has not answered is taken to hang
+_TURN_SECONDS = 0.5  # that a batch waits for another's to end
 TIMED_NODES, TIMED_JOBS = (4, 32, 256, 5000), 32
 # Compiling for a card takes about this long. Unasked, it waits until large batches have taken as long.
-_COMPILING_SECONDS, _LARGE_BATCH = 15.0, OnCpu.batch_jobs // 2
+_COMPILING_SECONDS, _LARGE_BATCH = 30.0, OnCpu.batch_jobs // 2
 _STEADY_SETS = ("cluster", "node-mixed", "node-sigmoid", "paper-quadratic")  # they do not magnify rounding
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 
@@ -82,6 +83,7 @@ class OnEither(Solver):
         self._gpu: OnGpu | None = None
         self._lead = np.ones(len(TIMED_NODES))  # seconds by which it beats the CPU
         self._resting_until = self._large_batch_seconds = 0.0
+        self._in_use = Lock()
         self._untried = Lock()  # taken once and for all
 
     @property
@@ -115,22 +117,37 @@ class OnEither(Solver):
     ) -> Solutions:
         if self.forced or (self._large_batch_seconds > _COMPILING_SECONDS and has_gpu()):
             self.try_gpu()
-        jobs, began, failure = len(problems.request), time.monotonic(), None
-        if self._gpu and began >= self._resting_until and (self._fault or self._gpu_wins(jobs)):
-            self._answer_by = began + BATCH_SECONDS
+        jobs, began = len(problems.request), time.monotonic()
+        is_wanted = self._gpu and (self._fault or self._gpu_wins(jobs))
+        # A card that hangs keeps only the thread that it has.
+        if is_wanted and began < self._answer_by and self._in_use.acquire(timeout=_TURN_SECONDS):
             try:
-                solutions = self._gpu.solve(problems, start, price)
-            except Exception as error:
-                failure, self._answer_by = error, math.inf
-            else:
-                self._rest(0.0, None)
-                return solutions
-        solutions = self.cpu.solve(problems, start, price)  # if this raises too, the card was not at fault
-        if failure:
-            solutions.statistics.device_errors = 1
-            self._rest(math.inf if isinstance(failure, WrongAnswer) else began + RETRY_SECONDS, failure)
+                if self._gpu and began >= self._resting_until:
+                    return self._solve_on(self._gpu, problems, start, price)
+            finally:
+                self._in_use.release()
+        solutions = self.cpu.solve(problems, start, price)
         if jobs >= _LARGE_BATCH:
             self._large_batch_seconds += time.monotonic() - began
+        return solutions
+
+    def _solve_on(
+        self, gpu: OnGpu, problems: Problems, start: np.ndarray | None, price: np.ndarray | None
+    ) -> Solutions:
+        self._answer_by = time.monotonic() + BATCH_SECONDS
+        try:
+            solutions = gpu.solve(problems, start, price)
+        except Exception as error:
+            self._answer_by = math.inf
+            solutions = self.cpu.solve(
+                problems, start, price
+            )  # if this raises too, the card was not at fault
+            solutions.statistics.device_errors = 1
+            self._rest(
+                math.inf if isinstance(error, WrongAnswer) else time.monotonic() + RETRY_SECONDS, error
+            )
+        else:
+            self._rest(0.0, None)
         return solutions
 
     def warm_up(self) -> None:
@@ -141,8 +158,6 @@ class OnEither(Solver):
 
     def _rest(self, until: float, error: Exception | None) -> None:
         self._answer_by = math.inf
-        if error is None and self._resting_until == math.inf:  # another thread has just found it out
-            return
         self._resting_until, self._fault = until, None if error is None else str(error) or repr(error)
         self.batch_jobs = (OnGpu if error is None and self._gpu_wins(OnGpu.batch_jobs) else OnCpu).batch_jobs
         if error is not None:

@@ -100,6 +100,15 @@ class Cluster:
         if tenancy != before:
             self.pods.reread(namespace, partial(tenancy.reads_otherwise, before))
 
+    def judge_again(self, uid: str) -> None:
+        """Work out afresh where a pod in the queue may run."""
+        entry = self.pods.by_uid.get(uid)
+        if not (entry and entry.verdict):
+            self.pods.verdicts.worked_out.discard(uid)
+        elif (view := self.policy.describe_pod(entry.fact.id)) and view.stage == "queued":
+            entry.verdict = entry.verdict._replace(message="")
+            self.pods.read_again(entry)
+
     def fresh_policy(self) -> Policy:
         """Another policy like ours, which knows the nodes and namespaces but no pod."""
         policy = Policy(self.policy.settings, self.policy.strategy, self.policy.curves)

@@ -24,6 +24,8 @@ class Verdicts:
         self._nodes, self._neighbours, self._can_ask = nodes, neighbours, can_ask
         self.volumes, self._devices = Volumes(), Devices()
         self.stores: tuple[Store[Any], ...] = (*self.volumes.stores, *self._devices.stores)
+        # By UID, the pods whose nodes we told apart ourselves. Those can change under one message.
+        self.worked_out: set[str] = set()
         self._exclusive: dict[str, Pod] = {}  # bound, by UID
         # An index of their anti-affinity, by the namespace that it is about; "" for all.
         self._repelling: defaultdict[str, Counter[PodTerm]] = defaultdict(Counter)
@@ -62,6 +64,7 @@ class Verdicts:
         ):
             return last
         message = condition.message
+        self.worked_out.discard(pod.metadata.uid)
         if not some_node_fails_a_constraint(message):
             return Verdict(message, ruled_out=frozenset() if self._can_ask else self.ruled_out(pod))
         if not some_node_lacks_only_room(message):
@@ -72,6 +75,7 @@ class Verdicts:
         )
         if self._can_ask and (offered or OUR_REASON not in message):
             ruled_out |= self._nodes.with_room_for(pod)  # unless offered, these have failed a constraint
+        self.worked_out.add(pod.metadata.uid)
         return Verdict(message, offered, ruled_out)
 
     def ruled_out(self, pod: Pod) -> frozenset[str]:

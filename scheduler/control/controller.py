@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 REST = 3  # after a tick, the loop is left to requests for this many times as long as the tick took
 LONGEST_REST = 0.05
+JUDGE_SECONDS = 5
 PLAN_SECONDS = 0.25
 DRAIN_SECONDS = 5
 SUCCESSOR_SECONDS = 20
@@ -94,6 +95,7 @@ class Controller:
                 self._writer.begin_writes(),
                 self._writer.keep_repairing(),
                 self._keep_quotas(),
+                self._keep_judging(),
                 *(
                     part.run(lambda: self.working)
                     for part in (self._waiting, self.placeholders, self._holder)
@@ -176,6 +178,15 @@ class Controller:
     async def _keep_quotas(self) -> None:
         await self.follower.warm.wait()
         await keep_quotas(self.cluster, self._writer.park, self.wake)
+
+    async def _keep_judging(self) -> None:
+        while True:
+            await asyncio.sleep(JUDGE_SECONDS)
+            for uid in list(self.cluster.pods.verdicts.worked_out):
+                began = time.monotonic()
+                self.cluster.judge_again(uid)
+                self.wake()
+                await asyncio.sleep(0.01 + 10 * (time.monotonic() - began))
 
     async def _keep_planning(self) -> None:
         """Joint placement is advice, worked out in a thread of its own. No tick waits for it."""

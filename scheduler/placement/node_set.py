@@ -1,7 +1,8 @@
 """Which nodes a pod's selector, required node affinity, tolerations and devices allow."""
 
 import operator
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from scheduler.kube.quantities import count
@@ -82,6 +83,23 @@ class NodeSet(NamedTuple):
 
 def is_selected(site: Site, selector: NodeSelector | None) -> bool:
     return not selector or any(_matches(term, site) for term in selector.node_selector_terms)
+
+
+def selected_by_any(terms: Iterable[NodeTerm], sites: Collection[Site]) -> set[str]:
+    """In linear time where each node has a term of its own. Here a term with no requirement selects all."""
+    by_label: defaultdict[tuple[str, str] | None, list[NodeTerm]] = defaultdict(list)
+    for term in set(terms):
+        rule = next((rule for rule in term.match_expressions if rule.operator == "In"), None)
+        for label in [(rule.key, value) for value in rule.values] if rule else [None]:
+            by_label[label].append(term)
+    keys = {label[0] for label in by_label if label}
+
+    def is_chosen(site: Site) -> bool:
+        labels = (None, *((key, site.labels.get(key, "")) for key in keys))
+        candidates = (term for label in labels for term in by_label.get(label, ()))
+        return any(term == NodeTerm() or _matches(term, site) for term in candidates)
+
+    return {site.name for site in sites if is_chosen(site)}
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:

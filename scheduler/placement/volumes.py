@@ -1,18 +1,18 @@
 """The nodes that a pod's volume claims rule out. Like `constraints`, in doubt it rules nothing out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Collection
 
 from msgspec import field
 
 from scheduler.kube.quantities import count
-from scheduler.kube.records import NodeSelector, Object, Pod, Record, Selector
+from scheduler.kube.records import NodeSelector, NodeTerm, Object, Pod, Record, Selector
 from scheduler.kube.store import Store
 from scheduler.placement.constraints import claims, selects
-from scheduler.placement.node_set import Site, is_selected
+from scheduler.placement.node_set import Site, selected_by_any
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _STORAGE_API = "/apis/storage.k8s.io/v1"
 Key = tuple[str, str]  # a claim's namespace and name
@@ -50,6 +50,7 @@ class _Claimant(Record, frozen=True):
 
 class _Csi(Record, frozen=True):
     driver: str = ""
+    volume_handle: str = ""
 
 
 class _VolumeSpec(Record, frozen=True):
@@ -104,6 +105,14 @@ class _CsiNode(Object, frozen=True):
     spec: _Drivers = field(default_factory=_Drivers)
 
 
+class _DriverSpec(Record, frozen=True):
+    storage_capacity: bool = False
+
+
+class _CsiDriver(Object, frozen=True):
+    spec: _DriverSpec = _DriverSpec()
+
+
 class Volumes:
     def __init__(self) -> None:
         self._claims = Store("/api/v1/persistentvolumeclaims", _Claim)
@@ -111,7 +120,15 @@ class Volumes:
         self._classes = Store(f"{_STORAGE_API}/storageclasses", _StorageClass)
         self._capacities = Store(f"{_STORAGE_API}/csistoragecapacities", _Capacity)
         self._csi_nodes = Store(f"{_STORAGE_API}/csinodes", _CsiNode)
-        self.stores = (self._claims, self._volumes, self._classes, self._capacities, self._csi_nodes)
+        self._drivers = Store(f"{_STORAGE_API}/csidrivers", _CsiDriver)
+        self.stores = (
+            self._claims,
+            self._volumes,
+            self._classes,
+            self._capacities,
+            self._csi_nodes,
+            self._drivers,
+        )
         self._users: defaultdict[Key, set[str]] = defaultdict(set)  # the UIDs of bound pods
         self._mounted: defaultdict[str, Counter[Key]] = defaultdict(Counter)  # by node
 
@@ -142,53 +159,62 @@ class Volumes:
             return set(sites)
         keys = {key for key in _keys(pod) if key in self._claims}
         found = {name for name in sites if self._is_over_limit(name, keys)} if keys else set()
-        for can_have in (self._reach(self._claims[key]) for key in keys):
-            found.update(name for name, site in sites.items() if not can_have(site))
+        for key in keys:
+            found.update(sites.keys() - self._nodes_for(self._claims[key], sites.values()))
         return found
 
-    def _reach(self, claim: _Claim) -> Callable[[Site], bool]:
-        """Which nodes can have the claim's volume: the one that it has, a spare one, or a new one."""
-        spec = claim.spec
-        if spec.volume_name:
-            return partial(is_selected, selector=self._affinity_of(claim))
+    def _nodes_for(self, claim: _Claim, sites: Collection[Site]) -> set[str]:
+        """Those that can have the claim's volume: the one that it has, a spare one, or a new one."""
+        kind = self._classes.get(("", _class_of(claim)))
+        if claim.spec.volume_name or kind is None:
+            return selected_by_any(_terms(self._affinity_of(claim)), sites)
         if selected := claim.metadata.annotations.get(_SELECTED_NODE):
-            return lambda site: site.name == selected
-        if (kind := self._classes.get(("", spec.storage_class_name))) is None:
-            return lambda site: True
-        spare = {
-            found.spec.node_affinity.required for found in self._volumes.values() if _suits(found, claim)
-        }
-        pools = [pool for pool in self._capacities.values() if pool.storage_class_name == kind.metadata.name]
-        size = count(spec.resources.requests.storage)
-        roomy = {
-            pool.node_topology for pool in pools if count(pool.maximum_volume_size or pool.capacity) >= size
-        }
-
-        def can_have(site: Site) -> bool:
-            has_room = not pools or any(selects(topology, site.labels) for topology in roomy)
-            return (has_room and _provisions(kind, site)) or any(is_selected(site, found) for found in spare)
-
-        return can_have
+            return {selected}
+        provided = {site.name for site in sites if _provisions(kind, site)}
+        if self._drivers.get(("", kind.provisioner), _CsiDriver()).spec.storage_capacity:
+            size = count(claim.spec.resources.requests.storage)
+            roomy = (
+                NodeTerm(pool.node_topology.match_expressions)
+                for pool in self._capacities.values()
+                if pool.storage_class_name == kind.metadata.name
+                and pool.node_topology is not None
+                and count(pool.maximum_volume_size or pool.capacity) >= size
+            )
+            provided &= selected_by_any(roomy, sites)
+        spare = (
+            volume.spec.node_affinity.required for volume in self._volumes.values() if _suits(volume, claim)
+        )
+        return provided | selected_by_any((term for found in spare for term in _terms(found)), sites)
 
     def _affinity_of(self, claim: _Claim) -> NodeSelector | None:
         return self._volumes.get(("", claim.spec.volume_name), _Volume()).spec.node_affinity.required
 
     def _is_over_limit(self, node: str, keys: set[Key]) -> bool:
-        mounted = self._mounted.get(node, Counter()).keys()
-        new = Counter(map(self._driver_of, keys - mounted))
+        mounted = self._mounted.get(node, Counter())
         for driver in self._csi_nodes.get(("", node), _CsiNode()).spec.drivers or ():
             most = driver.allocatable.count
-            if new[driver.name] and most is not None and new[driver.name] + len(mounted) > most:
-                used = sum(self._driver_of(key) == driver.name for key in mounted)
-                if new[driver.name] + used > most:
+            if most is not None and len(keys) + len(mounted) > most:
+                new, old = (
+                    {it for it in map(self._disk_of, group) if it.driver == driver.name}
+                    for group in (keys, mounted)
+                )
+                if new - old and len(new | old) > most:
                     return True
         return False
 
-    def _driver_of(self, key: Key) -> str:
-        spec = self._claims.get(key, _Claim()).spec
-        if volume := self._volumes.get(("", spec.volume_name)):
-            return volume.spec.csi.driver
-        return self._classes.get(("", spec.storage_class_name), _StorageClass()).provisioner
+    def _disk_of(self, key: Key) -> _Csi:
+        claim = self._claims.get(key, _Claim())
+        if volume := self._volumes.get(("", claim.spec.volume_name)):
+            return volume.spec.csi
+        return _Csi(self._classes.get(("", _class_of(claim)), _StorageClass()).provisioner, "/".join(key))
+
+
+def _terms(selector: NodeSelector | None) -> tuple[NodeTerm, ...]:
+    return selector.node_selector_terms if selector else (NodeTerm(),)
+
+
+def _class_of(found: _Claim | _Volume) -> str:
+    return found.metadata.annotations.get(_OLD_CLASS, found.spec.storage_class_name)
 
 
 def _keys(pod: Pod) -> set[Key]:
@@ -201,10 +227,15 @@ def _is_for_one_pod(claim: _Claim) -> bool:
 
 def _suits(volume: _Volume, claim: _Claim) -> bool:
     has, wants = volume.spec, claim.spec
+    if (
+        count(has.capacity.storage) < count(wants.resources.requests.storage)
+        or has.volume_mode != wants.volume_mode
+    ):
+        return False
+    if has.claim_ref:
+        return has.claim_ref == _Claimant(claim.metadata.namespace, claim.metadata.name)
     return (
-        (has.storage_class_name, has.volume_mode) == (wants.storage_class_name, wants.volume_mode)
-        and has.claim_ref in (None, _Claimant(claim.metadata.namespace, claim.metadata.name))
-        and count(has.capacity.storage) >= count(wants.resources.requests.storage)
+        _class_of(volume) == _class_of(claim)
         and set(has.access_modes) >= set(wants.access_modes)
         and selects(wants.selector, volume.metadata.labels)
     )

@@ -198,6 +198,17 @@ def test_price_search_answers_while_a_card_hangs(serve, monkeypatch):
     freed.set()
 
 
+def test_a_card_that_hangs_holds_up_only_one_caller(serve):
+    card, freed = Card(), threading.Event()
+    solver = serve(card).solver
+    card.mischief, card.launches = lambda sheet: freed.wait(60), 0
+    threading.Thread(target=solver.solve, args=[LARGE]).start()
+    while not card.launches:
+        time.sleep(0.01)
+    assert (solver.solve(LARGE).statistics.device, card.launches) == ("cpu", 1)
+    freed.set()
+
+
 def test_price_search_answers_for_a_failing_solver_which_is_tried_ever_less_often(serve, monkeypatch):
     served, tries, clock = serve(None, expect_gpu=False), [], SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(solving, "time", clock)

@@ -94,3 +94,17 @@ def test_a_replica_asks_only_for_what_its_predecessor_will_not_leave(view, cpu, 
     assert new.fact.replica * new.fact.spec == asks_for
     view.pods.forget("uid-old")
     assert (new.fact.replica, new.fact.spec) == (True, 1000 + asks_for)
+
+
+def test_nodes_that_change_places_under_one_message_are_told_apart_afresh(view):
+    near = {"topologyKey": "name", "labelSelector": APP}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [near]}}
+    view.policy.tick(0)
+    entry = show(view, refused(a_pod(container(cpu="2"), affinity=affinity), SOME))
+    assert entry.verdict.ruled_out == {"b", "c"}
+    view.apply_pods(Changes([], ["uid-on-a"]))
+    show(view, a_pod(container(cpu="4"), name="filler", nodeName="a"))
+    show(view, a_pod(container(cpu="0"), name="moved", nodeName="b", labels={"app": "web"}))
+    for uid in list(view.pods.verdicts.worked_out):
+        view.judge_again(uid)
+    assert entry.verdict.ruled_out == {"a", "c"}
