@@ -59,7 +59,7 @@ data:
     extenders:
     - bindVerb: bind
       filterVerb: filter
-      httpTimeout: 30s
+      httpTimeout: 5m
       ignorable: false
       nodeCacheCapable: true
       preemptVerb: preempt
@@ -368,7 +368,7 @@ spec:
         app.kubernetes.io/name: cpushare
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: c409d1562455aba11b23d0b9e39353cd64bdb5fe90a55010515bbda1a4cb4f2f
+        checksum/config: ce99f9b9d75b73bc63ce924e70d41c4dcb2ed65bdec4749d9c13938a8caa1ed6
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
     spec:

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from scheduler.cluster import terms
 from scheduler.cluster.pods import Entry
@@ -16,14 +18,16 @@ log = logging.getLogger(__name__)
 
 ROOM_SECONDS = 10  # with the write's own time-out, well within kube-scheduler's httpTimeout
 ATTEMPTS = 5
-CONCURRENT_MEMBERS = 64  # so that a lone pod's binding does not queue behind a huge gang's
+CONCURRENT_MEMBERS = 16  # of one gang, so that no other binding queues behind a huge gang's
+WATCH_SECONDS = 1.0  # that a member keeps its turn until our watch shows it bound
 
 
 class Binder:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._under_way: dict[tuple[int, str], asyncio.Task[str]] = {}
-        self._holder, self._turns = Holder(controller), asyncio.Semaphore(CONCURRENT_MEMBERS)
+        self._holder = Holder(controller)
+        self._turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()  # by job
 
     async def bind(self, entry: Entry, node: str) -> str:
         """An empty string, or why the pod was not bound. The work goes on if kube-scheduler hangs up."""
@@ -42,8 +46,13 @@ class Binder:
             return "the pod waits for the rest of its gang"
         if verdict == Reservation.DENIED:
             return "the pod's gang has lost its room, and waits again"
-        async with self._turns:
-            return await self._bind(entry, node)
+        async with self._turns.setdefault(entry.fact.job, asyncio.Semaphore(CONCURRENT_MEMBERS)):
+            problem = await self._bind(entry, node)
+            with suppress(TimeoutError):  # else the watches fall behind, and every pod waits for them
+                async with asyncio.timeout(WATCH_SECONDS):
+                    while not (problem or entry.pod.spec.node_name):
+                        await self._controller.news.wait()
+            return problem
 
     async def _bind(self, entry: Entry, node: str) -> str:
         controller, cluster = self._controller, self._controller.cluster

@@ -11,7 +11,7 @@ from scheduler.cluster.pods import Entry
 from scheduler.control.controller import Controller
 from scheduler.policy.facts import NO_NODE, Reservation
 
-HOLD_SECONDS = 20  # within kube-scheduler's httpTimeout; it then asks again
+HOLD_SECONDS = 240  # within kube-scheduler's httpTimeout; it then asks again
 LOOK_SECONDS, LOOK_SECONDS_A_POD = 0.02, 2e-5
 
 

@@ -17,7 +17,7 @@ from scheduler.endpoints.http import Verb
 from scheduler.kube.records import Record
 from scheduler.placement.verdict import OUR_REASON
 
-TERM_SECONDS = 25.0  # that a preemption waits for this replica to lead; kube-scheduler's time-out is 30
+TERM_SECONDS = 25.0  # that a preemption waits for this replica to lead
 WATCH_SECONDS = 3.0  # that we wait for our watch to show what kube-scheduler's has
 
 

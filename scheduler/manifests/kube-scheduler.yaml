@@ -45,5 +45,5 @@ extenders:
     nodeCacheCapable: true
     # Were it ignorable, a refused bind would go on to the default binder.
     ignorable: false
-    # bind may wait for a neighbour's shrink.
-    httpTimeout: 30s
+    # bind may wait for a neighbour's shrink, or for the rest of a gang.
+    httpTimeout: 5m

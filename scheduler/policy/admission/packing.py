@@ -5,6 +5,7 @@ at each node, however many the members. Neither saturation nor express room keep
 """
 
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from scheduler.policy.admission.fitting import pressure_on
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import NO_ROW, Table
 from scheduler.policy.state.rows import PodRow, Tables
+
+_inlined = partial(inner, inlined=True)  # a call would copy the whole Packing, for each node
 
 
 class View(IntEnum):
@@ -143,7 +146,7 @@ def _best_node(p: Packing, member: Candidate) -> int:
     return best
 
 
-@inner
+@_inlined
 def _holds(p: Packing, member: Candidate, i: int) -> int:
     """How many more of the class the node holds."""
     attempt, node, room, like = p.attempt[0], p.t.nodes[i], p.rooms[i], member.like
@@ -168,7 +171,7 @@ def _holds(p: Packing, member: Candidate, i: int) -> int:
     return count
 
 
-@inner
+@_inlined
 def _take(p: Packing, index: int, node: int, count: int) -> None:
     member, room, attempt = p.candidates[index], p.rooms[node], p.attempt[0]
     room.cpu -= count * member.share
@@ -184,7 +187,7 @@ def _take(p: Packing, index: int, node: int, count: int) -> None:
     batch.candidate, batch.node, batch.pods = index, node, count
 
 
-@inner
+@_inlined
 def _measure(p: Packing, i: int, job: int) -> None:
     attempt, node, room = p.attempt[0], p.t.nodes[i], p.rooms[i]
     is_now = attempt.seen_as == View.NOW
