@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 ROOM_SECONDS = 10  # with the write's own time-out, well within kube-scheduler's httpTimeout
 ATTEMPTS = 5
-CONCURRENT_MEMBERS = 16  # of one gang, so that no other binding queues behind a huge gang's
+CONCURRENT_MEMBERS = 8  # of one gang, so that no other binding queues behind a huge gang's
 WATCH_SECONDS = 1.0  # that a member keeps its turn until our watch shows it bound
 
 

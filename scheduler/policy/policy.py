@@ -98,7 +98,7 @@ class Policy:
         now = self._ticked_at = float(now)
         t, settings = self._ledger.t, self.settings
         yield_until = self._neighbours.mark(t, now)
-        requeued, planned, ready, lone, members, deadline = handover.review(
+        requeued, planned, ready, released, deadline = handover.review(
             t, float(settings.acknowledge_seconds), now
         )
         self._sync(requeued)
@@ -109,8 +109,7 @@ class Policy:
         releases = Releases(_NO_ROWS, _NO_ROWS, _NO_ROWS)
         if len(planned) or len(admitted):
             planned = handover.in_order(t, np.concatenate([planned, admitted]))
-            most = settings.max_released  # for each kind, so that a huge gang keeps no lone pod waiting
-            releases = Releases(*handover.release(t, planned, most - lone, most - members, now))
+            releases = Releases(*handover.release(t, planned, settings.max_released, released, now))
         resizes, resize_at = self._sender.send(t, ready, now)
         if len(releases.pod) or len(resizes.pod):  # their deadlines began after the review
             deadline = min(deadline, now + tuning.UNSCHEDULABLE_SECONDS)

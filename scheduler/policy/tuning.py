@@ -51,6 +51,7 @@ WAKE_SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 
 # Gangs
 GANG_PREEMPTION_SECONDS = 120.0  # that members keep their room while the next one's victims end
+RETRY_SECONDS = 1.0  # within which kube-scheduler looks again at a member that it had refused
 MOST_UNPLACED_CLASSES = 16  # of one gang, that may each look at every node in vain
 
 # The length of a tick, during which kube-scheduler's calls wait

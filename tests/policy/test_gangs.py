@@ -248,6 +248,18 @@ def test_a_held_member_whose_room_another_scheduler_takes_does_not_bind_there():
     assert bound(world, gang) == 0
 
 
+def test_no_more_members_are_let_out_until_kube_scheduler_has_looked_at_the_last_batch():
+    world = World(nodes=(64_000,), max_released=4)
+    gang = a_gang(world, 10)
+    for looked_at, let_out in ((0, 4), (3, 4), (4, 8)):
+        for pod in gang[:looked_at]:
+            world.run_scheduler(pod)
+        world.deliver_all()
+        world.tick()
+        world.apply_all()
+        assert sum(not world[pod].gated for pod in gang) == let_out
+
+
 def test_a_huge_gang_is_let_out_in_turns_beside_another_tenant_s_pod_and_binds_as_one():
     world = World(nodes=(64_000,) * 4, max_released=8)
     gang = a_gang(world, 100, job_weight=1e9)

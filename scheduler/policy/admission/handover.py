@@ -28,13 +28,11 @@ def plan(t: Tables, rows: np.ndarray, admitted: Table[Admitted], now: float) -> 
 
 
 @kernel
-def review(
-    t: Tables, patience: float, now: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int, float]:
+def review(t: Tables, patience: float, now: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, float]:
     """Look at every pod that is under way.
 
     Returns the rows whose place in the queue has changed, those planned, those ready for a resize,
-    how many lone pods and how many members of gangs kube-scheduler is working on, and the next deadline.
+    how many lone pods kube-scheduler is working on, and the next deadline.
     """
     header, wake = t.header[0], np.inf
     requeued, planned, ready = np.empty((3, header.watched), np.int64)
@@ -59,7 +57,9 @@ def review(
             if life.stage == Stage.QUEUED:
                 requeued[requeues], requeues, deadline = row, requeues + 1, np.inf
             elif life.stage > Stage.PLANNED and pod.counted.min_pods:
-                members += not (life.has_passed_filter or life.accepted_for > 0)
+                until = life.since + tuning.RETRY_SECONDS if pod.fact.unschedulable else np.inf
+                if now < until and not (life.has_passed_filter or life.accepted_for > 0):
+                    members, deadline = members + 1, min(deadline, until)
             elif life.stage > Stage.PLANNED:
                 released += not (pod.fact.unschedulable or life.has_passed_filter)
             elif life.stage == Stage.PLANNED and now >= life.retry_at:
@@ -69,7 +69,8 @@ def review(
         if pod.is_watched:
             t.watched[kept], kept = row, kept + 1
     header.watched, header.backlog = kept, readies
-    return requeued[:requeues], planned[:plans], ready[:readies], released, members, wake
+    header.members_let_out *= members > 0
+    return requeued[:requeues], planned[:plans], ready[:readies], released, wake
 
 
 @inner
@@ -124,9 +125,14 @@ def in_order(t: Tables, rows: np.ndarray) -> np.ndarray:
 
 @kernel
 def release(
-    t: Tables, rows: np.ndarray, lone: int, members: int, now: float
+    t: Tables, rows: np.ndarray, most: int, released: int, now: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Release so many planned pods that have room now, and ask for a solve where they have not."""
+    """Release the planned pods that have room now, and ask for a solve where they have not.
+
+    kube-scheduler gets `most` lone pods at a time, and as many members of gangs. It takes the oldest first,
+    so members go in batches, and newer pods get their turn in between.
+    """
+    header, lone = t.header[0], most - released
     ids, shares, nodes = np.empty((3, len(rows)), np.int64)
     count = 0
     for row in rows:
@@ -144,13 +150,13 @@ def release(
             lifecycle.replan(t, row, life.node, least, now)
         if free < least and node.solved_at <= life.since:
             node.solved_at = -np.inf
-        elif free >= least and (members if pod.counted.min_pods else lone) > 0:
+        elif free >= least and (most - header.members_let_out if pod.counted.min_pods else lone) > 0:
             if pod.counted.min_pods:  # the floors of the members after it must still fit
                 free = min(free, max(least, node.cpu - node.floors + pod.counted.floor))
             lifecycle.release(t, row, min(max(life.share, least), free, fact.spec), now)
             ids[count], shares[count], nodes[count] = fact.id, life.share, life.node
             count += fact.managed  # a replica's room is only kept
-            members -= pod.counted.min_pods > 0
+            header.members_let_out += pod.counted.min_pods > 0
             lone -= fact.managed and not pod.counted.min_pods
     return ids[:count], shares[:count], nodes[:count]
 

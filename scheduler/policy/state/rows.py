@@ -212,6 +212,7 @@ class Header:
     watched: int  # how many rows
     backlog: int  # resizes that are ready to be sent
     vetting: int  # pods
+    members_let_out: int  # of gangs, since kube-scheduler last had none to look at
     changes: int  # of the totals, so far
     use_ratio: float = 1.0  # of all pods
     is_measured: bool
