@@ -9,8 +9,9 @@ import typer
 from typer import Argument, Option
 
 POLICY_HELP = (
-    "cpushare, stock, overcommit, fair, fair-overcommit, right-sized, fifo, unlimited, cpushare:SOLVER, "
-    "cpushare:all, overcommit:RATIO, fair-overcommit:RATIO, or your own as FILE.py:Class. Repeat for several."
+    "cpushare, stock, overcommit, fair, fair-overcommit, right-sized, fair-static, fifo, unlimited, "
+    "cpushare:SOLVER, cpushare:all, cpushare:SWITCH=off, cpushare:each=off, overcommit:RATIO, "
+    "fair-overcommit:RATIO, fair-static:CORES, or your own as FILE.py:Class. Repeat for several."
 )
 
 

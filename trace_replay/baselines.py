@@ -67,3 +67,23 @@ class RightSized(Fair):
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:
         return np.maximum(scaled(waiting.request, self.ratio * waiting.job_use_ratio), self.SMALLEST)
+
+
+class FairStatic(Strategy):
+    """cpushare's own order, with a share that is fixed at admission from the job's size.
+
+    A job of up to `cores` gets its requests, and a larger one so many cores in all, down to a quarter of
+    its requests or to cpushare's floor if that is lower. On busy cores, small jobs thus outweigh large ones.
+    """
+
+    LEAST = 0.25
+
+    elastic = False
+
+    def __init__(self, cores: float = 100.0) -> None:
+        self.cores = cores
+
+    def entry_share(self, waiting: Waiting) -> np.ndarray:
+        ratio = 1000 * self.cores / np.maximum(waiting.job_running + waiting.job_waiting, 1)
+        least = np.minimum(scaled(waiting.request, self.LEAST), waiting.floor)
+        return np.maximum(scaled(waiting.request, np.minimum(ratio, 1)), least)

@@ -3,26 +3,36 @@
 import math
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from allocator.errors import UserError
 from allocator.solvers import SOLVERS
-from scheduler.policy.strategy import Strategy, load_strategy
-from trace_replay.baselines import Fair, Fifo, RightSized, Stock, scaled
+from scheduler.policy.strategy import Strategy, Switches, load_strategy
+from trace_replay.baselines import Fair, FairStatic, Fifo, RightSized, Stock, scaled
 from trace_replay.workload import Ints
 
+
+class Baseline(NamedTuple):
+    strategy: Callable[..., Strategy]
+    ratios: tuple[float, ...] = ()  # that it tries
+    most: float = 1  # that a user may ask for
+    ratio_is: str = "ratio"
+
+
 RATIOS = (0.25, 0.5, 0.75)
-# Each baseline's class, and the ratios that it tries.
-BASELINES: dict[str, tuple[type[Fifo], tuple[float, ...]]] = {
-    "stock": (Stock, ()),
-    "overcommit": (Stock, RATIOS),
-    "fair": (Fair, ()),
-    "fair-overcommit": (Fair, RATIOS),
-    "right-sized": (RightSized, (1.0, 1.15)),
-    "fifo": (Fifo, ()),
+BASELINES = {
+    "stock": Baseline(Stock),
+    "overcommit": Baseline(Stock, RATIOS),
+    "fair": Baseline(Fair),
+    "fair-overcommit": Baseline(Fair, RATIOS),
+    "right-sized": Baseline(RightSized, (1.0, 1.15), 10),
+    "fair-static": Baseline(FairStatic, (50, 100, 200), 100_000, "count of cores"),
+    "fifo": Baseline(Fifo),
 }
+ABLATIONS = {f"{switch}=off": switch for switch in Switches._fields}
 POLICIES = ("cpushare", *BASELINES, "unlimited")
 
 
@@ -52,7 +62,7 @@ class Contender:
 
     @property
     def solver(self) -> str:
-        return self._variant if self.family == "cpushare" and self._variant else "clstm"
+        return self._variant if self.family == "cpushare" and self._variant in SOLVERS else "clstm"
 
     @property
     def uses_kube_scheduler(self) -> bool:
@@ -69,9 +79,12 @@ class Contender:
 
     def strategy(self) -> Strategy:
         if self.family == "cpushare":
-            return Strategy()
+            strategy = Strategy()
+            if self._variant in ABLATIONS:
+                setattr(strategy, ABLATIONS[self._variant], False)
+            return strategy
         if self.is_baseline:
-            kind = BASELINES[self.family][0]
+            kind = BASELINES[self.family].strategy
             return kind(self.ratio) if self.ratio else kind()
         path = Path(self.family)
         if self.source is None or (path.is_file() and path.read_bytes() == self.source):
@@ -101,8 +114,10 @@ def choose(names: Sequence[str]) -> dict[str, list[Contender]]:
     for name in names or POLICIES:
         if name == "cpushare:all":
             chosen |= choose([f"cpushare:{solver}" for solver in SOLVERS])
-        elif name in BASELINES and BASELINES[name][1]:
-            chosen[name] = [Contender(f"{name}:{ratio:g}") for ratio in BASELINES[name][1]]
+        elif name == "cpushare:each=off":
+            chosen |= choose(["cpushare", *(f"cpushare:{ablation}" for ablation in ABLATIONS)])
+        elif name in BASELINES and BASELINES[name].ratios:
+            chosen[name] = [Contender(f"{name}:{ratio:g}") for ratio in BASELINES[name].ratios]
         else:
             chosen[name] = [_checked(name)]
     return chosen
@@ -110,18 +125,20 @@ def choose(names: Sequence[str]) -> dict[str, list[Contender]]:
 
 def _checked(name: str) -> Contender:
     family, _, variant = name.rpartition(":")
-    if name in POLICIES or (family == "cpushare" and variant in SOLVERS):
+    if name in POLICIES or (family == "cpushare" and variant in (*SOLVERS, *ABLATIONS)):
         return Contender(name)
+    if family == "cpushare" and "=" in variant:
+        raise UserError(f"--policy {name}: choose from {', '.join(ABLATIONS)}, or each=off")
     if family == "cpushare":
         raise UserError(f"--policy {name}: the solvers are {', '.join(SOLVERS)}, or all")
-    if family in BASELINES and BASELINES[family][1]:
-        most = 1 if BASELINES[family][1] == RATIOS else 10
+    if family in BASELINES and BASELINES[family].ratios:
+        *_, most, ratio_is = BASELINES[family]
         try:
             ratio = float(variant)
         except ValueError:
             ratio = math.nan
         if not 0 < ratio <= most:
-            raise UserError(f"--policy {name}: the ratio must be a number above 0 and at most {most}")
+            raise UserError(f"--policy {name}: the {ratio_is} must be a number above 0 and at most {most:,}")
         return Contender(f"{family}:{ratio:g}")
     if not family or family in POLICIES:
         raise UserError(f"unknown policy {name!r}: choose from {', '.join(POLICIES)}, or give FILE.py:Class")

@@ -50,7 +50,6 @@ class Policy:
         self._neighbours, self._exposer = Neighbours(), Exposer(self._ledger, self._queue, settings)
         self._advice: dict[int, int] = {}  # a planner's node for a row, until the next round
         self._ticked_at = 0.0
-        self._stuck_at = np.inf  # when no pod will have been admitted for a while
 
     def observe_node(self, node: int, cpu: int, memory: int, pods: int) -> None:
         self._ledger.observe_node(node, cpu, memory, pods, known=True)
@@ -129,9 +128,9 @@ class Policy:
         """Plan pods onto nodes. Returns their rows, and when to look again."""
         queue, t, settings, switches = self._queue, self._ledger.t, self.settings, self.strategy.switches
         if not queue.members:
-            t.nodes.view()["is_draining"], self._stuck_at = False, np.inf
+            t.nodes.view()["is_draining"] = False
             return _NO_ROWS, np.inf
-        candidates = candidates_of(self._ledger, queue, settings, self.strategy, now >= self._stuck_at, now)
+        candidates = candidates_of(self._ledger, queue, settings, self.strategy, now)
         advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
         limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
         admitted = np.empty(len(queue.class_of), ADMITTED)
@@ -148,11 +147,8 @@ class Policy:
             settings.max_released,
             now,
         )
-        self._stuck_at = np.inf if count else min(self._stuck_at, now + tuning.EXPRESS_IDLE_SECONDS)
         if not count:
-            return _NO_ROWS, min(
-                wake, self._stuck_at
-            ) if now < self._stuck_at and switches.keeps_express_room else wake
+            return _NO_ROWS, wake
         rows = queue.take(admitted["pod_class"][:count].tolist())
         has_room_left = handover.plan(t, rows, admitted, now)
         if switches.prices_newcomers:
@@ -228,7 +224,7 @@ class Policy:
         return obstacle == Obstacle.ROOM or bool(was_not_helped and obstacle == Obstacle.BACKOFF)
 
     def outrank(self, pod: int) -> None:
-        """kube-scheduler would preempt for this pod, so neither saturation nor express room keeps it out."""
+        """kube-scheduler would preempt for this pod, so saturation does not keep it out."""
         rows, _ = self._ledger.find([pod])
         for row in rows:
             lifecycle.outrank(self._ledger.t.pods[row])
@@ -242,7 +238,7 @@ class Policy:
     def _candidates(self) -> Table[Candidate]:
         if not self._queue.members:
             return blank(Candidate)[:0]
-        return candidates_of(self._ledger, self._queue, self.settings, self.strategy, False, self._ticked_at)
+        return candidates_of(self._ledger, self._queue, self.settings, self.strategy, self._ticked_at)
 
     def advise(self, pods: ArrayLike, nodes: ArrayLike, now: float) -> None:
         """Take a planner's nodes wherever they still fit. NO_NODE leaves a pod to the usual choice."""

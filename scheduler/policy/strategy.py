@@ -9,7 +9,7 @@ import numpy as np
 
 from allocator.errors import UserError
 from scheduler.policy.settings import Settings
-from scheduler.policy.tuning import WORK_LEFT_POWER
+from scheduler.policy.tuning import FEW_PODS, SCOUTS, WORK_LEFT_POWER
 
 
 class Waiting(NamedTuple):
@@ -27,7 +27,10 @@ class Waiting(NamedTuple):
     job_attained: np.ndarray  # requested millicore-seconds so far, fading over half an hour
     job_use_ratio: np.ndarray  # measured use over request: the job's, else all pods', else 1
     job_waiting_memory: np.ndarray
-    job_run_time: np.ndarray  # seconds for one pod, judged by the job's pods so far
+    job_waiting_pods: np.ndarray
+    job_run_time: np.ndarray  # seconds for one waiting pod, judged by its stage's pods so far
+    job_work_left: np.ndarray  # the seconds for which its waiting pods would fill what is scarce
+    stage_running_pods: np.ndarray  # the job's pods of this size that have a node
     cluster_cpu: int
     cluster_memory: int
 
@@ -47,11 +50,12 @@ class Switches(NamedTuple):
 
     resizes: bool  # else a pod keeps its entry share
     keeps_headroom: bool  # on a crowded node, so that a newcomer binds at once
-    keeps_express_room: bool  # for small jobs
     avoids_saturation: bool  # a node whose cores are busy takes no pod beyond its requests
     places_by_need: bool  # else on the least allocated node, as kube-scheduler does
     prices_newcomers: bool  # a pod's first share is what it would buy at the node's last price
     shrinks_idle_first: bool  # an idle pod on a crowded node goes to its floor
+    orders_by_scarcity: bool  # else CPU, memory and pod slots count alike in a job's work left
+    sends_scouts: bool  # a few pods of each stage go ahead of their job
     fair_to_namespaces: bool  # the namespace with the least part of the cluster over its weight goes first
     bounds_waiting: bool  # a job that was passed over for too long goes first, and gets a node drained
 
@@ -60,6 +64,8 @@ class Strategy:
     """cpushare's own strategy. Subclass it for another one."""
 
     elastic = True  # the setting of every switch that the class does not name
+    orders_by_scarcity = True
+    sends_scouts = True
     fair_to_namespaces = True
     bounds_waiting = True
 
@@ -72,22 +78,21 @@ class Strategy:
 
         Like jobs share alike; among unlike ones, this is close to shortest remaining work first.
         """
-        cost = work_left(waiting) ** WORK_LEFT_POWER / waiting.job_weight
-        return Order(cost * (waiting.job_running + waiting.request), cost * waiting.request)
+        cost = waiting.job_work_left**WORK_LEFT_POWER / waiting.job_weight
+        key = cost * (waiting.job_running + waiting.request)
+        if self.switches.sends_scouts:  # which rank as if they were all that the job had left
+            part = np.minimum(1, SCOUTS / waiting.job_waiting_pods)
+            np.multiply(key, part**WORK_LEFT_POWER, out=key, where=waiting.stage_running_pods < SCOUTS)
+        return Order(key, cost * waiting.request)
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:
         """The least share with which a pod may start. Fixed load starts at its request regardless."""
         return waiting.floor
 
     def is_small(self, waiting: Waiting, settings: Settings) -> np.ndarray:
-        """Which pods may use the express room."""
-        return work_left(waiting) <= settings.small_job_seconds
-
-
-def work_left(waiting: Waiting) -> np.ndarray:
-    """An estimate of the seconds for which each job's waiting pods would fill the cluster's CPU or memory."""
-    cpu = waiting.job_waiting * waiting.job_use_ratio / waiting.cluster_cpu
-    return (cpu + waiting.job_waiting_memory / waiting.cluster_memory) * waiting.job_run_time
+        """Which pods may go to a node that larger jobs saturate."""
+        has_few_pods = waiting.job_running_pods + waiting.job_waiting_pods <= FEW_PODS
+        return has_few_pods | (waiting.job_work_left <= settings.small_job_seconds)
 
 
 def load_strategy(name: str) -> Strategy:

@@ -2,12 +2,15 @@
 
 # The size of a job
 WORK_LEFT_POWER = 3  # steep enough that unlike jobs go nearly shortest first, while like ones share
-PRIOR_RUN_SECONDS = 30.0  # an ordinary pod, assumed until the job's own have run
+SCARCITY_POWER = 4  # of how full a resource is, beside the fullest; one that is half as full hardly counts
+STAGES = 8  # of a job, whose run times are told apart
+PRIOR_RUN_SECONDS = 100.0  # long, since room that goes to a long pod by mistake cannot be taken back
 LONGEST_RUN_SECONDS = 1000.0  # beyond it, a longer run says nothing more about a job's end
-PARTLY_ENDED_PODS = 0.3  # what a running pod counts as, or a job with no ended pod would seem endless
-RUN_TIME_MEMORY_SECONDS = 300.0  # run times differ from stage to stage, so old ones fade
+PARTLY_ENDED_PODS = 0.5  # what a running pod counts as: on average it is halfway
+SCOUTS = 4  # pods of each stage that go ahead of their job, to show how long its pods run
 SERVICE_MEMORY_SECONDS = 1800.0  # the CPU that a job has had fades too, or an old job would never lead
-SIZE_CLASSES = 16  # each twice the last: from one core for an ordinary pod's time to 32,768
+SIZE_CLASSES = 16  # each twice the last
+SMALLEST_SIZE = 30_000.0  # requested millicore-seconds, of the first class
 FEW_PODS = 16  # jobs up to this many pods all count as equally small
 LINGER_SECONDS = 120.0  # for an ended pod's late facts, and for an empty job's next stage
 
@@ -46,7 +49,6 @@ MOST_YIELD_SECONDS = 10.0  # its longest backoff; a pod that leaves room for lon
 # Starvation
 DRAINING_PART = 0.1  # of the nodes at most, so that drains cost the others little
 SPARE_DRAIN_TRIES = 16  # pod classes that may look for a node to drain in vain, in one round
-EXPRESS_IDLE_SECONDS = 10.0  # with no pod admitted, after which express room is kept for nobody
 WAKE_SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 
 # Gangs

@@ -23,7 +23,7 @@ def test_a_one_pod_job_goes_ahead_of_a_huge_one_and_no_room_idles():
 
 
 def test_like_jobs_share_the_room_by_weight():
-    world = World(nodes=(100_000,), slots=20, express_room=0)
+    world = World(nodes=(100_000,), slots=20)
     jobs = [
         [world.create(job=job, job_weight=weight) for _ in range(50)] for job, weight in enumerate((1, 3))
     ]
@@ -40,7 +40,7 @@ def test_priority_goes_before_fairness():
 
 
 def test_namespaces_share_by_weight_however_they_split_or_weigh_their_jobs():
-    world = World(nodes=(100_000,), slots=20, express_room=0)
+    world = World(nodes=(100_000,), slots=20)
     world.policy.observe_namespace(1, 3.0)
     split = [world.create(namespace=0, job_weight=100.0) for _ in range(30)]
     whole = [world.create(namespace=1, job=1) for _ in range(30)]
@@ -73,7 +73,7 @@ def test_a_large_job_is_not_passed_over_for_ever_by_smaller_jobs():
 
 
 def test_the_pods_that_fit_are_found_among_hundreds_of_incomparable_shapes():
-    world = World(nodes=(1000, 3000, 5000), express_room=0)
+    world = World(nodes=(1000, 3000, 5000))
     for node, memory in enumerate((500, 700, 900)):
         world.create(request=0, memory=memory, node=node)
     free = (1000, 500), (3000, 300), (5000, 100)

@@ -135,14 +135,12 @@ def test_an_urgent_pod_is_let_out_though_its_sibling_and_older_pods_fit_nowhere(
     assert not world[urgent].gated
 
 
-def test_express_room_is_not_kept_while_no_pod_is_admitted():
-    world = World(memory=1000, small_job_seconds=0)
+def test_a_large_job_gets_the_last_of_a_node_s_room_at_once():
+    world = World(memory=1000, small_job_seconds=0, express_room=0.03)  # as a file of the first release says
     world.create(memory=975, node=0)
-    pod = world.create(memory=10)
-    world.run(5)
-    assert not world.is_bound(pod)
-    world.run(10)
-    assert world.is_bound(pod)
+    pods = [world.create(memory=10, job=1) for _ in range(20)]
+    world.run(1)
+    assert sum(map(world.is_bound, pods)) == 2
 
 
 def test_no_quota_is_kept_for_a_pod_that_fits_no_node():

@@ -17,7 +17,15 @@ from trace_replay.simulator.progress import Progress
 from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.traces import synthetic
 
-POLICIES = ["cpushare", "stock", "overcommit:0.25", "fair", "fair-overcommit:0.5", "right-sized:1.15"]
+POLICIES = [
+    "cpushare",
+    "stock",
+    "overcommit:0.25",
+    "fair",
+    "fair-overcommit:0.5",
+    "right-sized:1.15",
+    "fair-static:2",
+]
 
 
 def run(scenario, spec, latencies=EXACT, **more):
@@ -144,6 +152,23 @@ def test_right_sizing_starts_from_the_request_and_learns_only_from_measurements(
     record = run(scenario, "right-sized:1.15")
     assert record.shares.share[:6].tolist() == [1000] * 4 + [230] * 2
     assert record.bound[4] == pytest.approx(15, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("pods", "alpha", "share"), [(2, 0.5, 1000), (8, 0.5, 500), (40, 0.5, 250), (80, 0.1, 100)]
+)
+def test_fair_static_fixes_a_share_from_the_job_s_size_and_never_resizes(pods, alpha, share):
+    record = run(a_scenario((0, a_task(pods=pods)), (1, a_task())), "fair-static:4", alpha=alpha)
+    shares = dict(zip(record.shares.pod.tolist(), record.shares.share.tolist(), strict=True))
+    assert (shares[0], shares[pods], record.running_resizes) == (share, 1000, 0)
+
+
+def test_each_ablation_turns_one_switch_off_and_every_switch_has_one():
+    whole, *others = (
+        contender.strategy().switches for (contender,) in choose(["cpushare:each=off"]).values()
+    )
+    assert all(whole)
+    assert others == [whole._replace(**{switch: False}) for switch in whole._fields]
 
 
 def test_cpushare_shrinks_residents_for_a_newcomer_that_stock_keeps_waiting_and_then_restores_them():

@@ -107,5 +107,5 @@ def replan(t: Tables, rows: np.ndarray, nodes: np.ndarray, now: float) -> None:
         pod, node = t.pods[rows[at]], t.nodes[nodes[at]]
         may_move = pod.lifecycle.stage == Stage.PLANNED and t.node_sets[pod.fact.node_set, nodes[at]]
         is_free = node.committed + node.promised + pod.counted.floor <= node.cpu
-        if may_move and is_free and holds(node, pod.counted.floor, pod.fact.memory, 0.0):
+        if may_move and is_free and holds(node, pod.counted.floor, pod.fact.memory):
             lifecycle.replan(t, rows[at], nodes[at], pod.lifecycle.share, now)

@@ -4,7 +4,8 @@ from operator import itemgetter
 
 import numpy as np
 
-from allocator.compiled import kernel
+from allocator.compiled import inner, kernel
+from scheduler.policy import tuning
 from scheduler.policy.admission.queue import Likeness, Obstacle, PodClass, Queue
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import Table, dtype_of
@@ -12,7 +13,8 @@ from scheduler.policy.settings import Settings
 from scheduler.policy.state.gangs import missing
 from scheduler.policy.state.ledger import Ledger
 from scheduler.policy.state.rows import Tables
-from scheduler.policy.state.totals import run_time, size_class, use_ratio
+from scheduler.policy.state.stages import run_time, size_class, stage_of
+from scheduler.policy.state.totals import use_ratio
 from scheduler.policy.strategy import Strategy, Waiting
 
 NEVER_STUCK = 2**62
@@ -31,7 +33,6 @@ class Candidate:
     is_small: bool
     expected_use: float
     size_class: int
-    spare: float  # the part of a node that it must leave free
     saturation: float
     patience: float  # the seconds for which it may be passed over
     in_flight: int  # its job's pods between the queue and a node
@@ -69,28 +70,30 @@ class Described:
     job_attained: float
     job_use_ratio: float
     job_waiting_memory: int
+    job_waiting_pods: int
     job_run_time: float
+    job_work_left: float
+    stage_running_pods: int
 
 
 _CANDIDATE, _DESCRIBED, _COLUMNS = dtype_of(Candidate), dtype_of(Described), itemgetter(*Waiting._fields[:-2])
 
 
 def candidates_of(
-    ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy, is_stuck: bool, now: float
+    ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy, now: float
 ) -> Table[Candidate]:
-    """`is_stuck`: no pod has been admitted for a while."""
     t, active, switches = ledger.t, queue.active(), strategy.switches
     described, candidates = np.empty(len(active), _DESCRIBED), np.zeros(len(active), _CANDIDATE)
     cpu, memory, highest = _describe(t, queue.classes, active, described, now)
     waiting = Waiting._make((*_COLUMNS(described), cpu, memory))
     candidates["key"], candidates["step"] = strategy.order(waiting)
     candidates["share"] = strategy.entry_share(waiting)
-    keeps_express_room = switches.keeps_express_room and not is_stuck
-    candidates["is_small"] = strategy.is_small(waiting, settings) if keeps_express_room else True
-    saturation = float(settings.saturation) if switches.avoids_saturation else np.inf
+    saturation = np.inf
+    if switches.avoids_saturation and ledger.header.is_measured:
+        saturation, candidates["is_small"] = float(settings.saturation), strategy.is_small(waiting, settings)
     lowest = ledger.lowest_priorities(highest, now)
-    express_room, patience = float(settings.express_room), float(settings.max_passed_over_seconds)
-    _complete(t, candidates, queue.classes, active, *lowest, express_room, saturation, patience, now)
+    patience = float(settings.max_passed_over_seconds)
+    _complete(t, candidates, queue.classes, active, *lowest, saturation, patience, now)
     return candidates
 
 
@@ -99,21 +102,37 @@ def _describe(
     t: Tables, classes: Table[PodClass], active: np.ndarray, described: Table[Described], now: float
 ) -> tuple[int, int, int]:
     """Returns the cluster's CPU and memory, and the highest priority."""
-    cpu, memory, highest = 0, 0, classes[active[0]].like.priority
+    highest, (cpu, memory, per_cpu, per_memory, per_pod) = classes[active[0]].like.priority, _scarcity(t)
     for i, it in enumerate(described):
         like, it.pods = classes[active[i]].like, classes[active[i]].pods
         job, highest = t.jobs[like.job], max(highest, like.priority)
         it.request, it.floor, it.memory, it.created = like.request, like.floor, like.memory, like.created
         it.job_weight, it.job_attained, it.job_use_ratio = job.weight, job.attained, use_ratio(t, job)
-        it.job_running, it.job_running_pods, it.job_run_time = (
-            job.running,
-            job.running_pods,
-            run_time(job, now),
-        )
+        it.job_running, it.job_running_pods = job.running, job.running_pods
         it.job_waiting, it.job_waiting_memory = job.waiting, job.waiting_memory
+        it.job_waiting_pods, it.job_run_time = job.pods - job.running_pods, run_time(job, False, now)
+        it.stage_running_pods = int(job.stages.running[stage_of(like.request, like.memory)])
+        need = per_cpu * job.waiting * it.job_use_ratio + per_memory * job.waiting_memory
+        it.job_work_left = (need + per_pod * it.job_waiting_pods) * it.job_run_time
+    return cpu, memory, highest
+
+
+@inner
+def _scarcity(t: Tables) -> tuple[int, int, float, float, float]:
+    """The cluster's CPU and memory, and what a unit of each and a pod slot count for in a job's work."""
+    cpu = memory = slots = 0
+    used_cpu = used_memory = pods = 0.0
     for node in t.nodes:
-        cpu, memory = cpu + node.cpu, memory + node.memory
-    return max(1, cpu), max(1, memory), highest
+        cpu, memory, slots = cpu + node.cpu, memory + node.memory, slots + node.slots
+        used_cpu += min(node.cpu, max(node.expected_use, node.floors))
+        used_memory, pods = used_memory + node.used_memory, pods + node.pods
+    cpu, memory, slots = max(1, cpu), max(1, memory), max(1, slots)
+    fills = used_cpu / cpu, used_memory / memory, pods / slots
+    if max(fills) == 0 or not t.header[0].switches.orders_by_scarcity:
+        fills = 1.0, 1.0, 1.0
+    most, power = max(fills), tuning.SCARCITY_POWER
+    per_cpu, per_memory = (fills[0] / most) ** power / cpu, (fills[1] / most) ** power / memory
+    return cpu, memory, per_cpu, per_memory, (fills[2] / most) ** power / slots
 
 
 @kernel
@@ -124,7 +143,6 @@ def _complete(
     active: np.ndarray,
     lowest_priority: int,
     our_lowest_priority: int,
-    express_room: float,
     saturation: float,
     patience: float,
     now: float,
@@ -137,10 +155,9 @@ def _complete(
         it.obstacle = Obstacle.BACKOFF if now < like.not_before else Obstacle.NONE
         it.share = min(max(it.share, 1), like.spec) if like.floor < like.request else like.spec
         it.expected_use = use_ratio(t, job) * like.request if t.header[0].switches.resizes else it.share
-        it.size_class, it.in_flight, it.stuck_at = size_class(job), job.in_flight, NEVER_STUCK
+        it.size_class, it.in_flight, it.stuck_at = size_class(job, now), job.in_flight, NEVER_STUCK
         is_raised = like.priority > max(0, our_lowest_priority) or like.outranks
-        it.spare = 0.0 if it.is_small or is_raised else express_room
-        it.saturation = saturation if t.header[0].is_measured and not is_raised else np.inf
+        it.saturation = np.inf if is_raised else saturation
         it.missing, it.needs = missing(job.gang) if like.is_member else 0, like.request
         is_half_started = it.missing > 0 and job.gang.placed > 0 and (like.is_let_out or job.in_flight > 0)
         it.is_urgent = is_half_started or like.nominated != NO_NODE

@@ -12,28 +12,25 @@ GOLDEN_RATIO = 0.6180339887  # its multiples are spread evenly between 0 and 1
 
 
 @inner
-def holds(node: NodeRow, share: int, memory: int, spare: float) -> bool:
+def holds(node: NodeRow, share: int, memory: int) -> bool:
     """Whether the pod fits once the node's other pods are at their floors."""
-    if node.floors + share > node.cpu or node.used_memory + memory > node.memory or node.pods >= node.slots:
-        return False
-    most = 1.0 if node.pods == node.long_running_pods else 1 - spare
-    has_spare = node.floors <= most * node.cpu and node.used_memory <= most * node.memory
-    return node.is_known and has_spare and node.pods <= most * node.slots
+    has_room = node.floors + share <= node.cpu and node.used_memory + memory <= node.memory
+    return has_room and node.pods < node.slots and node.is_known
 
 
 @inner
 def _is_saturated(node: NodeRow, it: Candidate) -> bool:
-    """Pods of larger jobs give way by weight, so up to a point their use keeps no smaller job out.
+    """Pods of larger jobs give way by weight, so their use keeps no small job out.
 
     The pod's own use is left out. Else each sliver that comes free would go to a lighter pod behind it.
     """
     limit = it.saturation * node.cpu
-    if node.expected_use <= limit:
-        return False
+    if node.expected_use <= limit or not it.is_small:
+        return node.expected_use > limit
     of_peers = 0.0
     for smaller in range(it.size_class + 1):
         of_peers += node.use_by_size_class[smaller]
-    return of_peers > limit or node.expected_use > limit + node.cpu
+    return of_peers > limit
 
 
 @inner
@@ -51,8 +48,8 @@ def pressure_on(
     memory_fill = (node.used_memory + memory) / max(node.memory, 1) + memory_need
     if not by_need:  # kube-scheduler's own score weighs both alike
         return cpu_fill + memory_fill
-    pressure = cpu_need * cpu_fill + memory_need * memory_fill
-    return pressure if pressure != 0 else (node.pods + pods) / node.slots
+    slot_need = 1 / max(node.slots, 1)
+    return cpu_need * cpu_fill + memory_need * memory_fill + slot_need * (node.pods + pods + 1) * slot_need
 
 
 @inner
@@ -61,7 +58,7 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
     allowed, best, least = t.node_sets[like.node_set], NO_NODE, np.inf
     for i in range(len(nodes)):
         node = nodes[i]
-        if node.is_draining or not allowed[i] or not holds(node, it.share, like.memory, it.spare):
+        if node.is_draining or not allowed[i] or not holds(node, it.share, like.memory):
             continue
         if node.wanted + like.request > node.cpu and _is_saturated(node, it):
             continue
@@ -81,7 +78,7 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
 @inner
 def has_no_more_choice(it: Candidate, than: Candidate) -> bool:
     """Whether, size apart, every node that is shut to `than` is shut to this one."""
-    is_as_strict = it.spare >= than.spare and it.saturation <= than.saturation
+    is_as_strict = it.is_small <= than.is_small and it.saturation <= than.saturation
     is_as_large = it.size_class >= than.size_class or than.is_overdue
     return it.like.node_set == than.like.node_set and not than.awaits_turn and is_as_strict and is_as_large
 
@@ -96,7 +93,7 @@ def rule_out(t: Tables, candidates: Table[Candidate], like: int) -> None:
     free_memory, by_memory = np.empty((2, len(nodes)), np.int64)
     for i in range(len(nodes)):
         node = nodes[i]
-        if t.node_sets[than.like.node_set, i] and not node.is_draining and holds(node, 0, 0, than.spare):
+        if t.node_sets[than.like.node_set, i] and not node.is_draining and holds(node, 0, 0):
             free_memory[count], by_memory[count], count = node.memory - node.used_memory, i, count + 1
     order = np.argsort(free_memory[:count])
     # From each node on: the most that an unsaturated one takes as a share, and a saturated one as a request.

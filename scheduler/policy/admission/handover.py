@@ -172,7 +172,7 @@ def _takes(t: Tables, pod: PodRow, number: int) -> bool:
         return False
     fact, node = pod.fact, t.nodes[number]
     is_free = not node.is_draining and node.promised + fact.spec <= room_of(node)
-    return is_free and holds(node, fact.spec, fact.memory, 0.0)
+    return is_free and holds(node, fact.spec, fact.memory)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Whether the missing members of a gang fit together, and where: now, or once other pods have gone.
 
 Members are packed largest first, each class onto one node after another. So an answer takes about one look
-at each node, however many the members. Neither saturation nor express room keeps a gang out.
+at each node, however many the members. Saturation keeps no gang out.
 """
 
 from enum import IntEnum

@@ -133,7 +133,7 @@ def _begin(r: Round, now: float) -> None:
             it.passed_at = min(it.passed_at, now - it.patience - tuning.WAKE_SLACK_SECONDS)
         starvation.note_waiting(drains, it, min(r.t.jobs[it.like.job].served_at, it.passed_at))
         if now - it.passed_at >= it.patience:
-            it.is_overdue, it.spare, it.saturation = True, 0.0, np.inf
+            it.is_overdue, it.saturation = True, np.inf
         _is_held_up(r, it)
 
 

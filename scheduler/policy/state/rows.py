@@ -8,7 +8,7 @@ import numpy as np
 from scheduler.policy.facts import NO_NODE, Pod
 from scheduler.policy.records import NO_ROW, Table
 from scheduler.policy.strategy import Switches
-from scheduler.policy.tuning import SIZE_CLASSES
+from scheduler.policy.tuning import SIZE_CLASSES, STAGES
 
 NO_QUOTA = 2**62
 UNMEASURED = -1.0
@@ -90,6 +90,7 @@ class Counted:
     wanted: int
     memory: int
     size_class: int
+    job_stage: int
     min_pods: int  # 0 unless it is a member of a gang
     foreign_taken: int
     expected_use: float
@@ -172,8 +173,18 @@ class Gang:
     passed_at: float = np.inf
 
 
+class Stages:
+    """A job's pods, by stage. Written by `stages`."""
+
+    waiting: Annotated[np.ndarray, STAGES]
+    running: Annotated[np.ndarray, STAGES]
+    ended: Annotated[np.ndarray, STAGES]
+    ends_less_starts: Annotated[np.ndarray, STAGES]  # summed times
+
+
 class JobRow:
     gang: Gang
+    stages: Stages
     namespace: int
     is_used: bool
     weight: float = 1.0
@@ -188,9 +199,7 @@ class JobRow:
     vetting: int
     in_flight: int
     most_in_flight: int  # 0 for any number
-    attained: float  # requested millicore-seconds so far; it fades, as do the next two
-    pod_seconds: float
-    ended_pods: float
+    attained: float  # requested millicore-seconds so far; it fades
     faded_at: float
     served_at: float
     use_ratio: float = UNMEASURED  # measured use over request

@@ -8,6 +8,7 @@ from allocator.compiled import inner, kernel
 from scheduler.policy import tuning
 from scheduler.policy.facts import NO_NODE, Kubelet
 from scheduler.policy.records import NO_ROW
+from scheduler.policy.state import stages
 from scheduler.policy.state.rows import Counted, JobRow, NamespaceRow, NodeRow, PodRow, Resize, Stage, Tables
 
 
@@ -16,19 +17,21 @@ def update_totals(t: Tables, row: int, now: float) -> None:
     pod, header = t.pods[row], t.header[0]
     counted, job = pod.counted, t.jobs[pod.job]
     old_node, old_committed, old = counted.node, counted.committed, _what_shares_depend_on(counted)
+    old_job, old_stage = counted.job, counted.job_stage
     for sign in (-1, 1):
         if sign > 0:
             if pod.measured_use < 0:
                 pod.expected_use = pod.fact.request * use_ratio(t, job)
             _recount(pod, header.switches.resizes)
-            counted.size_class = size_class(job)
+            counted.size_class = stages.size_class(job, now) if counted.node != NO_NODE else 0
         if counted.job != NO_ROW:
             header.vetting += sign * counted.is_vetting
             _add_to_job(counted, t.jobs[counted.job], t.namespaces[counted.namespace], sign, now)
             if counted.node != NO_NODE:
                 _add_to_node(counted, t.nodes[counted.node], sign)
+    if old_job != NO_ROW and (counted.job, counted.job_stage) != (old_job, old_stage):
+        stages.note_leaving(t.jobs[old_job], old_stage, old_node != NO_NODE)
     if counted.node != old_node:
-        job.ended_pods += old_node != NO_NODE and pod.lifecycle.stage == Stage.GONE
         _relink(t, row, old_node)
     if _what_shares_depend_on(counted) != old:
         header.changes += 1
@@ -52,6 +55,7 @@ def _recount(pod: PodRow, may_resize: bool) -> None:
     fact, life, counted = pod.fact, pod.lifecycle, pod.counted
     counted.job, counted.node = NO_ROW if life.stage < Stage.QUEUED else pod.job, life.node
     counted.namespace, counted.request, counted.memory = fact.namespace, fact.request, fact.memory
+    counted.job_stage = stages.stage_of(fact.request, fact.memory)
     counted.in_quota, counted.weight = fact.request * fact.counts_in_quota, fact.job_weight
     counted.promised = life.share if life.stage == Stage.PLANNED else 0
     counted.committed = life.share if life.stage == Stage.RELEASED else 0
@@ -82,13 +86,8 @@ def _add_to_job(counted: Counted, job: JobRow, namespace: NamespaceRow, sign: in
     if now > job.faded_at:
         kept = math.exp((job.faded_at - now) / tuning.SERVICE_MEMORY_SECONDS)
         job.attained = job.attained * kept + job.running * tuning.SERVICE_MEMORY_SECONDS * (1 - kept)
-        kept = math.exp((job.faded_at - now) / tuning.RUN_TIME_MEMORY_SECONDS)
-        added = job.running_pods * tuning.RUN_TIME_MEMORY_SECONDS * (1 - kept)
-        job.pod_seconds, job.ended_pods, job.faded_at = (
-            job.pod_seconds * kept + added,
-            job.ended_pods * kept,
-            now,
-        )
+        job.faded_at = now
+    stages.count(job, counted.job_stage, counted.node != NO_NODE, sign, now)
     job.pods += sign
     job.elastic_pods += sign * counted.is_elastic
     if counted.weight:
@@ -221,20 +220,3 @@ def room_of(node: NodeRow) -> int:
 def use_ratio(t: Tables, job: JobRow) -> float:
     """An unmeasured pod is expected to be like its siblings, else like all pods, else to use its request."""
     return job.use_ratio if job.use_ratio >= 0 else t.header[0].use_ratio
-
-
-@inner
-def run_time(job: JobRow, now: float) -> float:
-    """Seconds run over pods ended, from a prior of one ordinary pod."""
-    seconds = job.pod_seconds + job.running_pods * max(now - job.faded_at, 0.0) + tuning.PRIOR_RUN_SECONDS
-    ended = job.ended_pods + 1 + tuning.PARTLY_ENDED_PODS * job.running_pods
-    return min(seconds / ended, tuning.LONGEST_RUN_SECONDS)
-
-
-@inner
-def size_class(job: JobRow) -> int:
-    """The job's size, in doublings of an ordinary pod's work."""
-    if job.pods <= tuning.FEW_PODS:
-        return 0
-    size = (job.running + job.waiting) / 1000 * (run_time(job, job.faded_at) / tuning.PRIOR_RUN_SECONDS)
-    return min(tuning.SIZE_CLASSES - 1, int(math.log2(max(size, 1.0))))
