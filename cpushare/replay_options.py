@@ -11,7 +11,7 @@ from typer import Argument, Option
 POLICY_HELP = (
     "cpushare, stock, overcommit, fair, fair-overcommit, right-sized, fair-static, fifo, unlimited, "
     "cpushare:SOLVER, cpushare:all, cpushare:SWITCH=off, cpushare:each=off, overcommit:RATIO, "
-    "fair-overcommit:RATIO, fair-static:CORES, or your own as FILE.py:Class. Repeat for several."
+    "fair-overcommit:RATIO, fair-static:RATIO, or your own as FILE.py:Class. Repeat for several."
 )
 
 

@@ -72,18 +72,18 @@ class RightSized(Fair):
 class FairStatic(Strategy):
     """cpushare's own order, with a share that is fixed at admission from the job's size.
 
-    A job of up to `cores` gets its requests, and a larger one so many cores in all, down to a quarter of
-    its requests or to cpushare's floor if that is lower. On busy cores, small jobs thus outweigh large ones.
+    A job gets its requests, or so much less that together they come to `ratio` of the cluster's CPU. On busy
+    cores, small jobs thus outweigh large ones. No pod gets under a quarter, unless cpushare's floor is lower.
     """
 
     LEAST = 0.25
 
     elastic = False
 
-    def __init__(self, cores: float = 100.0) -> None:
-        self.cores = cores
+    def __init__(self, ratio: float = 0.04) -> None:
+        self.ratio = ratio
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:
-        ratio = 1000 * self.cores / np.maximum(waiting.job_running + waiting.job_waiting, 1)
+        part = self.ratio * waiting.cluster_cpu / np.maximum(waiting.job_running + waiting.job_waiting, 1)
         least = np.minimum(scaled(waiting.request, self.LEAST), waiting.floor)
-        return np.maximum(scaled(waiting.request, np.minimum(ratio, 1)), least)
+        return np.maximum(scaled(waiting.request, np.minimum(part, 1)), least)

@@ -19,7 +19,6 @@ class Baseline(NamedTuple):
     strategy: Callable[..., Strategy]
     ratios: tuple[float, ...] = ()  # that it tries
     most: float = 1  # that a user may ask for
-    ratio_is: str = "ratio"
 
 
 RATIOS = (0.25, 0.5, 0.75)
@@ -29,7 +28,7 @@ BASELINES = {
     "fair": Baseline(Fair),
     "fair-overcommit": Baseline(Fair, RATIOS),
     "right-sized": Baseline(RightSized, (1.0, 1.15), 10),
-    "fair-static": Baseline(FairStatic, (50, 100, 200), 100_000, "count of cores"),
+    "fair-static": Baseline(FairStatic, (0.02, 0.04, 0.08)),
     "fifo": Baseline(Fifo),
 }
 ABLATIONS = {f"{switch}=off": switch for switch in Switches._fields}
@@ -132,13 +131,13 @@ def _checked(name: str) -> Contender:
     if family == "cpushare":
         raise UserError(f"--policy {name}: the solvers are {', '.join(SOLVERS)}, or all")
     if family in BASELINES and BASELINES[family].ratios:
-        *_, most, ratio_is = BASELINES[family]
+        most = BASELINES[family].most
         try:
             ratio = float(variant)
         except ValueError:
             ratio = math.nan
         if not 0 < ratio <= most:
-            raise UserError(f"--policy {name}: the {ratio_is} must be a number above 0 and at most {most:,}")
+            raise UserError(f"--policy {name}: the ratio must be a number above 0 and at most {most}")
         return Contender(f"{family}:{ratio:g}")
     if not family or family in POLICIES:
         raise UserError(f"unknown policy {name!r}: choose from {', '.join(POLICIES)}, or give FILE.py:Class")

@@ -231,7 +231,7 @@ def test_a_high_floor_does_not_hobble_a_baseline(replay):
         (["--policy", "overcommit:nan"], "must be a number"),
         (["--policy", "cpushare:best"], "the solvers are clstm"),
         (["--policy", "cpushare:luck=off"], "choose from resizes=off"),
-        (["--policy", "fair-static:0"], "the count of cores must be"),
+        (["--policy", "fair-static:100"], "at most 1"),
         (["--policy", "missing.py:Mine"], "missing.py"),
         (["--alpha", "0"], "--alpha"),
         (["--beta", "nan"], "--beta"),

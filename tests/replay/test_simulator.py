@@ -24,7 +24,7 @@ POLICIES = [
     "fair",
     "fair-overcommit:0.5",
     "right-sized:1.15",
-    "fair-static:2",
+    "fair-static:0.5",
 ]
 
 
@@ -158,7 +158,7 @@ def test_right_sizing_starts_from_the_request_and_learns_only_from_measurements(
     ("pods", "alpha", "share"), [(2, 0.5, 1000), (8, 0.5, 500), (40, 0.5, 250), (80, 0.1, 100)]
 )
 def test_fair_static_fixes_a_share_from_the_job_s_size_and_never_resizes(pods, alpha, share):
-    record = run(a_scenario((0, a_task(pods=pods)), (1, a_task())), "fair-static:4", alpha=alpha)
+    record = run(a_scenario((0, a_task(pods=pods)), (1, a_task())), "fair-static:1", alpha=alpha)
     shares = dict(zip(record.shares.pod.tolist(), record.shares.share.tolist(), strict=True))
     assert (shares[0], shares[pods], record.running_resizes) == (share, 1000, 0)
 
