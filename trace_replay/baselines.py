@@ -80,7 +80,7 @@ class FairStatic(Strategy):
 
     elastic = False
 
-    def __init__(self, ratio: float = 0.04) -> None:
+    def __init__(self, ratio: float = 0.06) -> None:
         self.ratio = ratio
 
     def entry_share(self, waiting: Waiting) -> np.ndarray:

@@ -28,7 +28,7 @@ BASELINES = {
     "fair": Baseline(Fair),
     "fair-overcommit": Baseline(Fair, RATIOS),
     "right-sized": Baseline(RightSized, (1.0, 1.15), 10),
-    "fair-static": Baseline(FairStatic, (0.02, 0.04, 0.08)),
+    "fair-static": Baseline(FairStatic, (0.03, 0.06, 0.12)),
     "fifo": Baseline(Fifo),
 }
 ABLATIONS = {f"{switch}=off": switch for switch in Switches._fields}

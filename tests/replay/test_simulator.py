@@ -242,15 +242,15 @@ def test_a_solves_gap_is_the_part_of_the_possible_gain_that_it_misses():
     assert gaps == pytest.approx([(best - even) / (best - floors)], abs=1e-3)
 
 
-def test_on_an_overloaded_cluster_cpushare_delays_jobs_less_than_fair_overcommit_at_its_best():
-    scenario = scenarios.build(synthetic.generate(0, 10_000), load=1.4)
+def test_on_an_overloaded_cluster_cpushare_keeps_its_lead_over_the_best_baseline():
+    scenario = scenarios.build(synthetic.generate(0, 15_000), load=1.6, node_cores=32)
     ideal = measure(scenario, run_unlimited(scenario.workload, Latencies())).completion.mean()
     ours, *theirs = (
-        measure(scenario, run(scenario, one.spec, step=0.5)).completion.mean() - ideal
-        for contenders in choose(["cpushare", "fair-overcommit"]).values()
+        measure(scenario, run(scenario, one.spec, Latencies(), step=0.5)).completion.mean() - ideal
+        for contenders in choose(["cpushare", "fair-static", "fair-overcommit", "right-sized"]).values()
         for one in contenders
     )
-    assert 0 < ours < 0.9 * min(theirs)
+    assert 0 < ours < 0.8 * min(theirs)
 
 
 def test_the_real_trace_replays_whole_within_capacity(test_data):
