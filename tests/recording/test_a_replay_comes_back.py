@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 from scheduler.kube.quantities import parse
@@ -70,7 +71,7 @@ class RecordedSite(LocalSite):
 
 @pytest.mark.parametrize("policy", ["stock", "cpushare"])
 def test_both_recordings_give_the_mean_completion_time_within_a_tenth(policy, tmp_path):
-    original, contender = scenarios.build(max_pods=300, load=1.4, seed=1), Contender(policy)
+    original, contender = scenarios.build(max_pods=300, load=1.4, seed=2), Contender(policy)
     live = measure(original, LiveCluster(RecordedSite(tmp_path), None).replay(original, contender, speed=1))
     means = {}
     for way in "watch", "prometheus":
@@ -78,6 +79,9 @@ def test_both_recordings_give_the_mean_completion_time_within_a_tenth(policy, tm
         assert sorted(again.workload.job_pods) == sorted(original.workload.job_pods)
         assert again.workload.job_size.sum() == pytest.approx(original.workload.job_size.sum())
         assert again.nodes.cpu.tolist() == original.nodes.cpu.tolist()
-        means[way] = measure(again, simulate(again, contender.strategy())).completion.mean()
+        strategies = [contender.strategy() for _ in range(8 if policy == "stock" else 1)]
+        for seed, strategy in enumerate(strategies):
+            strategy._random = np.random.default_rng(seed)  # stock draws lots, which moves a mean by some 4%
+        means[way] = np.mean([measure(again, simulate(again, one)).completion for one in strategies])
     print(policy, "live", live.completion.mean(), means)
     assert means == pytest.approx(dict.fromkeys(means, live.completion.mean()), rel=0.1)

@@ -16,7 +16,7 @@ from trace_replay.traces.selection import Selection
 from trace_replay.traces.tables import cells, files
 from trace_replay.traces.tables.cells import Cells
 from trace_replay.traces.tables.layout import Format, plain
-from trace_replay.workload import ANY_MEMORY, TERMS, Floats, Ints, Mask, Trace, Workload
+from trace_replay.workload import ANY_MEMORY, TERMS, Floats, Ints, Mask, Nodes, Trace, Workload
 
 VERSION = 1
 MOST_PODS, MOST_NODES, BYTES_PER_POD = 20_000_000, 50_000, 600
@@ -24,6 +24,7 @@ ASSUMED_CORES = 32
 LEAD_SECONDS = 1.0  # for which the pods that were there before the first job are placed ahead of it
 LONGEST_PAUSE = 1800  # seconds, within a job
 LONGEST_LAG = 15  # seconds for a controller to start a job's next stage; Argo's looks every 10
+LEAST_USE = 0.25  # of its request, for a pod without measurements on a crowded cluster
 SHORTEST_RUN = 0.001
 _VERSION_MARK = re.compile(r"(?:cpushare.*?|^\W*#\W*(?:format\W?)?)(?:version|\bv)\W*(\d+)", re.IGNORECASE)
 
@@ -57,12 +58,14 @@ def read(path: Path, selection: Selection) -> Trace:
     _check_version(path)
     pods, namespaces = _parse(path)
     notes = [f"{path.name}: {len(pods):,} pods."]
+    if nodes := _nodes_beside(path):
+        pods["used"] = _within_capacity(pods, float(nodes.cpu.sum()), notes)
     daemons = pods[pods.kind == Kind.daemon]
     pods, window = _in_window(path, _assume(pods[pods.kind != Kind.daemon], notes), selection, notes)
     workload = selection.take_sample(_workload(pods, window, namespaces, notes))
     if not workload.job_timed.any():
         raise UserError(f"{path}: no job in the sample finishes; raise --sample")
-    trace = _with_daemons(_on_machines(workload, path), daemons)
+    trace = _with_daemons(_on_machines(workload, nodes, path), daemons)
     return trace if selection.sample == 1 else replace(trace, is_cluster=False)
 
 
@@ -131,6 +134,30 @@ def _parse(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
         }
     )
     return pods, tuple(namespaces) if any(table.names("namespace")[1]) else ()
+
+
+def _within_capacity(pods: pd.DataFrame, capacity: float, notes: list[str]) -> pd.Series:
+    """Where a recorded cluster's requests exceeded its cores, unmeasured pods cannot have used them all."""
+    ran = pods[(pods.kind == Kind.job) & (pods.finished > pods.started)]
+    times, places = np.unique(np.concatenate([ran.started, ran.finished]), return_inverse=True)
+    start, end = np.split(places, 2)
+
+    def level(of_pods: pd.Series) -> Floats:
+        return np.cumsum(np.bincount(start, of_pods, len(times)) - np.bincount(end, of_pods, len(times)))[:-1]
+
+    blank = ran.used.isna()
+    asked, left = level(ran.request * blank), capacity - level(ran.used.fillna(0))
+    part = np.where(level(ran.request) > capacity, left / np.maximum(asked, 1), 1).clip(LEAST_USE, 1)
+    lost = np.append(0, np.cumsum((1 - part) * np.diff(times)))
+    used = (ran.request * (1 - (lost[end] - lost[start]) / (ran.finished - ran.started)))[
+        blank & (lost[end] > lost[start])
+    ]
+    if len(used):
+        notes.append(
+            f"{len(used):,} pods have no `cpu_used` and ran while requests exceeded the nodes' cores: "
+            "they use their part of what the measured pods left."
+        )
+    return pods.used.fillna(used)
 
 
 def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -290,15 +317,13 @@ def _stages(tasks: pd.DataFrame, ends: Floats) -> tuple[Ints, Ints, Floats]:
     )
 
 
-def _on_machines(workload: Workload, path: Path) -> Trace:
+def _nodes_beside(path: Path) -> Nodes | None:
+    """With 0 for a pod limit that is not given."""
     beside = {files.stem(other) for other in path.parent.iterdir()}
-    names = [*(f"{files.stem(path)}{joint}nodes" for joint in ".-_"), "nodes"]
-    found = next((files.find(path.parent, name) for name in names if name in beside), None)
+    wanted = [*(f"{files.stem(path)}{joint}nodes" for joint in ".-_"), "nodes"]
+    found = next((files.find(path.parent, name) for name in wanted if name in beside), None)
     if found is None:
-        cpu = max(ASSUMED_CORES * 1000, int(workload.task_request.max()))
-        return Trace(
-            workload, np.array([cpu]), np.array([ANY_MEMORY]), assumed=f"There is no {nodes_file(path).name}"
-        )
+        return None
     table = _cells(found, NODES, MOST_NODES)
     cpu_each, memory_each = table.numbers("cpu", cells.millicores), table.numbers("memory", cells.mebibytes)
     slots, count = (
@@ -317,7 +342,16 @@ def _on_machines(workload: Workload, path: Path) -> Trace:
     def each(values: np.ndarray, blank: int) -> Ints:
         return np.repeat(np.nan_to_num(values, nan=blank), count.astype(np.int64)).astype(np.int64)
 
-    return Trace(workload, each(cpu_each, 0), each(memory_each, ANY_MEMORY), each(slots, 0), is_cluster=True)
+    return Nodes(each(cpu_each, 0), each(memory_each, ANY_MEMORY), each(slots, 0))
+
+
+def _on_machines(workload: Workload, nodes: Nodes | None, path: Path) -> Trace:
+    if nodes:
+        return Trace(workload, nodes.cpu, nodes.memory, nodes.pods, is_cluster=True)
+    cpu = max(ASSUMED_CORES * 1000, int(workload.task_request.max()))
+    return Trace(
+        workload, np.array([cpu]), np.array([ANY_MEMORY]), assumed=f"There is no {nodes_file(path).name}"
+    )
 
 
 def _with_daemons(trace: Trace, daemons: pd.DataFrame) -> Trace:
