@@ -45,6 +45,9 @@ class Rig:
 
     def nodes(self, count=1, millicores=4000, **options):
         """Virtual nodes until the end of the test. Returns their kubelet."""
+        if options.get("measured"):  # or the next test's would find the old port registered
+            registered = "/apis/apiregistration.k8s.io/v1/apiservices/v1beta1.metrics.k8s.io"
+            self._kubelets.callback(self.plane.request, "DELETE", registered)
         return self._kubelets.enter_context(virtual_nodes(self.plane, count, millicores, **options)).kubelet
 
     def pods(self, namespace=None):
