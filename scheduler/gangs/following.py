@@ -7,7 +7,7 @@ from typing import cast
 
 from scheduler.gangs.roster import PodGroup, Roster
 from scheduler.kube import Changes, Client, Watch
-from scheduler.kube.records import Object
+from scheduler.kube.records import Pod
 
 POD_GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
 SOONEST_SECONDS, LATEST_SECONDS = 0.25, 15.0  # until we ask again whether the cluster has that kind
@@ -15,7 +15,7 @@ SOONEST_SECONDS, LATEST_SECONDS = 0.25, 15.0  # until we ask again whether the c
 
 async def follow_succeeded(client: Client, roster: Roster, on_news: Callable[[], None]) -> None:
     await roster.has_members.wait()
-    async for changes in Watch(client, "/api/v1/pods", Object, {"fieldSelector": "status.phase=Succeeded"}):
+    async for changes in Watch(client, "/api/v1/pods", Pod, {"fieldSelector": "status.phase=Succeeded"}):
         if roster.apply_succeeded(changes):
             on_news()
 

@@ -110,16 +110,15 @@ class Roster:
             gang.awaited[term] = any(other and names(term, own, other) for other in others)
         return any(gang.awaited[term] for term in terms)
 
-    def apply_succeeded(self, changes: Changes[Object]) -> bool:
+    def apply_succeeded(self, changes: Changes[Pod]) -> bool:
         for uid in self._succeeded.keys() & changes.deleted:
             member = self._succeeded.pop(uid)
             self._gangs[member.job].deleted[member.owner] += 1
             self._tidy(member.job)
-        for found in changes.updated:
-            if found.metadata.uid not in self._succeeded and (claim := claim_of(found.metadata)):
-                pod = Pod(found.metadata)
+        for pod in changes.updated:
+            if pod.metadata.uid not in self._succeeded and (claim := claim_of(pod.metadata)):
                 member = Member(self._job_of(pod, claim, False), 0, _owner_of(pod))
-                self._succeeded[found.metadata.uid] = member
+                self._succeeded[pod.metadata.uid] = member
                 self._gangs[member.job].succeeded[member.owner] += 1
                 self._untold.add(member.job)
         return bool(self._untold)

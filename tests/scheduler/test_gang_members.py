@@ -3,7 +3,6 @@
 import pytest
 
 from scheduler.kube import Changes
-from scheduler.kube.records import Object
 from tests.support.builders import a_cluster, a_pod, container, owner, show, stored, terms
 
 KUEUE = "kueue.x-k8s.io/pod-group-"
@@ -14,7 +13,7 @@ def member(name, size=3, **more):
 
 
 def succeed(cluster, *manifests):
-    cluster.pods.gangs.apply_succeeded(Changes([stored(found, Object) for found in manifests], []))
+    cluster.pods.gangs.apply_succeeded(Changes([stored(found) for found in manifests], []))
 
 
 def is_short(cluster, entry):
