@@ -13,6 +13,7 @@ from trace_replay.clusters.binaries import KUBERNETES_VERSION, program
 DEPLOY = Path(__file__).parent
 CHART = DEPLOY / "chart"
 NAMESPACE = "cpushare-system"
+GUARD = "cpushare-is-live-so-set-restore.in-dry-run"
 
 Manifest = dict[str, Any]
 
@@ -92,9 +93,9 @@ def plain_manifests() -> dict[Path, str]:
         "namespace": [namespace],
         "cpushare": [],
         "restore": [],
-        "dry-run": [namespace, *render("--set=dryRun=true")],
+        "dry-run": [namespace, *_without_guard(render("--set=dryRun=true"))],
     }
-    for manifest in render():
+    for manifest in _without_guard(render()):
         annotations = manifest["metadata"].get("annotations", {})
         if "helm.sh/hook" in annotations:
             del manifest["metadata"]["annotations"]
@@ -106,6 +107,11 @@ def plain_manifests() -> dict[Path, str]:
         + yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False)
         for name, objects in files.items()
     }
+
+
+def _without_guard(objects: list[Manifest]) -> list[Manifest]:
+    """It works by Argo CD's waves. kubectl would go on after its refusal."""
+    return [found for found in objects if found["metadata"]["name"] != GUARD]
 
 
 def _header(source: str) -> str:

@@ -24,7 +24,8 @@ def command(
 ) -> None:
     """Remove cpushare's gates and give pods their original requests back.
 
-    Pods that do not fit are listed, and the exit status is then 1.
+    Pods that do not fit are listed, and the exit status is then 1. So it is if cpushare is
+    stopped and a pod that a namespace's label took still waits for a node.
     """
     import asyncio
 
@@ -32,5 +33,5 @@ def command(
 
     report = asyncio.run(restore(kubeconfig, context, namespace, wait, force, unsealed, only_namespace))
     print(report)
-    if report.left:
+    if not report.complete:
         raise Exit(1)

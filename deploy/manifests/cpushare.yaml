@@ -540,6 +540,54 @@ webhooks:
       == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')
     name: not-cpushare-itself
   name: gate.cpushare.io
+  namespaceSelector:
+    matchExpressions:
+    - key: cpushare.io/enabled
+      operator: NotIn
+      values:
+      - 'true'
+      - 'True'
+      - 'TRUE'
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+    scope: Namespaced
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: cpushare
+      namespace: cpushare-system
+      path: /gate/labelled
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: request.namespace != 'kube-system' || object.spec.?schedulerName.orValue('')
+      == 'cpushare' || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'cpushare.io/queue')
+    name: ours-or-outside-kube-system
+  - expression: '!object.spec.?schedulerName.orValue('''').startsWith(''cpushare-replay-'')'
+    name: not-a-replay
+  - expression: request.namespace != 'cpushare-system' || object.spec.?schedulerName.orValue('')
+      == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')
+    name: not-cpushare-itself
+  name: labelled.cpushare.io
+  namespaceSelector:
+    matchExpressions:
+    - key: cpushare.io/enabled
+      operator: In
+      values:
+      - 'true'
+      - 'True'
+      - 'TRUE'
   reinvocationPolicy: IfNeeded
   rules:
   - apiGroups:

@@ -15,14 +15,17 @@ from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Node, Object, Pod, PodUse
 from scheduler.kube.rules import Autoscaler, LimitRange, ResourceQuota
 from scheduler.kube.watching import SLICE, decode_each, pages
+from scheduler.pods.tenancy import Rule
 from scheduler.support.tasks import give_way, race
 
 log = logging.getLogger(__name__)
 
 NOT_ENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-_AUTOSCALERS = (
-    "/apis/autoscaling/v2/horizontalpodautoscalers",
-    "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers",
+RULES: tuple[tuple[str, str, type[Rule]], ...] = (  # all that a namespace's Tenancy is made from
+    ("/api/v1", "limitranges", LimitRange),
+    ("/api/v1", "resourcequotas", ResourceQuota),
+    ("/apis/autoscaling/v2", "horizontalpodautoscalers", Autoscaler),
+    ("/apis/autoscaling.k8s.io/v1", "verticalpodautoscalers", Autoscaler),
 )
 USE = "/apis/metrics.k8s.io/v1beta1"
 _ONE_REPLY_PODS = 2000  # metrics.k8s.io does not page, so a larger cluster is read a namespace at a time
@@ -143,11 +146,9 @@ class Follower:
 
 
 def rule_watches(client: Client, *, optional: bool = False) -> list[Watch]:
-    """Of all that a namespace's Tenancy is made from."""
     return [
-        Watch(client, "/api/v1/limitranges", LimitRange, patience=120, optional=optional),
-        Watch(client, "/api/v1/resourcequotas", ResourceQuota, patience=120, optional=optional),
-        *(Watch(client, path, Autoscaler, patience=120, optional=True) for path in _AUTOSCALERS),
+        Watch(client, f"{api}/{plural}", kind, patience=120, optional=optional or kind is Autoscaler)
+        for api, plural, kind in RULES
     ]
 
 

@@ -38,9 +38,14 @@ class Report:
     restored: set[str] = field(default_factory=set)
     ungated: set[str] = field(default_factory=set)
     unplaced: list[str] = field(default_factory=list)
+    taken: bool = False  # some of those did not choose cpushare: a namespace's label did
     still_running: bool = False
     only: str | None = None  # the one namespace that it is about
     left: dict[str, tuple[str, str, str]] = field(default_factory=dict)  # by pod: now, original, why
+
+    @property
+    def complete(self) -> bool:
+        return not self.left and (self.still_running or not self.taken)
 
     def __str__(self) -> str:
         lines = [f"Requests restored: {len(self.restored)}. Gates removed: {len(self.ungated)}."]
@@ -155,6 +160,7 @@ class _Restorer:
         report, pods = self._report, await self._survey()
         report.left, self._unsettled = {}, False
         report.unplaced = [_name(pod) for pod in pods if not pod.spec.node_name]
+        report.taken = any(names.TAKEN in pod.metadata.annotations for pod in pods if not pod.spec.node_name)
         found = [(pod, original.find(pod, self._seal)) for pod in pods]
 
         def step(pair: tuple[Pod, original.Finding]) -> int:

@@ -10,6 +10,7 @@ import ssl
 import sys
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +32,7 @@ from scheduler.endpoints.enrolling import Enrolling
 from scheduler.endpoints.extender import Extender
 from scheduler.endpoints.http import Address, json_app, listening, server_tls
 from scheduler.endpoints.monitoring import Monitor
-from scheduler.endpoints.webhook import Review, Webhook
+from scheduler.endpoints.webhook import Webhook
 from scheduler.kube import ApiError, Client, installation
 from scheduler.kube.certificate import OwnCertificate
 from scheduler.kube.leadership import Election
@@ -139,9 +140,11 @@ class Server:
                 tls, keeping = server_tls(own.file, own.file), [own.keep_trusted]
             if tls:
                 membership = Membership.of(options.config, options.scheduler_name, namespace)
-                enrolling = Enrolling(client, membership, options.config, election.someone_leads)
+                enrolling = Enrolling(
+                    client, membership, options.config, partial(self._will_schedule, election)
+                )
                 webhook = Webhook(options.scheduler_name, options.config.node_pool, seal, guard, enrolling)
-                app = json_app({"gate": (Review, webhook.review)}, self._metrics)
+                app = json_app(webhook.verbs, self._metrics)
                 await stack.enter_async_context(listening("webhook", app, options.webhook_address, tls))
             await self._get_ready()
             await race(
@@ -150,6 +153,10 @@ class Server:
                 *(keep() for keep in keeping),
                 self._keep_key(client, namespace, seal),
             )
+
+    def _will_schedule(self, election: Election) -> bool:
+        """A replica that is stopping may be the last, and no other scheduler starts a pod that we took."""
+        return election.someone_leads() and not self._stop.is_set()
 
     def _warm_up(self) -> None:
         warming.warm_up()

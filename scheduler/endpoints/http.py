@@ -81,8 +81,8 @@ def server_tls(certificate: Path, key: Path, client_authority: Path | None = Non
 
 def json_app(verbs: dict[str, Verb], metrics: Metrics) -> web.Application:
     app = web.Application(client_max_size=LARGEST_BODY)
-    for name, verb in verbs.items():
-        app.router.add_post(f"/{name}", _handler(name, verb, metrics))
+    for path, verb in verbs.items():
+        app.router.add_post(f"/{path}", _handler(path.partition("/")[0], verb, metrics))
     return app
 
 

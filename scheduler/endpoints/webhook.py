@@ -1,18 +1,20 @@
 """The admission webhook. It takes and gates the pods that we will queue, and guards lent CPU."""
 
 import base64
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import replace
 
 from scheduler.cluster.quota_guard import QuotaGuard
 from scheduler.config import NodePool
+from scheduler.endpoints import drafts
 from scheduler.endpoints.enrolling import Enrolling
-from scheduler.kube.records import Named, Pod, PodStatus, Record
-from scheduler.pods import original, sizing
-from scheduler.pods.opt_in import Membership, OptIn, Patch, annotate, append, escaped, opt_in, tolerate
+from scheduler.endpoints.http import Verb
+from scheduler.kube.records import Named, Pod, Record
+from scheduler.pods import original
+from scheduler.pods.opt_in import Membership, OptIn, Patch, append, opt_in, tolerate
 from scheduler.support import names
 
 _GATE = Named(names.GATE)
@@ -45,12 +47,17 @@ class Webhook:
         self._membership, self._seal, self._guard = Membership(scheduler), seal, guard
         self._pool, self._enrolling = pool, enrolling
 
-    async def review(self, review: Review) -> dict[str, Any]:
+    @property
+    def verbs(self) -> dict[str, Verb]:
+        """The API server knows the namespaces' labels, and tells us by the path that it calls."""
+        return {"gate": (Review, self.review), "gate/labelled": (Review, partial(self.review, labelled=True))}
+
+    async def review(self, review: Review, labelled: bool = False) -> dict[str, Any]:
         request = review.request
         patch: Patch = []
         objection = ""
         if request.operation == "CREATE":
-            patch, objection = await self._review_new(request)
+            patch, objection = await self._review_new(request, labelled)
         elif request.sub_resource == "resize":
             patch = _without_defaults(request) if request.options == _Options(names.FIELD_MANAGER) else []
             pod, before = _decode_pod(request.object), _decode_pod(request.old_object)
@@ -67,16 +74,17 @@ class Webhook:
             }
         return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
-    async def _review_new(self, request: _Request) -> tuple[Patch, str]:
-        pod = _decode_pod(request.object)
-        spec = pod.spec
-        guaranteed = sizing.would_be_guaranteed(spec.containers + spec.init_containers, {})
-        pod = replace(
-            pod, status=PodStatus(qos_class="Guaranteed" if guaranteed else "")
-        )  # not a saved copy's
-        pod, patch = await self._enrolling.enrol(pod)
-        ours = opt_in(self._membership, pod) is not OptIn.OUT
-        if ours and not spec.node_name:
+    async def _review_new(self, request: _Request, labelled: bool) -> tuple[Patch, str]:
+        pod = given = drafts.classed(_decode_pod(request.object))
+        # A saved copy of a pod that we resized. With a node named, a larger request might not fit, and the
+        # kubelet would fail the pod; so that one keeps its record, and the leader grows it later.
+        if not pod.spec.node_name and (
+            asked := original.requests_of(pod, original.find(pod, self._seal).record)
+        ):
+            pod = drafts.with_annotation(drafts.with_cpu(pod, asked), names.ORIGINAL, None)
+        pod = await self._enrolling.enrol(pod, labelled)
+        spec, patch = pod.spec, drafts.difference(given, pod)
+        if opt_in(self._membership, pod) is not OptIn.OUT and not spec.node_name:
             patch += append("schedulingGates", spec.scheduling_gates, [_GATE])
             patch += tolerate(spec, self._pool)
         elif _GATE in spec.scheduling_gates:
@@ -85,35 +93,15 @@ class Webhook:
             patch.append(
                 {"op": "remove", "path": f"/spec/schedulingGates/{spec.scheduling_gates.index(_GATE)}"}
             )
-        # A saved copy of a pod that we resized. With a node named, a larger request might not fit, and the
-        # kubelet would fail the pod; so that one keeps its record, and the leader grows it later.
-        originals = (
-            original.requests_of(pod, original.find(pod, self._seal).record)
-            if ours or not spec.node_name
-            else {}
-        )
-        if originals and not spec.node_name:
-            patch += _as_first_asked(pod, originals)
+        originals = self._guard.originals(pod)
         return patch, await self._guard.objection(request.namespace, pod, originals, None, request.dry_run)
-
-
-def _as_first_asked(pod: Pod, originals: dict[str, int]) -> Patch:
-    figures = sizing.cpu_figures(pod, sizing.changes(pod, originals))
-    return [
-        *annotate(pod.metadata, {names.ORIGINAL: None}),
-        *(
-            {"op": "add", "path": f"/spec/containers/{index}/resources/{side}/cpu", "value": amounts["cpu"]}
-            for index, container in enumerate(pod.spec.containers)
-            for side, amounts in figures.get(container.name, {}).items()
-        ),
-    ]
 
 
 def _without_defaults(request: _Request) -> Patch:
     """Take out of our own resize whatever a LimitRange that is newer than the pod has added to it."""
     new, old = (msgspec.json.decode(pod)["spec"] for pod in (request.object, request.old_object))
     return [
-        {"op": "remove", "path": f"/spec/{group}/{index}/resources/{side}/{escaped(resource)}"}
+        {"op": "remove", "path": f"/spec/{group}/{index}/resources/{side}/{drafts.escaped(resource)}"}
         for group in ("containers", "initContainers")
         for index, (now, before) in enumerate(zip(new.get(group, ()), old.get(group, ()), strict=True))
         for side in ("requests", "limits")

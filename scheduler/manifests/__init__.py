@@ -30,12 +30,14 @@ def scheduler_config(
 
 def webhook_configuration(url: str, authority: bytes) -> dict[str, Any]:
     """`url` is like https://127.0.0.1:9443, and `authority` is the PEM that signed its certificate."""
-    target = {"url": f"{url}/gate", "caBundle": base64.b64encode(authority).decode()}
+    entries, bundle = load("webhook")["webhooks"], base64.b64encode(authority).decode()
+    for entry in entries:
+        entry["clientConfig"] = {"url": url + entry["clientConfig"]["service"]["path"], "caBundle": bundle}
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
         "metadata": {"name": names.SCHEDULER},
-        "webhooks": [entry | {"clientConfig": target} for entry in load("webhook")["webhooks"]],
+        "webhooks": entries,
     }
 
 

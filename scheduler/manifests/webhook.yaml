@@ -1,6 +1,10 @@
-# The entries of a MutatingWebhookConfiguration, less their clientConfig. The path is /gate for all.
+# The entries of a MutatingWebhookConfiguration. Complete each clientConfig, and keep its path.
 webhooks:
-  - name: gate.cpushare.io
+  - &gate
+    name: gate.cpushare.io
+    clientConfig: {service: {path: /gate}}
+    namespaceSelector:
+      matchExpressions: [{key: cpushare.io/enabled, operator: NotIn, values: &true ["true", "True", "TRUE"]}]
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     # A pod that arrives without the gate is still scheduled, with less control of order.
@@ -21,8 +25,16 @@ webhooks:
       - name: not-a-replay
         expression: "!object.spec.?schedulerName.orValue('').startsWith('cpushare-replay-')"
 
+  # It comes second so that, if a label is too new for the API server's cache, the call above gives it time.
+  - <<: *gate
+    name: labelled.cpushare.io
+    clientConfig: {service: {path: /gate/labelled}}
+    namespaceSelector:
+      matchExpressions: [{key: cpushare.io/enabled, operator: In, values: *true}]
+
   # Someone else's resize could take that quota too.
   - name: quota.cpushare.io
+    clientConfig: {service: {path: /gate}}
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
@@ -38,6 +50,7 @@ webhooks:
 
   # A LimitRange adds its defaults to a resize of an older pod, and a memory limit could get the pod killed.
   - name: defaults.cpushare.io
+    clientConfig: {service: {path: /gate}}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail # only a resize of cpushare's own can fail by it

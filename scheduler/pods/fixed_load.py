@@ -1,12 +1,12 @@
 """Which opted-in pods are fixed load, and why. Each function gives its reason, or an empty string."""
 
 from scheduler.config import PodRules
-from scheduler.kube.records import Container, Pod
+from scheduler.kube.records import Container, Owner, Pod
 from scheduler.pods.footprint import cpu_of, has_pod_level_resources
-from scheduler.pods.opt_in import AtLimit
+from scheduler.pods.opt_in import DEFAULT_SCHEDULER, AtLimit
 from scheduler.pods.sizing import is_guaranteed, movable
 from scheduler.pods.tenancy import Tenancy
-from scheduler.producers import Producer
+from scheduler.producers import UNKNOWN, Producer, producer_of
 from scheduler.support import names
 
 SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
@@ -90,7 +90,7 @@ def better_left_alone(
 ) -> str:
     """Unless the pod sets alpha or beta itself."""
     owner, spec = pod.controller, pod.spec
-    if owner and owner.kind in SERVICES:
+    if owner and (owner.kind in SERVICES or _is_an_operators_service(pod, owner, rules)):
         return f"it is a service (a pod of a {owner.kind}); {_OVERRIDE}"
     if leads:
         return f"other pods depend on it; {_OVERRIDE}"
@@ -118,6 +118,16 @@ def has_whole_cores(pod: Pod) -> bool:
     return any(
         (limit := cpu_of(container.resources.limits)) and not limit % 1000
         for container in spec.containers + (spec.init_containers if is_guaranteed(pod) else ())
+    )
+
+
+def _is_an_operators_service(pod: Pod, owner: Owner, rules: PodRules) -> bool:
+    """Such as a database or a broker, which a namespace's label takes without anyone having chosen it."""
+    return (
+        pod.spec.restart_policy == "Always"
+        and owner.kind not in ("Job", "Pod")
+        and (names.TAKEN in pod.metadata.annotations or pod.spec.scheduler_name == DEFAULT_SCHEDULER)
+        and producer_of(pod.metadata.labels, rules.producers) is UNKNOWN
     )
 
 

@@ -13,6 +13,7 @@ from scheduler.support import names
 
 _DEFAULTS = (names.ALPHA, names.BETA, names.UTILITY, names.SHAPE)
 _KNOWN = (*_DEFAULTS, names.LIMIT_EQUALS_REQUEST, names.MAX_PASSED_OVER)
+_TRUE = ("true", "True", "TRUE")  # as in the webhook's namespaceSelector
 _MISPLACED = {
     names.ENABLED: "make it a label",
     names.WEIGHT: "put it on a pod, or set the operator's namespaces.weights",
@@ -46,7 +47,7 @@ def read_namespace(metadata: Metadata, membership: Membership, config: Config) -
     capped: list[str] = []
 
     label = metadata.labels.get(names.ENABLED, "false")
-    enabled = label.lower() == "true"
+    enabled = label in _TRUE
     if not enabled and label.lower() != "false":
         warnings.append(("BadLabel", f'{names.ENABLED} is {label!r}: set it to "true" to opt new pods in'))
     elif enabled and (reason := never_taken(membership, metadata.name)):

@@ -1,6 +1,5 @@
 """Which pods are ours, and what such a pod is given."""
 
-from collections.abc import Mapping
 from enum import Enum, StrEnum
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -125,22 +124,6 @@ def tolerate(spec: PodSpec, pool: NodePool) -> Patch:
     return append(
         "tolerations", spec.tolerations, [Toleration(**asdict(found)) for found in pool.tolerations]
     )
-
-
-def annotate(metadata: Metadata, wanted: Mapping[str, str | None]) -> Patch:
-    """None removes an annotation."""
-    changed = {key: text for key, text in wanted.items() if metadata.annotations.get(key) != text}
-    if changed and not metadata.annotations:
-        return [{"op": "add", "path": "/metadata/annotations", "value": changed}]
-    return [
-        {"op": "remove" if text is None else "add", "path": f"/metadata/annotations/{escaped(key)}"}
-        | ({} if text is None else {"value": text})
-        for key, text in changed.items()
-    ]
-
-
-def escaped(key: str) -> str:
-    return key.replace("~", "~0").replace("/", "~1")
 
 
 def append(field: str, present: tuple, wanted: list) -> Patch:

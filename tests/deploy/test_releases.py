@@ -1,5 +1,6 @@
 """Install, upgrade and uninstall on a real API server. No container runs: the tests run their commands."""
 
+import asyncio
 import base64
 import os
 import subprocess
@@ -11,7 +12,16 @@ import pytest
 import urllib3
 import yaml
 
-from deploy.render import DEPLOY, NAMESPACE, render
+from allocator.errors import UserError
+from deploy.render import DEPLOY, GUARD, NAMESPACE, render
+from scheduler.cluster.quota_guard import QuotaGuard
+from scheduler.commands.restore import restore
+from scheduler.endpoints.http import Address, json_app, listening, server_tls
+from scheduler.kube import Client
+from scheduler.kube.certificate import OwnCertificate
+from scheduler.metrics import Metrics
+from scheduler.support.tasks import race
+from tests.support.builders import SEAL, a_webhook
 from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
 from tests.support.kubelet_helm import CALL_ENDPOINTS, create_restricted_namespace, helm, installed, must_helm
 from tests.support.rollout import change_namespace
@@ -23,6 +33,7 @@ from trace_replay.clusters.control_plane.replicas import Replica
 HERE = f"/api/v1/namespaces/{NAMESPACE}"
 DEPLOYMENT = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/cpushare"
 JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
+SEAL_SECRET = f"{HERE}/secrets/cpushare-seal"
 WEBHOOK = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/cpushare"
 KEPT = {"secret/cpushare-seal"}
 
@@ -57,11 +68,11 @@ def start_as_configured(plane):
     return replica
 
 
-def replace_as_a_sync_may(plane, replica):
-    """Put the rendered objects in place of the stored ones, with a Service that leads to the replica."""
+def replace_as_a_sync_may(plane, port):
+    """Put the rendered objects in place of the stored ones, with a Service that leads to a local port."""
     rendered = {item["kind"]: item for item in render() if "helm.sh/hook" not in str(item["metadata"])}
     for entry in rendered["MutatingWebhookConfiguration"]["webhooks"]:
-        entry["clientConfig"]["service"]["port"] = int(replica.webhook_url.rpartition(":")[2])
+        entry["clientConfig"]["service"]["port"] = port
     rendered["Service"]["spec"] = {"type": "ExternalName", "externalName": "localhost"}
     for kind in ("Service", "Secret", "MutatingWebhookConfiguration"):
         plane.kubectl("replace", "--filename=-", stdin=yaml.safe_dump(rendered[kind]))
@@ -77,14 +88,14 @@ def with_the_restore_job(plane, *arguments):
         spec = jobs[0]["spec"]["template"]["spec"]
         kubeconfig = plane.service_account_kubeconfig(NAMESPACE, spec["serviceAccountName"])
         command = [sys.executable, "-m", "cpushare", *spec["containers"][0]["args"]]
-        restore = subprocess.run(command, env=os.environ | {"KUBECONFIG": str(kubeconfig)})
-        kinds = ("FailureTarget", "Failed") if restore.returncode else ("SuccessCriteriaMet", "Complete")
+        job = subprocess.run(command, env=os.environ | {"KUBECONFIG": str(kubeconfig)})
+        kinds = ("FailureTarget", "Failed") if job.returncode else ("SuccessCriteriaMet", "Complete")
         now = jobs[0]["metadata"]["creationTimestamp"]
         status = {"startTime": now, "conditions": [{"type": kind, "status": "True"} for kind in kinds]}
-        if not restore.returncode:
+        if not job.returncode:
             status["completionTime"] = now
         plane.request("PATCH", f"{JOBS}/cpushare-restore/status", {"status": status})
-        return running.result(), restore
+        return running.result(), job
 
 
 def test_a_release_is_installed_upgraded_and_uninstalled_and_its_pods_get_their_requests_back(plane):
@@ -99,50 +110,63 @@ def test_a_release_is_installed_upgraded_and_uninstalled_and_its_pods_get_their_
             pods.wait_for_phase(name)
         wait_for(lambda: pods.share("stays") < 3000, "a shrink")
 
-        seal = plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"]
+        seal = plane.request("GET", SEAL_SECRET)["data"]
         before = authorities(plane)
         must_helm(plane, "upgrade", "--set=config.pods.defaults.alpha=0.5")
         restarts = (
             plane.request("GET", DEPLOYMENT)["metadata"]["generation"] > first["metadata"]["generation"]
         )
         assert restarts and authorities(plane) == before != {None}
-        assert plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"] == seal
+        assert plane.request("GET", SEAL_SECRET)["data"] == seal
+        trust = {
+            "ca_cert_data": base64.b64decode(*before).decode(),
+            "server_hostname": f"cpushare.{NAMESPACE}.svc",
+        }
+        with urllib3.PoolManager(**trust) as http:
+            assert http.request("POST", f"{replica.webhook_url}/gate", json={}).status == 400
+        plane.request("PATCH", SEAL_SECRET, {"data": {"key": None}})
+        wait_for(lambda: plane.request("GET", SEAL_SECRET)["data"] == seal, "the key to be put back", 30)
 
         replica.stop()
         pods.delete("leaves")
         pods.create("gated", "1", schedulingGates=[{"name": "cpushare.io/queue"}])
-        uninstall, restore = with_the_restore_job(plane, "uninstall")
-        assert (uninstall.returncode, restore.returncode) == (0, 0), uninstall.stdout
+        uninstall, job = with_the_restore_job(plane, "uninstall")
+        assert (uninstall.returncode, job.returncode) == (0, 0), uninstall.stdout
         pods.wait_for_share("stays", 3000)
         assert not pods.get("gated")["spec"].get("schedulingGates")
     wait_for(lambda: installed(plane) == KEPT, lambda: installed(plane))
     must_helm(plane, "install")
-    assert plane.request("GET", f"{HERE}/secrets/cpushare-seal")["data"] == seal
+    assert plane.request("GET", SEAL_SECRET)["data"] == seal
 
 
 @pytest.mark.parametrize("plane", [[]], indirect=True, ids=[""])  # so that it follows an ExternalName
-def test_helm_can_change_the_certificate_and_it_and_the_seal_outlast_a_sync_that_replaces_them(plane):
-    must_helm(plane, "install")
-    replica, pods = start_as_configured(plane), Pods(plane)
-    wait_for(
-        lambda: (
-            "cpushare-certificate" not in str(plane.request("GET", WEBHOOK))
-            and None not in authorities(plane)
-        )
-    )
-    before = authorities(plane)
-    must_helm(plane, "upgrade", "--set=webhook.certificate=external,webhook.caBundle=theirs")
-    assert authorities(plane) == {base64.b64encode(b"theirs").decode()}
-    must_helm(plane, "rollback")
-    wait_for(lambda: authorities(plane) == before, lambda: authorities(plane))
+async def test_two_replicas_agree_on_a_certificate_that_helm_can_change_and_no_sync_loses(
+    plane, tmp_path_factory
+):
+    def change_and_replace():
+        wait_for(lambda: None not in authorities(plane))
+        wait_for(lambda: "cpushare-certificate" not in str(plane.request("GET", WEBHOOK)))
+        before, kept = authorities(plane), plane.request("GET", SEAL_SECRET)["data"]
+        must_helm(plane, "upgrade", "--set=webhook.certificate=external,webhook.caBundle=theirs")
+        assert authorities(plane) == {base64.b64encode(b"theirs").decode()}
+        must_helm(plane, "rollback")
+        wait_for(lambda: authorities(plane) == before, lambda: authorities(plane))
 
-    seal = partial(plane.request, "GET", f"{HERE}/secrets/cpushare-seal")
-    kept = seal()["data"]
-    replace_as_a_sync_may(plane, replica)
-    wait_for(lambda: seal().get("data") == kept and authorities(plane) == before, "the keys", 30)
-    change_namespace(pods, "true")
-    probe = a_pod("probe", "1", scheduler="default-scheduler")
-    wait_for(lambda: is_gated(plane.request("POST", f"{pods.path}?dryRun=All", probe)), "the webhook", 30)
+        replace_as_a_sync_may(plane, address.port)
+        wait_for(lambda: authorities(plane) == before, lambda: authorities(plane), 30)
+        assert plane.request("GET", SEAL_SECRET)["data"] == kept
+        pods, probe = Pods(plane), a_pod("probe", "1", scheduler="default-scheduler")
+        change_namespace(pods, "true")
+        wait_for(lambda: is_gated(plane.request("POST", f"{pods.path}?dryRun=All", probe)), "the webhook", 30)
+
+    must_helm(plane, "install")
+    address = Address("127.0.0.1", plane.processes.free_port())
+    async with Client(plane.service_account_kubeconfig(NAMESPACE, "cpushare")) as client:
+        one, two = (OwnCertificate(client, NAMESPACE, tmp_path_factory.mktemp("replica")) for _ in range(2))
+        assert len(set(await asyncio.gather(one.take_up(), two.take_up()))) == 1
+        app = json_app(a_webhook(QuotaGuard(client, SEAL), client=client).verbs, Metrics())
+        async with listening("webhook", app, address, server_tls(two.file, two.file)):
+            await race(asyncio.to_thread(change_and_replace), one.keep_trusted(), two.keep_trusted())
 
 
 def test_the_api_server_queues_the_leases_apart_from_cpushares_other_requests(plane):
@@ -185,9 +209,38 @@ def test_a_change_to_dry_run_restores_too(plane):
     must_helm(plane, "install", "--set=dryRun=true")
     admit(plane, plane.request("GET", DEPLOYMENT))
     must_helm(plane, "upgrade", "--set=dryRun=false")
-    upgrade, restore = with_the_restore_job(plane, "upgrade", "--set=dryRun=true")
-    assert (upgrade.returncode, restore.returncode) == (0, 0), upgrade.stdout
+    upgrade, job = with_the_restore_job(plane, "upgrade", "--set=dryRun=true")
+    assert (upgrade.returncode, job.returncode) == (0, 0), upgrade.stdout
+    assert f"configmap/{GUARD}" not in installed(plane), "it would be in the way of a rollback"
     must_helm(plane, "uninstall", "--timeout=60s")
+
+    def first_wave(*values):
+        """As Argo CD syncs it, before all else."""
+        for found in render(*values):
+            if found["metadata"].get("annotations", {}).get("argocd.argoproj.io/sync-wave") == "-1":
+                plane.kubectl("apply", "--filename=-", stdin=yaml.safe_dump(found))
+
+    first_wave("--set=dryRun=true")
+    first_wave()
+    with pytest.raises(UserError, match=f"(?s){GUARD}.*immutable"):
+        first_wave("--set=dryRun=true")
+    first_wave("--set=dryRun=true,restore.inDryRun=true")
+
+
+async def test_restore_waits_for_roles_that_come_after_its_job(plane):
+    hooks = [found for found in render() if "helm.sh/hook" in str(found["metadata"])]
+    account, *roles = (
+        found for found in hooks if found["kind"] == "ServiceAccount" or "Role" in found["kind"]
+    )
+    plane.apply(account)
+    run = partial(restore, plane.service_account_kubeconfig(NAMESPACE, "cpushare-restore"), None, NAMESPACE)
+    with pytest.raises(UserError, match="forbidden"):
+        await run(0, True, False)
+    waiting = asyncio.create_task(run(30, True, False))
+    for half in (roles[:2], roles[2:]):
+        assert not (await asyncio.wait([waiting], timeout=0.6))[0]
+        plane.apply(*half)
+    assert (await waiting).complete
 
 
 def test_the_plain_manifests_install_twice_and_uninstall(plane):

@@ -113,7 +113,9 @@ def test_no_pod_of_the_chart_preempts_or_needs_spare_room(values):
 def test_a_dry_run_can_only_read():
     objects = render.render("--set=dryRun=true")
     kinds = {"ClusterRole", "ClusterRoleBinding", "ConfigMap", "Deployment", "Service", "ServiceAccount"}
-    assert sorted(item["kind"] for item in objects) == sorted({*kinds, "PriorityClass", "Secret"})
+    assert sorted(item["kind"] for item in objects) == sorted(
+        [*kinds, "ConfigMap", "PriorityClass", "Secret"]
+    )
     verbs = {verb for rule in one(objects, "ClusterRole")["rules"] for verb in rule["verbs"]}
     assert verbs <= {"get", "list", "watch"}
     (container,) = pod(objects)["containers"]

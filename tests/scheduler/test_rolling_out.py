@@ -1,5 +1,6 @@
 """A Namespace's label and settings, on the real control plane."""
 
+import os
 import signal
 
 import pytest
@@ -11,8 +12,10 @@ from tests.support.builders import container, guaranteed, owner, terms
 from tests.support.cluster import Pods, wait_for
 from tests.support.rollout import ENABLED, change_namespace, label_crowd_and_remove_the_label
 from tests.support.scheduler_rig import fill, is_gated, requests_of
+from trace_replay.clusters.control_plane.processes import answers
 
 DEFAULT = "default-scheduler"
+KUEUE_PLAIN = {"kueue.x-k8s.io/managed": "true"}
 
 
 def unedited(*containers, **options):
@@ -21,6 +24,11 @@ def unedited(*containers, **options):
 
 def admitted(pods, manifest):
     return pods.plane.request("POST", f"{pods.path}?dryRun=All", manifest)
+
+
+def saved(pod):
+    spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}
+    return {"metadata": {"name": "copy", "annotations": pod["metadata"]["annotations"]}, "spec": spec}
 
 
 def scheduler_of(pods, **options):
@@ -48,12 +56,7 @@ def test_the_label_counts_for_the_very_next_pod_but_not_for_all_kinds(rig, pods)
     ):
         assert scheduler_of(pods, **options) == DEFAULT, options
 
-    saved = admitted(pods, unedited())
-    saved = {
-        "metadata": {key: saved["metadata"][key] for key in ("name", "annotations")},
-        "spec": saved["spec"],
-    }
-    copy = admitted(rig.pods(), saved)
+    copy = admitted(rig.pods(), saved(admitted(pods, unedited())))
     assert copy["spec"]["schedulerName"] == DEFAULT and not is_gated(copy)
     assert not copy["metadata"].get("annotations")
 
@@ -69,10 +72,35 @@ def test_the_label_does_nothing_on_a_system_namespace_or_one_that_is_not_allowed
         change_namespace(pods, None)
 
 
-def test_pods_go_to_the_default_scheduler_when_the_label_cannot_be_read(rig, pods):
+def test_only_a_pod_that_opts_in_costs_a_look_up_and_none_is_harmed_when_that_fails(rig, pods):
+    def guaranteed_pod():
+        pod = admitted(pods, unedited(guaranteed(cpu="1500m")))
+        return pod["spec"]["schedulerName"], pod["status"]["qosClass"]
+
+    look_up = f"^GET .*/namespaces/{pods.namespace}"
+    assert (scheduler_of(pods), guaranteed_pod()) == (DEFAULT, (DEFAULT, "Guaranteed"))
+    assert not rig.proxy.seen(look_up)
+    change_namespace(pods, "true", limit_equals_request="share")
+    wait_for(lambda: guaranteed_pod() == ("cpushare", "Burstable"))
+    for path, scheduler in ((f"{look_up}$", DEFAULT), (f"{look_up}/limitranges", "cpushare")):
+        fault = rig.proxy.inject(path, status=403)
+        assert guaranteed_pod() == (scheduler, "Guaranteed")
+        fault.lift()
+
+
+def test_a_replica_that_is_stopping_takes_no_pod_and_restore_fails_for_one_that_it_left_waiting(rig, pods):
     change_namespace(pods, "true")
-    fault = rig.proxy.inject(f"^GET /api/v1/namespaces/{pods.namespace}$", status=500, times=1)
-    assert (scheduler_of(pods), fault.hits, scheduler_of(pods)) == (DEFAULT, 1, "cpushare")
+    assert is_gated(pods.submit(unedited(name="waits")))
+    resigning = rig.proxy.inject("^GET .*/leases/cpushare$", held=True)
+    os.kill(rig.replica.serve.pid, signal.SIGTERM)
+    wait_for(lambda: not answers(f"{rig.replica.metrics_url}/readyz"))
+    scheduler, answered = scheduler_of(pods), rig.replica.serve.running
+    resigning.lift()
+    wait_for(lambda: not rig.replica.serve.running)
+    assert (scheduler, answered) == (DEFAULT, True)
+
+    done = rig.run("restore")
+    assert done.returncode == 1 and f"{pods.namespace}/waits" in done.stdout
 
 
 def test_pods_that_stay_make_way_for_those_whose_namespace_has_left(rig, node, pods):
@@ -110,9 +138,25 @@ def test_a_guaranteed_pod_shares_by_its_namespace_s_setting_and_keeps_its_limit(
     change_namespace(pods, limit_equals_request="share")
     assert class_of(part) == "Burstable"
     assert class_of(guaranteed()) == class_of(part, guaranteed("istio-proxy", "1")) == "Guaranteed"
+    with_gpu = guaranteed(cpu="2500m")
+    with_gpu["resources"]["limits"]["nvidia.com/gpu"] = "1"
+    assert class_of(with_gpu) == "Guaranteed"
+    assert class_of(part, owners=[owner("ReplicaSet", "web-1")], annotations=terms(alpha=0.5)) == "Burstable"
+    worker = {"labels": {"ray.io/cluster": "a"}, "owners": [owner("RayCluster")], "restartPolicy": "Always"}
+    assert class_of(part, **worker) == "Burstable"
+    scaled = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "maxReplicas": 2,
+    }
+    path = f"/apis/autoscaling/v2/namespaces/{pods.namespace}/horizontalpodautoscalers"
+    rig.plane.request("POST", path, {"metadata": {"name": "web"}, "spec": scaled})
     for options in (
         {"owners": [owner("ReplicaSet")]},
+        {"owners": [owner("StrimziPodSet")], "restartPolicy": "Always"},
         {"labels": {"spark-role": "driver"}},
+        {"labels": {"ray.io/cluster": "a", "ray.io/node-type": "head"}},
+        {"labels": KUEUE_PLAIN},
+        {"owners": [owner("ReplicaSet", "web-1")], "annotations": terms(alpha=0.5)},
         {"labels": {ENABLED: "false"}},
         {"schedulerName": "volcano"},
     ):
@@ -125,6 +169,13 @@ def test_a_guaranteed_pod_shares_by_its_namespace_s_setting_and_keeps_its_limit(
     for pod in pods.all():
         assert requests_of(pod)["main"] < 2999
         assert pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] == "3"
+    elsewhere = admitted(rig.pods(), saved(pods.get("a")))
+    assert (elsewhere["status"]["qosClass"], requests_of(elsewhere)) == ("Guaranteed", {"main": 3000})
+    # As when Kueue's webhook, which comes after ours, has made it a plain pod.
+    lowered = saved(admitted(pods, unedited(part)))
+    assert requests_of(lowered) == requests_of(admitted(pods, lowered)) == {"main": 2499}
+    lowered["metadata"]["labels"] = KUEUE_PLAIN
+    assert admitted(pods, lowered)["status"]["qosClass"] == "Guaranteed"
     pods.delete("b")
     pods.wait_for_share("a", 2999)
 

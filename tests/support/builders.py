@@ -62,11 +62,11 @@ def a_cluster(config=None):
     )
 
 
-def a_webhook(guard, config=None):
-    """For pods that name cpushare, in a cluster where no replica leads."""
+def a_webhook(guard, config=None, client=None):
+    """Without a client, only for pods that name cpushare and are not Guaranteed."""
     config = msgspec.convert(config or {}, Config)
     return Webhook(
-        "cpushare", config.node_pool, SEAL, guard, Enrolling(None, Membership(), config, lambda: False)
+        "cpushare", config.node_pool, SEAL, guard, Enrolling(client, Membership(), config, lambda: True)
     )
 
 

@@ -1,7 +1,7 @@
 {{- if not .Values.dryRun }}
 {{- $here := dict "root" . "name" "cpushare-webhook" }}
 {{- $host := printf "cpushare.%s.svc" .Release.Namespace }}
-{{- $target := dict "service" (dict "name" "cpushare" "namespace" .Release.Namespace "path" "/gate") }}
+{{- $target := dict "service" (dict "name" "cpushare" "namespace" .Release.Namespace) }}
 {{- $annotations := dict }}
 
 {{- if eq .Values.webhook.certificate "selfSigned" }}
@@ -41,6 +41,7 @@ webhooks:
   {{- $notOurs := printf "request.namespace != '%s' || object.spec.?schedulerName.orValue('') == 'cpushare' || !object.spec.?serviceAccountName.orValue('').startsWith('cpushare')" .Release.Namespace }}
   {{- range (.Files.Get "files/webhook.yaml" | fromYaml).webhooks }}
   {{- $_ := set . "matchConditions" (append .matchConditions (dict "name" "not-cpushare-itself" "expression" $notOurs)) }}
-  {{- list (set . "clientConfig" $target) | toYaml | nindent 2 }}
+  {{- $_ := merge .clientConfig (deepCopy $target) }}
+  {{- list . | toYaml | nindent 2 }}
   {{- end }}
 {{- end }}
