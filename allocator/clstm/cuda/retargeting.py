@@ -48,6 +48,7 @@ class OneJobEach(NamedTuple):
 def kernel_of(entry: Callable[..., None]) -> Any:
     """Make a kernel of `entry`, and a device function of each function that it calls by name."""
     made: dict[tuple[FunctionType, bool], Any] = {}
+    jit: Any = cuda.jit  # mypy sees the simulator's, which has fewer options
 
     def for_device(value: Any, small: bool) -> Any:
         if isinstance(value, OneJobEach):
@@ -59,7 +60,7 @@ def kernel_of(entry: Callable[..., None]) -> Any:
         small &= value.__module__ not in _SIZELESS
         if (value, small) not in made:
             inline = "always" if value in (warp.mine, warp.my_one) else "never"  # none may return a view
-            made[value, small] = cuda.jit(copy(value, small), device=True, inline=inline, forceinline=True)
+            made[value, small] = jit(copy(value, small), device=True, inline=inline, forceinline=True)
         return made[value, small]
 
     def copy(function: Any, small: bool) -> FunctionType:
@@ -69,4 +70,4 @@ def kernel_of(entry: Callable[..., None]) -> Any:
         return FunctionType(function.__code__, function.__globals__ | scope, closure=cells)
 
     # Without link-time optimisation, as the tests assemble it.
-    return cuda.jit(copy(entry, False), lto=False)  # type: ignore[call-arg]
+    return jit(copy(entry, False), lto=False)
