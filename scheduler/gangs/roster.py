@@ -41,8 +41,9 @@ class Member(NamedTuple):
 class _Gang:
     def __init__(self) -> None:
         self.live: dict[str, Member] = {}  # by UID
-        self.owners: Counter[str] = Counter()  # of those, as is the next
-        self.running_elsewhere = 0
+        self.owners: Counter[str] = Counter()  # of those, as are the next three
+        self.bound = self.running_elsewhere = 0
+        self.seen_twice: set[str] = set()  # they have succeeded, which only one watch has shown yet
         self.succeeded: Counter[str] = Counter()  # by owner
         self.deleted: Counter[str] = Counter()  # of those; they count for as long as any member lives
         self.awaited: dict[PodTerm, bool] = {}  # whether a term names an unbound member; a cache
@@ -50,15 +51,23 @@ class _Gang:
     def count(self, member: Member, sign: int) -> None:
         self.owners[member.owner] += sign
         self.running_elsewhere += sign * member.runs_elsewhere
+        self.bound += sign * (member.unbound is None)
+        if pod := member.unbound:
+            for term in [term for term in self.awaited if names(term, pod.metadata.namespace, pod)]:
+                del self.awaited[term]
         if not self.owners[member.owner]:
             del self.owners[member.owner]
 
     def elsewhere(self) -> int:
-        """A whole gang of other owners' pods is an earlier run under the same name, such as a CronJob's."""
+        """Other owners' pods may be an earlier run under the same name, such as a CronJob's.
+
+        They are taken to be, if they make a whole gang or if the present owners have started nothing.
+        """
         size = next(reversed(self.live.values())).size if self.live else 0
         past = sum(count for owner, count in self.succeeded.items() if owner not in self.owners)
-        is_earlier_run = past >= size and _BARE not in self.owners
-        return self.running_elsewhere + self.succeeded.total() - past * is_earlier_run
+        has_started = self.bound > 0 or past < self.succeeded.total()
+        is_earlier_run = (past >= size or not has_started) and _BARE not in self.owners
+        return self.running_elsewhere + self.succeeded.total() - len(self.seen_twice) - past * is_earlier_run
 
 
 class Roster:
@@ -98,6 +107,7 @@ class Roster:
 
     def forget(self, uid: str) -> None:
         if uid in self._live:
+            self._gangs[self._live[uid].job].seen_twice.discard(uid)
             self._replace(uid, None)
             self._unserved.discard(uid)
 
@@ -119,7 +129,9 @@ class Roster:
             if pod.metadata.uid not in self._succeeded and (claim := claim_of(pod.metadata)):
                 member = Member(self._job_of(pod, claim, False), 0, _owner_of(pod))
                 self._succeeded[pod.metadata.uid] = member
-                self._gangs[member.job].succeeded[member.owner] += 1
+                gang = self._gangs[member.job]
+                gang.succeeded[member.owner] += 1
+                gang.seen_twice |= gang.live.keys() & {pod.metadata.uid}
                 self._untold.add(member.job)
         return bool(self._untold)
 
@@ -169,8 +181,6 @@ class Roster:
             self._live[uid] = self._gangs[member.job].live[uid] = member
             self._gangs[member.job].count(member, 1)
             self._untold.add(member.job)
-        if member and (last is None or bool(last.unbound) != bool(member.unbound)):
-            self._gangs[member.job].awaited.clear()
         if last:
             self._tidy(last.job)
 

@@ -59,11 +59,36 @@ def test_a_member_that_another_scheduler_has_bound_counts():
     assert not is_short(cluster, ours)
 
 
+@pytest.mark.parametrize("names", ["ab", "abc"])
 @pytest.mark.parametrize(("job", "waits"), [("first", False), ("second", True)])
-def test_the_succeeded_pods_of_an_earlier_run_under_the_same_name_do_not_count(job, waits):
+def test_the_succeeded_pods_of_an_earlier_run_under_the_same_name_do_not_count(job, waits, names):
     cluster = a_cluster()
-    succeed(cluster, *(member(name, owners=[owner("Job", "first")]) for name in "abc"))
+    succeed(cluster, *(member(name, owners=[owner("Job", "first")]) for name in names))
     assert is_short(cluster, show(cluster, member("d", owners=[owner("Job", job)]))) == waits
+
+
+def test_a_success_counts_once_whichever_watch_shows_it_first():
+    cluster = a_cluster()
+    show(cluster, member("a", nodeName="node"))
+    waiting = show(cluster, member("b"))
+    succeed(cluster, member("a"))
+    assert is_short(cluster, waiting)
+    cluster.pods.forget("uid-a")
+    assert is_short(cluster, waiting)
+    show(cluster, member("c"))
+    assert not is_short(cluster, waiting)
+
+
+def test_a_member_that_comes_last_can_be_the_one_that_others_await():
+    cluster, term = a_cluster(), {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "head"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    worker, gangs = show(cluster, member("worker", affinity=affinity)).pod, cluster.pods.gangs
+    its = gangs.read(worker, False, True)
+    assert not gangs.awaits_a_sibling(worker, its)
+    show(cluster, member("head", labels={"app": "head"}))
+    assert gangs.awaits_a_sibling(worker, its)
+    show(cluster, member("head", labels={"app": "head"}, nodeName="node"))
+    assert not gangs.awaits_a_sibling(worker, its)
 
 
 def test_a_deleted_success_counts_while_any_member_lives():
