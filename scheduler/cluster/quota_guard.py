@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from scheduler.cluster.watches import NOT_ENDED
 from scheduler.kube import Client, Watch
-from scheduler.kube.quantities import cpu_text, millicores
+from scheduler.kube.quantities import millicores
 from scheduler.kube.records import Pod
 from scheduler.kube.rules import ResourceQuota
 from scheduler.pods import original
@@ -25,6 +25,11 @@ from scheduler.support.tasks import Background, race
 PATIENCE_SECONDS = 2.0  # within the webhook's time-out; after it the pod is let in
 UNSEEN_SECONDS = 0.5  # from a pod's admission until the watch shows it
 IDLE_SECONDS = 600.0  # after which a namespace's watch ends
+# Any pod can ask the webhook about any namespace, so this has no name or figure. Producers match its start.
+REFUSAL = (
+    "exceeded quota: the namespace's CPU quota has no room for this."
+    " Pods that cpushare has shrunk count at their original requests"
+)
 
 
 class _Charge(NamedTuple):
@@ -77,7 +82,7 @@ class _Account:
 class QuotaGuard:
     def __init__(self, client: Client, seal: original.Seal, scheduler: str = names.SCHEDULER) -> None:
         self._client, self._seal, self._membership = client, seal, Membership(scheduler)
-        self._quotas: defaultdict[str, dict[str, tuple[str, Quota]]] = defaultdict(dict)  # namespace, UID
+        self._quotas: defaultdict[str, dict[str, Quota]] = defaultdict(dict)  # namespace, UID
         self._homes: dict[str, str] = {}  # each quota's namespace, by UID
         self._accounts: dict[str, _Account] = {}
         self._watches = Background()
@@ -112,21 +117,20 @@ class QuotaGuard:
         return objection
 
     def _judge(self, namespace: str, account: _Account, asked: _Charge) -> str | None:
-        """None while the answer depends on pods that may or may not have been counted yet."""
+        """None while the answer depends on pods that may or may not have been counted yet.
+
+        Those may never be created, so they can delay a pod but not have it refused.
+        """
         account.expire()
         verdict: str | None = ""
-        for name, quota in self._quotas.get(namespace, {}).values():
+        for quota in self._quotas.get(namespace, {}).values():
             for key in quota.hard.keys() & asked.amounts.keys() if quota.covers(asked.kind) else ():
                 (wanted, owed), hard = asked.amounts[key], millicores(quota.hard[key])
                 used, lent, admitted = account.totals(quota, key)
                 if not wanted or lent + owed <= 0:  # then the API server's own count is right
                     continue
                 if used + wanted > hard:
-                    return (
-                        f"exceeded quota: {name}, requested: {key}={cpu_text(wanted)},"
-                        f" used: {key}={cpu_text(used)}, limited: {key}={cpu_text(hard)}."
-                        " Pods that cpushare has shrunk count at their original requests"
-                    )
+                    return REFUSAL
                 if used + admitted + wanted > hard:
                     verdict = None
         return verdict
@@ -154,7 +158,7 @@ class QuotaGuard:
                 quota, metadata = Quota.of(found), found.metadata
                 if quota.hard.keys() & {REQUESTS, LIMITS} and quota.scopes_are_known:
                     self._homes[metadata.uid] = metadata.namespace
-                    self._quotas[metadata.namespace][metadata.uid] = (metadata.name, quota)
+                    self._quotas[metadata.namespace][metadata.uid] = quota
 
     async def _keep_account(self, namespace: str) -> None:
         account = self._accounts[namespace]

@@ -122,7 +122,7 @@ def test_no_pod_and_no_resize_takes_the_quota_that_a_shrink_has_freed(rig, node,
     neighbours = squeeze(rig, pods, "a", "b", cpu="2")
     add_quota(pods, {"requests.cpu": "5"})  # after the shrink
     for scheduler in ("cpushare", "default-scheduler"):
-        with pytest.raises(ApiError, match=r"used: requests.cpu=4, .* original requests"):
+        with pytest.raises(ApiError, match=r"exceeded quota: .* original requests"):
             pods.create("third", "2", scheduler=scheduler)
     pods.create("small", "1", scheduler="nobody")
     with pytest.raises(ApiError, match="original requests"):
