@@ -17,6 +17,7 @@ from scheduler.placement.node_set import NodeSet
 from scheduler.policy.shortage import Slack
 
 FEW_FILLERS = 200  # beyond this many, one placeholder stands for several pods, and is too large to pack
+MOST_TERMS = 256  # of a node affinity, which each volume's multiplies
 
 
 class Shape(NamedTuple):
@@ -43,6 +44,8 @@ class Demand:
         node_sets, self._shapes = {}, {}
         for pod in shortage.pods(since, self._most_pods) if self._most_pods else ():
             entry = cluster.pods.by_id[pod]
+            if cluster.pods.verdicts.volumes.lacks_a_claim(entry.pod):
+                continue
             fact, key = entry.fact, (pod, entry.fact.version)
             shape = self._shapes[key] = known[key] if key in known else self._shape_of(entry)
             if shape:
@@ -76,7 +79,9 @@ class Demand:
             return None
         affinity = nodes.affinity
         for required in self._cluster.pods.verdicts.volumes.affinities(entry.pod):
-            affinity = _both(affinity, required)
+            affinity = _both(affinity, required) if affinity else required
+            if len(affinity.node_selector_terms) > MOST_TERMS:
+                return None
         nodes = NodeSet(tuple(sorted(set(nodes.selector))), affinity, nodes.tolerations, nodes.scarce)
         return Shape(fact.request, fact.memory, nodes, spec.priority_class_name if spec.priority < 0 else "")
 
@@ -99,9 +104,7 @@ def _fill(slack: Slack, allowed: np.ndarray, shape: Shape, bundle: int, few: int
     return bundle, int(fit.sum())
 
 
-def _both(one: NodeSelector | None, other: NodeSelector | None) -> NodeSelector | None:
-    if not (one and other):
-        return one or other
+def _both(one: NodeSelector, other: NodeSelector) -> NodeSelector:
     return NodeSelector(
         tuple(
             NodeTerm(a.match_expressions + b.match_expressions, a.match_fields + b.match_fields)

@@ -7,6 +7,7 @@ kube-scheduler spends no time on them. A name says a pod's shape, so any leader 
 import asyncio
 import hashlib
 import logging
+import sys
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
@@ -21,6 +22,7 @@ from scheduler.autoscalers.demand import Demand, Shape
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
 from scheduler.kube import ApiError, Client
+from scheduler.kube.quantities import count as count_of
 from scheduler.kube.records import Pod
 from scheduler.metrics import Metrics
 from scheduler.support import names
@@ -36,6 +38,8 @@ CREATES_A_LOOK = 32
 CONCURRENT_WRITES = 8
 RETRY_SECONDS = 30.0
 TIMEOUT = 10
+_SIZES = {"requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}  # in a quota, as are the next
+_COUNTS = {"pods", "count/pods"}
 
 
 def _path(namespace: str) -> str:
@@ -66,7 +70,7 @@ class Placeholders:
                 async with self._writing:
                     if is_working():
                         began = time.thread_time()
-                        wanted = self._wanted()
+                        wanted = self.wanted()
                         rest = REST * (time.thread_time() - began)
                         await self._bring_about(wanted)
                 is_alert = self._cluster.placeholders or self._wanted_since
@@ -88,18 +92,27 @@ class Placeholders:
                 with suppress(ApiError):
                     await remove_all(self._client, self._home)
 
-    def _wanted(self) -> dict[str, Shape]:
-        counts = self._demand.placeholders()
-        if counts and self._cluster.namespaces.tenancy(self._home).quota:
+    def wanted(self) -> dict[str, Shape]:
+        """By name."""
+        counts, most = self._demand.placeholders(), self._most_in_quota()
+        if counts.total() > most:
             if not self._has_warned:
-                log.warning("no placeholders: they could fill the CPU quota that our own replicas need")
+                log.warning("placeholders are left out: they could fill a quota that our own replicas need")
             self._has_warned = True
             self._metrics.autoscaler_errors.inc()
-            return {}
         # In turns, so that a large demand does not keep a small one waiting.
         order = sorted((index, _prefix(shape)) for shape, count in counts.items() for index in range(count))
         shapes = {_prefix(shape): shape for shape in counts}
-        return {f"{prefix}-{index}": shapes[prefix] for index, prefix in order}
+        return {f"{prefix}-{index}": shapes[prefix] for index, prefix in order[:most]}
+
+    def _most_in_quota(self) -> int:
+        """Half of the pods that our namespace may still have, and none if their sizes count."""
+        quotas = self._cluster.namespaces.tenancy(self._home).quotas.values()
+        limits = [limit for quota in quotas if not quota.scopes for limit in quota.hard.items()]
+        if any(key in _SIZES for key, _ in limits):
+            return 0
+        pods = min((count_of(hard) for key, hard in limits if key in _COUNTS), default=sys.maxsize)
+        return max(0, pods - len(self._cluster.pods.by_name.get(self._home, ()))) // 2
 
     async def _bring_about(self, wanted: dict[str, Shape]) -> None:
         now, present = time.monotonic(), {it.metadata.name: it for it in self._cluster.placeholders.values()}

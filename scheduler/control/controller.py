@@ -5,8 +5,9 @@ import contextlib
 import logging
 import math
 import time
+from functools import partial
 
-from scheduler.autoscalers.holding import Holder
+from scheduler.autoscalers.holding import NodeHolder
 from scheduler.autoscalers.placeholders import Placeholders
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
@@ -24,7 +25,7 @@ from scheduler.metrics import Metrics
 from scheduler.pods.original import Seal
 from scheduler.pods.reading import Reading
 from scheduler.policy import Batch, facts
-from scheduler.support.tasks import Background, Pulse, race
+from scheduler.support.tasks import Background, Pulse, race, restarting
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class Controller:
             self.placeholders.make_way,
         )
         self._waiting = Waiting(cluster, self._events, config, self.background.count)
-        self._holder = Holder(patcher.client, cluster, config.autoscalers.hold_nodes, metrics)
+        self._holder = NodeHolder(patcher.client, cluster, config.autoscalers.hold_nodes, metrics)
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
         cluster.pods.on_change = self._observed
         cluster.namespaces.on_warning = self._events.about_namespace
@@ -86,20 +87,19 @@ class Controller:
         return self.follower.warm.is_set() and not self._stopping
 
     async def run(self) -> None:
+        untold, unshown = self.metrics.events.labels("failed").inc, self.metrics.autoscaler_errors.inc
+        side_tasks = (self._waiting, untold), (self.placeholders, unshown), (self._holder, unshown)
         try:
             await race(
                 self.follower.run(),
                 self._keep_ticking(),
                 self.background.run(),
-                self._events.run(),
                 self._writer.begin_writes(),
                 self._writer.keep_repairing(),
                 self._keep_quotas(),
                 self._keep_judging(),
-                *(
-                    part.run(lambda: self.working)
-                    for part in (self._waiting, self.placeholders, self._holder)
-                ),
+                restarting(self._events.run, untold),
+                *(restarting(partial(it.run, lambda: self.working), count) for it, count in side_tasks),
                 *([self._keep_planning()] if self._planner != "none" else []),
             )
         finally:

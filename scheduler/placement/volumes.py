@@ -150,9 +150,13 @@ class Volumes:
         sole = (key for key in _keys(pod) & self._claims.keys() if _is_for_one_pod(self._claims[key]))
         return {uid for key in sole for uid in self._users.get(key, ())}
 
-    def affinities(self, pod: Pod) -> list[NodeSelector | None]:
-        """Of the volumes that its claims are bound to."""
-        return [self._affinity_of(self._claims[key]) for key in sorted(_keys(pod) & self._claims.keys())]
+    def lacks_a_claim(self, pod: Pod) -> bool:
+        return bool(pod.spec.volumes) and not _keys(pod) <= self._claims.keys()
+
+    def affinities(self, pod: Pod) -> list[NodeSelector]:
+        """Of the volumes that its claims are bound to, each once."""
+        found = (self._affinity_of(self._claims[key]) for key in sorted(_keys(pod) & self._claims.keys()))
+        return list(dict.fromkeys(filter(None, found)))
 
     def ruled_out(self, pod: Pod, sites: dict[str, Site]) -> set[str]:
         if self.holders(pod):

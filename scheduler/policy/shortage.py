@@ -1,5 +1,6 @@
 """What the cluster lacks, as node autoscalers need to be told. CPU is in millicores."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,12 @@ from scheduler.policy.admission.queue import Obstacle, Queue
 from scheduler.policy.describing import queued, running_sums, turns
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import NO_ROW
+from scheduler.policy.state.gangs import missing
 from scheduler.policy.state.rows import Stage, Tables
 from scheduler.policy.state.totals import residents
 
 NEEDS_NODES = (Obstacle.ROOM, Obstacle.GANG_ROOM, Obstacle.TOO_LARGE)
+_NO_GANG = -1
 
 
 class Slack(NamedTuple):
@@ -61,7 +64,18 @@ class Shortage:
         rows, of, namespace = rows[in_quota], of[in_quota], namespace[in_quota]
         kind = like["node_set"][of] * 2**42 + like["request"][of] + like["memory"][of]
         turn = turns(namespace, turns(kind * len(namespaces) + namespace, np.arange(len(rows))))
-        return t.pods.view()["fact"]["id"][rows[np.argsort(turn, kind="stable")[:most]]].tolist()
+        gang = np.where(like["is_member"], like["job"], _NO_GANG)[of]
+        return t.pods.view()["fact"]["id"][rows[self._first(turn, gang, most)]].tolist()
+
+    def _first(self, turn: np.ndarray, gang: np.ndarray, most: int) -> np.ndarray:
+        """The indices of the first pods by turn. A gang comes whole or not at all: no part of one starts."""
+        jobs, gang = np.unique(gang, return_inverse=True)
+        needs = np.array([0 if job == _NO_GANG else missing(self._t.jobs[job].gang) for job in jobs], int)
+        whole_at, completes = np.zeros(len(jobs), int), turns(gang, turn) + 1 == needs[gang]
+        whole_at[gang[completes]] = turn[completes]
+        order = np.lexsort((gang, np.maximum(turn, whole_at[gang])))
+        chosen = order[(needs <= np.bincount(gang).clip(max=most))[gang[order]]][:most]
+        return chosen[(needs <= np.bincount(gang[chosen], minlength=len(jobs)))[gang[chosen]]]
 
     def slack(self) -> Slack:
         numbers = np.flatnonzero(self._is_crowded)
@@ -84,8 +98,13 @@ class Shortage:
         spare = (nodes["cpu"] - nodes["wanted"])[in_use].sum()
         return np.flatnonzero(self._is_crowded | (in_use & (nodes["cpu"] > spare))).tolist()
 
-    def pods_on(self, node: int) -> list[int]:
-        return self._t.pods.view()["fact"]["id"][residents(self._t, np.array([node]))[0]].tolist()
+    def our_pods_on(self, nodes: list[int]) -> dict[int, list[int]]:
+        """Without the nodes that have none."""
+        rows, offsets = residents(self._t, np.array(nodes, np.int64))
+        facts = self._t.pods.view()["fact"]
+        is_ours = facts["managed"][rows]
+        pods, ends = facts["id"][rows[is_ours]].tolist(), np.append(0, is_ours.cumsum())[offsets].tolist()
+        return {node: pods[a:b] for node, (a, b) in zip(nodes, pairwise(ends), strict=True) if a < b}
 
 
 @kernel

@@ -38,5 +38,5 @@ def warm_up() -> None:
     policy.resized([0], Outcome.DONE, [2], 3)
     policy.describe_namespaces()
     policy.starts_early(0)
-    policy.shortage().pods_on(0)
+    policy.shortage().our_pods_on([0])
     policy.forget_pods([0], 3)

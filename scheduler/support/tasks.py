@@ -1,6 +1,11 @@
 import asyncio
-from collections.abc import Coroutine
+import logging
+from collections.abc import Callable, Coroutine
 from typing import Any
+
+log = logging.getLogger(__name__)
+
+RESTART_SECONDS = 5.0
 
 
 async def race(*works: Coroutine[Any, Any, Any]) -> None:
@@ -14,6 +19,17 @@ async def race(*works: Coroutine[Any, Any, Any]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def restarting(work: Callable[[], Coroutine[Any, Any, None]], on_failure: Callable[[], None]) -> None:
+    """For a side task. Scheduling can do without it, and the next leader would meet the same bug."""
+    while True:
+        try:
+            return await work()
+        except Exception:
+            log.exception("a side task failed, and starts again")
+            on_failure()
+        await asyncio.sleep(RESTART_SECONDS)
 
 
 async def give_way() -> None:
