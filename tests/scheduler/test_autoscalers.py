@@ -1,5 +1,6 @@
 """The queue brings nodes, and a short cluster keeps them, as judged by a stand-in for the autoscalers."""
 
+import asyncio
 import signal
 import socket
 import time
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from scheduler.commands import explain
 from tests.support.autoscaler import Autoscaler
 from tests.support.builders import terms
 from tests.support.cluster import wait_for
@@ -48,7 +50,7 @@ def test_waiting_pods_bring_no_more_nodes_than_by_default_and_the_nodes_go_again
             tenant.create(name, cpu, demand=cpu, **options)
 
     busy, late = [f"busy-{n}" for n in range(nodes * large)], [f"late-{n}" for n in range(waiting)]
-    rig.nodes(nodes, cores * 1000, measured=True)
+    rig.nodes(nodes, cores * 1000, measured=True, speed=30)  # a pod is measured from its tenth second
     with ExitStack() as added:
         stock, tenant = Autoscaler(rig.plane, added, cores * 1000), rig.pods()
         submit(tenant, busy, "2", scheduler="default-scheduler")
@@ -67,6 +69,7 @@ def test_waiting_pods_bring_no_more_nodes_than_by_default_and_the_nodes_go_again
         rig.proxy.reset()
         wait_for(lambda: rig.metric("cpushare_measured_pods") == len(busy), "their use")
         submit(pods, late, cpu)
+        pods.wait_until(late[-1], lambda pod: not is_gated(pod) or placeholders(rig))
         assert "cores of the nodes that it may use are busy" in why(rig, pods, late[-1])
         scale_until_all_run(ours, pods)
         wait_for(lambda: not placeholders(rig), "the placeholders to go")
@@ -85,7 +88,9 @@ def test_waiting_pods_bring_no_more_nodes_than_by_default_and_the_nodes_go_again
 
 
 def why(rig, pods, name):
-    return rig.run("explain", f"pod/{name}", f"--namespace={pods.namespace}").stdout
+    return asyncio.run(
+        explain.ask(f"pod/{name}", pods.namespace, None, rig.plane.kubeconfig, None)
+    ).waits_because
 
 
 @pytest.mark.slow
