@@ -228,6 +228,18 @@ def test_a_gang_preempts_only_if_all_of_it_then_fits(priorities, never, preempts
         assert (bound(world, gang), world.is_bound(other)) == (3, False)
 
 
+def test_each_gang_of_a_round_is_judged_by_the_pods_that_it_could_preempt_itself():
+    world = World(memory=3)
+    for priority in 0, 5, 5:
+        world.create(memory=1, node=0, priority=priority)
+    gangs = [
+        a_gang(world, 2, job, memory=1, priority=priority, namespace=job)
+        for job, priority in enumerate((3, 3, 10, 3), 1)
+    ]
+    world.run(2)
+    assert [any(map(world.policy.may_preempt, gang)) for gang in gangs] == [False, False, True, False]
+
+
 def test_a_gang_whose_preemption_comes_to_nothing_gives_its_room_back():
     world = World(memory=2)
     world.create(memory=1, node=0)

@@ -30,9 +30,21 @@ class View(IntEnum):
     PREEMPTED = 3  # those whose priority is the threshold or more
 
 
+class Staying:
+    """The pods that a view leaves on one node. The gangs of a round share it, lest each visit all pods."""
+
+    seen_as: int  # the rest is stale unless this and the next are the attempt's
+    threshold: float
+    cpu: int
+    memory: int
+    pods: int
+    any_solitary: bool
+
+
 class Room:
     """What one node has left for the gang, with all its pods at their floors."""
 
+    staying: Staying
     attempt: int  # the rest is stale unless this is the present one
     cpu: int
     memory: int
@@ -198,18 +210,37 @@ def _measure(p: Packing, i: int, job: int) -> None:
         room.cpu -= max(node.floors, node.committed + node.promised if node.is_foreign_waiting else 0)
         room.memory -= node.used_memory
         room.slots -= node.pods
-    row = NO_ROW if attempt.seen_as == View.EMPTY or (is_now and not node.solitary) else node.first
+    elif attempt.seen_as != View.EMPTY:
+        staying = room.staying
+        _count_staying(p.t, node.first, job, attempt, staying)
+        room.cpu -= staying.cpu
+        room.memory -= staying.memory
+        room.slots -= staying.pods
+        room.has_devices_free = not staying.any_solitary
+    has_own = node.solitary > 0 and p.t.jobs[job].in_flight > 0 and attempt.seen_as != View.EMPTY
+    row = node.first if has_own else NO_ROW
     while row != NO_ROW:
-        pod = p.t.pods[row]
-        is_own = pod.counted.is_solitary and pod.job == job
-        room.in_flight += is_own
-        if not is_now and (pod.job == job or _stays(attempt, pod)):
-            room.cpu -= pod.counted.floor
-            room.memory -= pod.counted.memory
-            room.slots -= 1
-            room.has_devices_free &= is_own or not pod.fact.solitary
-        row = pod.counted.after
+        room.in_flight += p.t.pods[row].counted.is_solitary and p.t.pods[row].job == job
+        row = p.t.pods[row].counted.after
     room.awaits_turn = is_now and node.solitary > room.in_flight
+
+
+@_inlined
+def _count_staying(t: Tables, row: int, job: int, attempt: Attempt, staying: Staying) -> None:
+    """The job's own pods always stay, so the count for a job that has some is not shared."""
+    is_shared = t.jobs[job].running_pods == 0
+    if is_shared and staying.seen_as == attempt.seen_as and staying.threshold == attempt.threshold:
+        return
+    staying.seen_as, staying.threshold = attempt.seen_as * is_shared, attempt.threshold
+    staying.cpu, staying.memory, staying.pods, staying.any_solitary = 0, 0, 0, False
+    while row != NO_ROW:
+        pod = t.pods[row]
+        if pod.job == job or _stays(attempt, pod):
+            staying.cpu += pod.counted.floor
+            staying.memory += pod.counted.memory
+            staying.pods += 1
+            staying.any_solitary |= pod.fact.solitary and not (pod.counted.is_solitary and pod.job == job)
+        row = pod.counted.after
 
 
 @inner
