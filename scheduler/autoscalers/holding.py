@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 
 from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
-from scheduler.control.pod_writes import TIMEOUT, path_of
 from scheduler.kube import ApiError, Client
 from scheduler.kube.records import Pod
 from scheduler.metrics import Metrics
@@ -115,7 +114,8 @@ class NodeHolder:
             "annotations": annotations,
         }
         try:
-            await self._client.patch(path_of(entry.pod), {"metadata": patch}, timeout=TIMEOUT)
+            path = f"/api/v1/namespaces/{metadata.namespace}/pods/{metadata.name}"
+            await self._client.patch(path, {"metadata": patch}, timeout=10)
         except ApiError as error:
             pause = max(pause, error.retry_after)
             if error.status not in (404, 409):
