@@ -60,7 +60,9 @@ def shift(lab: Lab) -> Result:
 
 def sizes(lab: Lab) -> Result:
     """Table I, with networks trained for each size. GDM gets the penalty too, to show what the LSTMs add."""
-    families = {Family("sigmoid", jobs): both_methods(lab, Family("sigmoid", jobs)) for jobs in published.SIZES}
+    families = {
+        Family("sigmoid", jobs): both_methods(lab, Family("sigmoid", jobs)) for jobs in published.SIZES
+    }
     lab.train([each for recipes in families.values() for each in recipes.values()])
     result = {}
     for family, recipes in families.items():

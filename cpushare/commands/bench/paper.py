@@ -6,7 +6,8 @@ import typer
 
 def command(
     budget: Annotated[
-        str, typer.Option(help="quick or standard (minutes of CPU); large (minutes of GPU) or paper (hours).")
+        str,
+        typer.Option(help="quick (a few minutes of CPU), standard (about 25), or for a GPU large or paper."),
     ] = "quick",
     seeds: Annotated[
         int | None, typer.Option(min=1, help="Networks behind each figure. By budget: 1, 3, 3 or 5.")
