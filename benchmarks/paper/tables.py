@@ -189,7 +189,7 @@ def sizes(result: Result) -> list[list[Row]]:
         stated = {
             "accuracy at 10": f"{paper.accuracy:.2f}",
             "its deviation": f"{paper.deviation:.2f}",
-            "iterations to 0.97": str(paper.iterations),
+            f"accuracy at {paper.iterations}": "0.97",
             "accuracy at the end": f"{published.LAST_SIGMOID_ACCURACY:.2f}",
             "violation at the end": f"not given (under {SETTLED:.0%})",
         }
@@ -202,7 +202,7 @@ def size_verdicts(paper: published.Size, runs: list[Run]) -> Row:
     return [
         at_least(paper.accuracy, scores(runs, "accuracy", 10)),
         verdict(scores(runs, "deviation", 10), lambda deviation: deviation <= paper.deviation + ROUNDING),
-        verdict(reaching(runs, 0.97), lambda iterations: iterations <= paper.iterations, ".0f"),
+        at_least(0.97, scores(runs, "accuracy", paper.iterations)),  # an earlier overshoot may cross 0.97 too
         at_least(published.LAST_SIGMOID_ACCURACY, scores(runs, "accuracy")),
         verdict(scores(runs, "violation"), lambda violation: violation < SETTLED, ".2%"),
     ]
