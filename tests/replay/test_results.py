@@ -96,6 +96,8 @@ def test_a_baseline_is_reported_at_the_best_ratio_that_finished_every_job():
         ({"cpushare": a_run(2), "stock": a_run(1)}, "loses to 15.50 s under stock"),
         ({"mine.py:Mine": a_run(2), "fair": a_run(1)}, "loses to 15.50 s under fair"),
         ({"stock": a_run(0, capacity_violations=1)}, "capacity violations: 1"),
+        ({"cpushare": a_run(1), "fair-static:0.06": a_run(0.5)}, None),
+        ({"cpushare": a_run(2), "fair-static:0.06": a_run(0.5)}, "under fair-static"),
         ({"cpushare": a_run(np.nan)}, "unfinished jobs: 1"),
     ],
 )
