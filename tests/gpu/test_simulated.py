@@ -1,5 +1,7 @@
 """The GPU's kernel on the CUDA simulator, where a job's iteration takes milliseconds: so few nodes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -47,3 +49,9 @@ def test_nodes_that_leave_no_choice(simulator):
     assert found.status.tolist() == [Status.INFEASIBLE, *[Status.OK] * 3]
     for name in ("shares", "utility", "bound", "price"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name))
+
+
+def test_a_bound_holds_in_whatever_order_the_utilities_are_summed(simulator):
+    drawn = nodes("node-mixed", *[20] * 8)
+    problems = replace(drawn, capacity=drawn.total(drawn.ceiling) + 1)
+    assert (simulator(model.default()).solve(problems).bound >= solve_batch(problems, "exact").utility).all()
