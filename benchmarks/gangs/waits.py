@@ -79,12 +79,29 @@ def _measure(
     return np.mean(found, axis=0)
 
 
-def compare(trace: Path | None, sample: float, loads: list[float], seeds: int) -> Iterator[str]:
+def compare(
+    trace: Path | None,
+    sample: float,
+    loads: list[float],
+    seeds: int,
+    node_cores: float | None = None,
+    pods_per_node: int | None = None,
+) -> Iterator[str]:
     """A family's row is its setting with the least mean wait of gangs."""
     yield header("Load | Policy | Gangs' wait, s | p99 | Gangs' completion | All jobs' completion")
     for load in loads:
         built = [
-            with_gangs(scenarios.build(trace, sample=sample, seed=seed, load=load)) for seed in range(seeds)
+            with_gangs(
+                scenarios.build(
+                    trace,
+                    sample=sample,
+                    seed=seed,
+                    load=load,
+                    node_cores=node_cores,
+                    pods_per_node=pods_per_node,
+                )
+            )
+            for seed in range(seeds)
         ]
 
         rows = {"cpushare": _measure(built, Strategy, Settings().max_passed_over_seconds, 0)}
