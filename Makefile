@@ -14,8 +14,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/cpushare replay --load 1.4 --node-cores 32 --seeds 3
 
+# Two at a time, as most of them wait for a control plane.
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # With a GPU it installs nothing, and without a .venv it uses $(PYTHON) as it is.
 GPU_PYTHON = $$([ -x $(BIN)/python ] && echo $(BIN)/python || echo NUMBA_CACHE_DIR=build/kernels $(PYTHON))

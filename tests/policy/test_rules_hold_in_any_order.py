@@ -250,7 +250,12 @@ class Chaos:
         world.run(8)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CPUSHARE_SEEDS", 40))))
+OWNER_OVERTAKES_A_TAKING_BACK = 1177
+
+
+@pytest.mark.parametrize(
+    "seed", sorted({*range(int(os.environ.get("CPUSHARE_SEEDS", 40))), OWNER_OVERTAKES_A_TAKING_BACK})
+)
 def test_the_rules_hold_under_late_repeated_and_lost_events(seed):
     chaos = Chaos(seed)
     chaos.run(1100)

@@ -117,7 +117,7 @@ def url():
     with Processes() as processes:
         lines = [
             f"{line.replace('{', cluster, 1)} {START + 60 * minute}\n"
-            for minute in range(181)
+            for minute in range(205)  # beyond now, as START is from when the tests were collected
             for cluster, sources in ((own, SOURCES), (other, [life("foreign", 0, started=0)]))
             for source in sources
             for line in source(minute)

@@ -9,7 +9,7 @@ from allocator.compiled import inner, kernel
 from scheduler.policy.facts import ANYWHERE, NO_NODE, Pod
 from scheduler.policy.records import NO_ROW, Rows, Table, blank, grown
 from scheduler.policy.state import lifecycle
-from scheduler.policy.state.resize import note_status
+from scheduler.policy.state.resize import note_status, yield_to_owner
 from scheduler.policy.state.rows import NO_QUOTA, Header, JobRow, NamespaceRow, NodeRow, PodRow, Stage, Tables
 from scheduler.policy.state.totals import mark_due
 from scheduler.policy.strategy import Switches
@@ -189,6 +189,8 @@ def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, no
             mark_due(t.nodes[pod.lifecycle.node], now)
         has_moved_on = not was_bound or pod.fact.kubelet != fact.kubelet
         has_other_nodes = (pod.fact.node_set, pod.fact.unvetted) != (fact.node_set, fact.unvetted)
+        if was_bound and pod.fact.request != fact.request:
+            yield_to_owner(pod)
         pod.fact, pod.job = fact, jobs[i]
         if fact.node != NO_NODE:
             note_status(pod, has_moved_on, now)

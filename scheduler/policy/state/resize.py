@@ -79,6 +79,13 @@ def cancel(pod: PodRow) -> None:
 
 
 @inner
+def yield_to_owner(pod: PodRow) -> None:
+    """Its owner's resize has replaced the one that we meant to take back."""
+    if pod.resizing.cause == Cause.REVERT:
+        cancel(pod)
+
+
+@inner
 def is_ready(pod: PodRow, now: float) -> bool:
     """One resize at a time: a second one hides when the first has taken effect."""
     resizing = pod.resizing
