@@ -250,12 +250,11 @@ class Chaos:
         world.run(8)
 
 
-OWNER_OVERTAKES_A_TAKING_BACK = 1177
+# An owner's resize overtakes our taking back; an unanswered grow holds a planned pod's room.
+RARE = {1177, 1725}
 
 
-@pytest.mark.parametrize(
-    "seed", sorted({*range(int(os.environ.get("CPUSHARE_SEEDS", 40))), OWNER_OVERTAKES_A_TAKING_BACK})
-)
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("CPUSHARE_SEEDS", 40))), *RARE}))
 def test_the_rules_hold_under_late_repeated_and_lost_events(seed):
     chaos = Chaos(seed)
     chaos.run(1100)

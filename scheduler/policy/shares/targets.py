@@ -76,6 +76,9 @@ def _grow_or_reclaim(t: Tables, row: int, share: int, min_step: float, now: floa
     fact, node, holding = pod.fact, t.nodes[pod.lifecycle.node], expected_share(pod)
     if pod.resizing.cause != Cause.REVERT and pod.resizing.largest_sent == 0:
         resize.cancel(pod)
+    elif pod.resizing.state != Resize.SENT and pod.resizing.target > holding:
+        # An unanswered grow counts until another write settles it, and that write must need no room.
+        resize.want(t, row, holding, Cause.ROOM, now)
     if holding > ceiling_of(t, pod):
         resize.want(t, row, share, Cause.RECLAIM, now)
         return share
