@@ -137,6 +137,7 @@ class Server:
             if options.webhook_self_signed:
                 own = OwnCertificate(client, namespace, Path(stack.enter_context(TemporaryDirectory())))
                 await own.take_up()
+                await own.inject()  # before we are ready, and so before the first call
                 tls, keeping = server_tls(own.file, own.file), [own.keep_trusted]
             if tls:
                 membership = Membership.of(options.config, options.scheduler_name, namespace)

@@ -70,10 +70,10 @@ class OwnCertificate:
         """An install, or a sync that replaces the configuration, leaves it without a caBundle."""
         ours = {"fieldSelector": f"metadata.name={names.SCHEDULER}"}
         async for changes in Watch(self._client, _CONFIGURATIONS, Object, ours, patience=120):
-            while changes.updated and not await self._inject():
+            while changes.updated and not await self.inject():
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _inject(self) -> bool:
+    async def inject(self) -> bool:
         """Returns whether there is no more to do until the configuration changes."""
         path = f"{_CONFIGURATIONS}/{names.SCHEDULER}"
         try:
