@@ -14,6 +14,7 @@ from allocator.certificate.certifying import (
     CERTIFIED,
     OPEN,
     UNCONTENDED,
+    Answer,
     Sheet,
     approve,
     rounding,
@@ -34,7 +35,7 @@ SHEET = (np.int64, np.int64, float, TABLE_ROW, float, float, ANSWER)  # the dtyp
 FAR = (np.int64, JOB, WORK, float, np.float32)
 # Sizes. A word is 8 bytes.
 _WORDS, _ANSWER_WORDS, _PRICE_ROWS = JOB.itemsize // 8, ANSWER.itemsize // 8, 2 * ROW
-_NEAR_WORDS, _NODES_WORDS, _SCRATCH_WORDS = SIZE * _WORDS, SIZE * NODE.itemsize // 8, (SIZE + 1) * ROW // 2
+_NEAR_WORDS, _NEAR_ROWS = SIZE * _WORDS, (SIZE + 1) * ROW
 
 
 def solve_node(
@@ -69,59 +70,74 @@ def solve_node(
         table,
         start[first : end if warm else first],
     )
-    network, results = (iterations, (price_weights, job_weights)), (shares[first:end], answers[b : b + 1])
+    network = (iterations, (price_weights, job_weights))
     price_rows = cuda.shared.array(_PRICE_ROWS, np.float32)
     answer = cuda.shared.array(SIZE, ANSWER)[rank() :]
-    scratch = cuda.shared.array(_SCRATCH_WORDS, np.int64)
+    node = cuda.shared.array(SIZE, NODE)[rank() :]  # it would not fit in registers
+    found = cuda.shared.array(SIZE, np.float64)
+    given = cuda.shared.array(_NEAR_WORDS, np.int64)
     if end - first <= SIZE:
-        given = cuda.shared.array(_NEAR_WORDS, np.int64)
         jobs = cuda.shared.array(SIZE, JOB)
         work = cuda.shared.array(SIZE, WORK)
-        found = cuda.shared.array(SIZE, np.float64)
-        near = Memory(jobs, work, scratch.view(np.float32), price_rows, cuda.local.array(1, NODE))
-        _solve_small(problem, network, near, given, found, answer, results)
+        near = Memory(jobs, work, cuda.shared.array(_NEAR_ROWS, np.float32), price_rows, node)
+        _propose_small(problem, network, near, given, found[: end - first], answer[0])
+        _finish_small(given, found[: end - first], room, table, answer[0], shares[first:end])
     else:
         rows = far_rows[(first + b) * ROW : (end + b + 1) * ROW]
-        nodes = scratch[:_NODES_WORDS].view(NODE)  # beside its loops' bounds, they would not fit in registers
-        far = Memory(far_jobs[first:end], far_work[first:end], rows, price_rows, nodes[rank() :])
-        _solve(problem, network, far, far_words[first * _WORDS :], far_shares[first:], answer, results)
+        far = Memory(far_jobs[first:end], far_work[first:end], rows, price_rows, node)
+        _propose(problem, network, far, far_words[first * _WORDS :], far_shares[first:end], answer[0])
+        first, end = offsets[b], offsets[b + 1]  # again, so that no register holds them meanwhile
+        _finish(
+            far_words[first * _WORDS :],
+            far_shares[first:end],
+            capacity[b],
+            table,
+            answer[0],
+            shares[first:end],
+        )
+    if rank() < _ANSWER_WORDS:
+        answers[b : b + 1].view(np.int64)[rank()] = answer[:1].view(np.int64)[rank()]
 
 
-def _solve(
+def _propose(
     problem: tuple[np.ndarray, float, float, np.ndarray, np.ndarray],
     network: tuple[int, tuple[np.ndarray, np.ndarray]],
     memory: Memory,
     given: np.ndarray,
     found: np.ndarray,
-    draft: np.ndarray,
-    results: tuple[np.ndarray, np.ndarray],
+    answer: Answer,
 ) -> None:
-    (words, capacity, price, table, start), (iterations, weights), (shares, answers) = (
-        problem,
-        network,
-        results,
-    )
+    (words, capacity, price, table, start), (iterations, weights) = problem, network
     _copy(words, given)
-    node, found, answer = given[: len(words)].view(JOB), found[: len(shares)], draft[0]
+    node = given[: len(words)].view(JOB)
     answer.state, answer.iterations, answer.utility, answer.bound = OPEN, 0, 0.0, 0.0
     answer.gain, answer.price, answer.unproven = 0.0, price, 0
     meet()
     triage_node(node, capacity, table, found, answer)
     if answer.state == OPEN:
         propose(node, capacity, table, found, answer, start, iterations, weights, memory)
-    elif answer.state == UNCONTENDED:  # the host sums in another order
-        answer.bound += rounding(node, capacity, answer.utility, answer.price)
+
+
+def _finish(
+    given: np.ndarray,
+    found: np.ndarray,
+    capacity: float,
+    table: np.ndarray,
+    answer: Answer,
+    shares: np.ndarray,
+) -> None:
+    node = given[: len(found) * _WORDS].view(JOB)
     if answer.state == CERTIFIED:
         approve(node, capacity, table, found, answer)
+    elif answer.state == UNCONTENDED:  # the host sums in another order
+        answer.bound += rounding(node, capacity, answer.utility, answer.price)
     meet()
     own, out = mine(found), mine(shares)
     for j in range(len(own)):
         out[j] = own[j]
-    if rank() < _ANSWER_WORDS:
-        answers.view(np.int64)[rank()] = draft[:1].view(np.int64)[rank()]
 
 
-_solve_small = OneJobEach(_solve)
+_propose_small, _finish_small = OneJobEach(_propose), OneJobEach(_finish)
 
 
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
