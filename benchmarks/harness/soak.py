@@ -239,7 +239,8 @@ class _Soak:
                     replica.scheduler.start()
 
     async def watch(self) -> None:
-        async for changes in Watch(self.client, "/api/v1/pods", Pod):
+        no_placeholders = {"labelSelector": f"!{names.PLACEHOLDER}"}
+        async for changes in Watch(self.client, "/api/v1/pods", Pod, no_placeholders):
             self.auditor.observe(changes)
             for pod in changes.updated:
                 name = pod.metadata.name
