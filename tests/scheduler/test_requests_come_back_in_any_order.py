@@ -233,7 +233,8 @@ class Run:
             await pass_time()
             name = entry.pod.metadata.name
             pod = name in self.api.pods and self.api.edit(name)
-            if pod and not pod["spec"].get("schedulingGates") and sum(cpu_of(pod).values()) == share:
+            is_free = pod and not (pod["spec"].get("schedulingGates") or pod["spec"].get("nodeName"))
+            if is_free and sum(cpu_of(pod).values()) == share:
                 pod["spec"]["nodeName"] = "n"
                 pod["metadata"]["generation"] -= 1  # a binding is no new generation
                 self.api.store("pods", pod)
