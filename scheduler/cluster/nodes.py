@@ -24,6 +24,7 @@ class Allowance(NamedTuple):
 
     node_set: NodeSet
     most: int
+    topology_key: str  # if it must be in one domain with other members
 
 
 class Nodes:
@@ -63,12 +64,12 @@ class Nodes:
             self._new.add(node_set)
         return self.node_sets.hold(node_set)
 
-    def hold_allowance(self, pod: Pod) -> int:
+    def hold_allowance(self, pod: Pod, topology_key: str) -> int:
         node_set, most = NodeSet.of(pod.spec), 1 if shuts_out_its_like(pod) else ANY_NUMBER
-        if most == ANY_NUMBER and not node_set.scarce:
+        if most == ANY_NUMBER and not (node_set.scarce or topology_key):
             return 0
         return self.allowances.hold(
-            Allowance(node_set._replace(selector=node_set.selector + self._pool), most)
+            Allowance(node_set._replace(selector=node_set.selector + self._pool), most, topology_key)
         )
 
     def count_scarce(self, node: int, spec: PodSpec, sign: int) -> None:
@@ -126,7 +127,7 @@ class Nodes:
             self._counts.pop(allowance, None)
 
     def _count(self, allowance: Allowance, nodes: set[int]) -> None:
-        counts, (node_set, most) = np.zeros((2, self.ids.end), np.int32), allowance
+        counts, (node_set, most, key) = np.zeros((3, self.ids.end), np.int32), allowance
         if (old := self._counts.get(allowance)) is not None:
             counts[:, : old.shape[1]] = old
         wanted = [
@@ -134,12 +135,17 @@ class Nodes:
         ]
         for node in nodes:
             site = self.sites.get(node)
-            now = when_empty = most if site and node_set.allows(site) else 0
+            now = when_empty = (
+                most if site and node_set.allows(site) and (not key or key in site.labels) else 0
+            )
             for name, amount in wanted if site else ():
                 offered = self.sites[node].scarce.get(name, 0)
                 now = min(now, max(0, offered - self._scarce_used[node, name]) // amount)
                 when_empty = min(when_empty, offered // amount)
-            counts[:, node] = now, when_empty
+            counts[:2, node] = now, when_empty
+        firsts: dict[str | None, int] = {}
+        for node, site in self.sites.items() if key and (self._moved or old is None) else ():
+            counts[2, node] = firsts.setdefault(site.labels.get(key), node)
         self._counts[allowance] = counts
         self._policy.observe_allowance(self.allowances.of[allowance], counts)
 

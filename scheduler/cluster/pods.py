@@ -18,8 +18,8 @@ from scheduler.cluster.returning import Returning
 from scheduler.cluster.verdicts import Verdicts
 from scheduler.config import PodRules
 from scheduler.gangs.roster import Roster
-from scheduler.kube.records import Pod
-from scheduler.placement.constraints import is_solitary
+from scheduler.kube.records import Pod, PodTerm
+from scheduler.placement import constraints
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.pods.fact import NO_CURVE, Numbers, fact_of
@@ -220,11 +220,16 @@ class Pods:
             quota=tenancy.quota,
             counts_in_quota=metadata.deletion_timestamp is None or self._still_counts(pod),
             unvetted=waits and verdict is None and self.verdicts.needs_one(pod),
-            solitary=is_solitary(spec),
+            solitary=constraints.is_solitary(spec),
         )
         if member:
-            allowance = nodes.hold_allowance(pod) if waits else 0
-            fact = fact._replace(job=member.job, min_pods=member.size, allowance=allowance, follows=follows)
+            fact = fact._replace(job=member.job, min_pods=member.size, follows=follows)
+        if member and waits:
+            ties = self.gangs.ties_of(pod, member, partial(self._is_met, metadata.namespace))
+            allowance = nodes.hold_allowance(pod, ties.topology_key)
+            fact = fact._replace(allowance=allowance, leads=ties.leads, joins=ties.joins)
+            for uid in ties.to_reread:
+                self.read_again(self.by_uid[uid])
         fact = self.untold[ids.pod] = (
             asking_for_room(fact, predecessor.fact if predecessor else None) if is_ours else fact
         )
@@ -297,6 +302,10 @@ class Pods:
             yield from (
                 entry.pod for entry in self.by_name.get(namespace, {}).values() if entry.pod.spec.node_name
             )
+
+    def _is_met(self, namespace: str, term: PodTerm) -> bool:
+        others = self._bound_in(constraints.namespaces_of(term, namespace))
+        return any(constraints.names(term, namespace, other) for other in others)
 
     def _still_counts(self, pod: Pod) -> bool:
         until = counted_until(pod)

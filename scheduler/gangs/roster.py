@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec import field
@@ -18,6 +18,7 @@ from scheduler.policy.facts import UNKNOWN_SIZE
 from scheduler.producers import producer_of
 
 _BARE = ""  # the owner of a pod that has none
+MOST_TERMS = 62  # of one gang, a bit each. kube-scheduler alone sees to any further ones
 
 
 class _PodGroupSpec(Record, frozen=True):
@@ -38,6 +39,15 @@ class Member(NamedTuple):
     unbound: Pod | None = None
 
 
+class Ties(NamedTuple):
+    """See the facts of the same names."""
+
+    leads: int
+    joins: int
+    topology_key: str
+    to_reread: list[str]  # members that lead by a term that was not known before
+
+
 class _Gang:
     def __init__(self) -> None:
         self.live: dict[str, Member] = {}  # by UID
@@ -47,6 +57,7 @@ class _Gang:
         self.succeeded: Counter[str] = Counter()  # by owner
         self.deleted: Counter[str] = Counter()  # of those; they count for as long as any member lives
         self.awaited: dict[PodTerm, bool] = {}  # whether a term names an unbound member; a cache
+        self.bits: dict[PodTerm, int] = {}  # of its members' affinity terms; 0 if a bound pod met it
 
     def count(self, member: Member, sign: int) -> None:
         self.owners[member.owner] += sign
@@ -119,6 +130,23 @@ class Roster:
             others = (other.unbound for other in gang.live.values())
             gang.awaited[term] = any(other and names(term, own, other) for other in others)
         return any(gang.awaited[term] for term in terms)
+
+    def ties_of(self, pod: Pod, member: Member, is_met: Callable[[PodTerm], bool]) -> Ties:
+        """Which members must share a domain, because only a member can meet their required affinity."""
+        gang, own, terms = (
+            self._gangs[member.job],
+            pod.metadata.namespace,
+            pod.spec.affinity.pod_affinity.required,
+        )
+        to_reread = []
+        for term in terms:
+            if term not in gang.bits and len(gang.bits) < MOST_TERMS:
+                gang.bits[term] = 0 if is_met(term) else 1 << len(gang.bits)
+                others = (other.unbound for other in gang.live.values() if other.unbound is not pod)
+                to_reread += [other.metadata.uid for other in others if other and names(term, own, other)]
+        leads = sum(bit for term, bit in gang.bits.items() if names(term, own, pod))
+        joined = ((gang.bits[term], term.topology_key) for term in terms if gang.bits.get(term))
+        return Ties(leads, *next(joined, (0, "")), to_reread)
 
     def apply_succeeded(self, changes: Changes[Pod]) -> bool:
         for uid in self._succeeded.keys() & changes.deleted:

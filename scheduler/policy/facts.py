@@ -41,6 +41,8 @@ class Pod(NamedTuple):
     min_pods: int = 1  # above 1, it is a member of its job's gang, of which so many must start together
     allowance: int = 0  # for a member: an id that says how many like it each node takes; 0 for any number
     follows: bool = False  # for a member: kube-scheduler finds it no node until another member is bound
+    leads: int = 0  # for a member: a bit for each affinity term of its gang that is about it
+    joins: int = 0  # and the bit of a term of its own, whose topology domains are in its allowance
     curve: int = 0  # an id from allocator.curves
     shape: float = 0.05
     priority: int = 0

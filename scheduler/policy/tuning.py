@@ -55,6 +55,8 @@ WAKE_SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 GANG_PREEMPTION_SECONDS = 120.0  # that members keep their room while the next one's victims end
 RETRY_SECONDS = 1.0  # within which kube-scheduler looks again at a member that it had refused
 MOST_UNPLACED_CLASSES = 16  # of one gang, that may each look at every node in vain
+PACKING_STEPS = 20_000  # nodes looked at for other packings of one gang, a tenth of a millisecond or so
+PACKING_SCANS = 16  # and so many more for each node and each member
 
 # The length of a tick, during which kube-scheduler's calls wait
 BATCH_PODS = 8192  # in one solve, unless the solver asks for more

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -71,6 +73,52 @@ def test_members_of_several_sizes_are_packed_tightly_where_spreading_them_fails(
     gang = [world.create(job=1, min_pods=size, memory=memory) for memory in sizes]
     world.run(3)
     assert bound(world, gang) == size
+
+
+def a_gang_cut_from(rng, nodes):
+    """Members that fill each node of 12 cores and 12 of memory exactly, in both."""
+    for _ in range(nodes):
+        pods = rng.integers(2, 4)
+        cuts = ([0, *np.sort(rng.choice(np.arange(1, 12), pods - 1, replace=False)), 12] for _ in "cm")
+        yield from zip(*(np.diff(cut).tolist() for cut in cuts), strict=True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_gang_starts_that_fits_in_one_way_only(seed):
+    world = World(nodes=(12000,) * 3, memory=12)
+    sizes = list(a_gang_cut_from(np.random.default_rng(seed), 3))
+    gang = [
+        world.create(job=1, min_pods=len(sizes), request=1000 * cores, alpha=1, memory=memory)
+        for cores, memory in sizes
+    ]
+    world.run(3)
+    assert bound(world, gang) == len(gang)
+
+
+@pytest.mark.parametrize(
+    "on_each", [[(4, 1), (3, 1), (3, 1)], [(4, 1)] * 2 + [(1, 4)] * 2, [(3, 1)] * 2 + [(2, 1)] * 2]
+)
+def test_a_large_gang_starts_that_needs_a_mix_on_every_node(on_each):
+    world = World(nodes=(10000,) * 30, memory=10)
+    gang = [
+        world.create(job=1, min_pods=30 * len(on_each), request=1000 * cores, alpha=1, memory=memory)
+        for (cores, memory), _ in itertools.product(on_each, range(30))
+    ]
+    world.run(5)
+    assert bound(world, gang) == len(gang)
+
+
+@pytest.mark.parametrize(("workers", "nodes"), [(3, {2, 3}), (4, {NO_NODE})])
+@pytest.mark.parametrize("head", [{"leads": 1}, {"leads": 1, "joins": 1, "allowance": 1}])
+def test_members_that_must_share_a_zone_get_the_one_that_holds_them(head, workers, nodes):
+    world = World(nodes=(4000,) * 4, memory=2)
+    world.create(memory=1, node=0)
+    world.policy.observe_allowance(1, np.array([[9] * 4, [9] * 4, [0, 0, 2, 2]]))
+    member = {"job": 1, "min_pods": workers + 1, "memory": 1}
+    gang = [world.create(**member, joins=1, allowance=1) for _ in range(workers)]
+    gang.append(world.create(**member, **head))
+    world.run(3)
+    assert {world[pod].node for pod in gang} == nodes
 
 
 def test_members_beyond_the_gang_s_size_start_as_room_allows():

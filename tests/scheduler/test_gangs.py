@@ -179,14 +179,26 @@ def test_no_member_binds_while_kube_scheduler_refuses_one_because_of_the_others(
     run_all(pods, *gang)
 
 
-def test_members_that_need_another_s_node_start_with_it(rig, pods):
-    rig.nodes(2)
-    annotations = terms(job="train", **{"min-pods": 3})
-    workers = [
-        submit(pods, name, annotations=annotations, affinity={"podAffinity": about("head")}) for name in "ab"
-    ]
-    run_all(pods, submit(pods, "head", annotations=annotations, labels={"app": "head"}), *workers)
-    assert len(set(bound(pods).values())) == 1
+def test_members_that_need_another_s_node_start_with_it_once_a_node_holds_them_all(rig, pods):
+    rig.nodes(2, memory=2048)
+    member = {"annotations": terms(job="train", **{"min-pods": 3}), "memory": "1Gi"}
+    head = submit(pods, "head", labels={"app": "head"}, **member)
+    workers = [submit(pods, name, affinity={"podAffinity": about("head")}, **member) for name in "ab"]
+    rig.event(pods, head, "GangTooLarge")
+    assert not bound(pods)
+    rig.nodes(prefix="large", memory=3072)
+    run_all(pods, head, *workers)
+    assert set(bound(pods).values()) == {"large-0"}
+
+
+def test_members_that_need_one_zone_shrink_the_one_that_holds_them(rig, pods):
+    for zone, nodes in (("a", 2), ("b", 3), ("c", 2)):
+        rig.nodes(nodes, prefix=zone, labels={"zone": zone}, memory=1536)
+    run_all(pods, *(submit(pods, f"resident-{n}", "4") for n in range(7)))
+    together = {"labels": {"app": "train"}, "affinity": {"podAffinity": about("train", "zone")}}
+    gang = a_gang(pods, "train", 3, memory="1Gi", **together)
+    run_all(pods, *gang)
+    assert {bound(pods)[name] for name in gang} == {"b-0", "b-1", "b-2"}
 
 
 def test_members_with_devices_share_the_node_that_has_them(rig, pods):

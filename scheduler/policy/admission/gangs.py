@@ -13,7 +13,7 @@ from scheduler.policy.records import Table
 from scheduler.policy.state import gangs
 from scheduler.policy.state.ledger import Ledger
 
-_NO_GANGS = np.zeros(0, np.int64), np.zeros((0, 2, 0), np.int32)
+_NO_GANGS = np.zeros(0, np.int64), np.zeros((0, 3, 0), np.int32)
 
 
 def gather(ledger: Ledger, candidates: Table[Candidate]) -> tuple[np.ndarray, np.ndarray]:
@@ -26,16 +26,17 @@ def gather(ledger: Ledger, candidates: Table[Candidate]) -> tuple[np.ndarray, np
     choice = np.count_nonzero(ledger.t.node_sets[node_sets], axis=1)[node_set]
     cpu, memory = max(1, nodes["cpu"].sum()), max(1, nodes["memory"].sum())
     size = np.maximum(columns["share"][members] / cpu, like["memory"] / memory) / np.maximum(choice, 1)
-    order = np.lexsort((like["created"], -size, -like["allowance"], like["job"]))
+    after_others = (like["joins"] > 0) * (2 - (like["leads"] > 0))
+    order = np.lexsort((like["created"], -size, -like["allowance"], after_others, like["job"]))
     members, job, wanted = members[order], like["job"][order], like["allowance"][order]
     columns["first_member"][members] = np.searchsorted(job, job)
     columns["end_member"][members] = np.searchsorted(job, job, side="right")
     used, row = np.unique(wanted, return_inverse=True)
     columns["allowance"][members] = np.where(wanted > 0, row, NO_ALLOWANCE)
-    allowances = np.zeros((len(used), 2, len(nodes)), np.int32)
+    allowances = np.zeros((len(used), 3, len(nodes)), np.int32)
     for of_nodes, known in zip(allowances, map(ledger.allowances.get, used.tolist()), strict=True):
         if known is not None:
-            of_nodes[:, : known.shape[1]] = known
+            of_nodes[: len(known), : known.shape[1]] = known
     return members, allowances
 
 

@@ -1,7 +1,8 @@
 """Whether the missing members of a gang fit together, and where: now, or once other pods have gone.
 
 Members are packed largest first, each class onto one node after another. So an answer takes about one look
-at each node, however many the members. Saturation keeps no gang out.
+at each node, however many the members. Only if that fails, and the room might yet do, are other packings
+drawn at random. Saturation keeps no gang out.
 """
 
 from enum import IntEnum
@@ -13,12 +14,13 @@ import numpy as np
 from allocator.compiled import inner
 from scheduler.policy import tuning
 from scheduler.policy.admission.candidates import NO_ALLOWANCE, Candidate
-from scheduler.policy.admission.fitting import pressure_on
+from scheduler.policy.admission.fitting import GOLDEN_RATIO, pressure_on
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import NO_ROW, Table
 from scheduler.policy.state.rows import PodRow, Tables
 
 _inlined = partial(inner, inlined=True)  # a call would copy the whole Packing, for each node
+_DOMAIN = 2  # the row of an allowance that has, for each node, the first node of its topology domain
 
 
 class View(IntEnum):
@@ -45,6 +47,7 @@ class Room:
     """What one node has left for the gang, with all its pods at their floors."""
 
     staying: Staying
+    tie: int  # the last for which the domain that this node stands for held a leader
     attempt: int  # the rest is stale unless this is the present one
     cpu: int
     memory: int
@@ -75,13 +78,17 @@ class Attempt:
     now: float
     batches: int
     awaits_turn: bool
+    tie: int  # counts the classes that had to join others
+    is_tied: bool  # the present class may go only to the domains that are marked with that
+    random: int
+    steps: int  # nodes that it may still look at, while it draws packings
 
 
 class Packing(NamedTuple):
     t: Tables
     candidates: Table[Candidate]
     members: np.ndarray  # candidates, gang after gang, and of each the largest first
-    allowances: np.ndarray  # allowance x (now, when empty) x node
+    allowances: np.ndarray  # allowance x (now, when empty, domain) x node
     order: np.ndarray  # in which nodes are filled
     rooms: Table[Room]
     batches: Table[Batch]  # the answer
@@ -95,19 +102,24 @@ def pack(p: Packing, it: Candidate, view: View, threshold: float) -> int:
     attempt.seen_as, attempt.threshold, attempt.awaits_turn = view, threshold, False
     for at in range(it.first_member, it.end_member):
         spare += _available(attempt, p.candidates[p.members[at]])
-    placed = 0
-    for skipped in (0, spare):  # with members to spare, the smallest may fit where the largest do not
-        placed = _place(p, it, skipped, 0)
-        if placed == it.missing or spare <= 0 or it.end_member - it.first_member == 1:
-            break
-    return placed
+    placed = _place(p, it, 0, 0, 0)
+    if placed == it.missing or spare < 0 or not _might_fit(p, it, spare):
+        return placed
+    attempt.random, draw = 1, 0
+    attempt.steps = tuning.PACKING_STEPS + tuning.PACKING_SCANS * (len(p.order) + it.missing)
+    while attempt.steps > 0:
+        # With members to spare, the smallest may fit where the largest do not.
+        if _place(p, it, spare if draw % 3 < 2 else _random(attempt, spare + 1), 0, draw) == it.missing:
+            return it.missing
+        draw += 1
+    return _place(p, it, 0, 0, 0)
 
 
 @inner
 def spread(p: Packing, it: Candidate) -> bool:
     """Give each member the node that a lone pod would get. In a huge gang several go there at once."""
     at_once = 1 + it.missing * len(p.order) // tuning.ADMISSION_STEPS
-    return _place(p, it, 0, at_once) == it.missing
+    return _place(p, it, 0, at_once, 0) == it.missing
 
 
 @inner
@@ -116,30 +128,94 @@ def _available(attempt: Attempt, member: Candidate) -> int:
 
 
 @inner
-def _place(p: Packing, it: Candidate, skipped: int, at_once: int) -> int:
-    """With `at_once` 0, nodes are filled one after another."""
+def _random(attempt: Attempt, below: int) -> int:
+    """The same draws each time, so that an answer changes only with the room."""
+    attempt.random = attempt.random * 48271 % 2147483647
+    return attempt.random % below
+
+
+@inner
+def _is_alike(member: Candidate, other: Candidate) -> bool:
+    is_as_large = member.share == other.share and member.like.memory == other.like.memory
+    return is_as_large and member.like.node_set == other.like.node_set and member.allowance == other.allowance
+
+
+@inner
+def _might_fit(p: Packing, it: Candidate, spare: int) -> bool:
+    """Whether the members of each shape fit by themselves, and all of them in the sum of the room."""
+    attempt, end, alike, cpu, memory, most = p.attempt[0], it.end_member, 0, 0, 0, 0
+    attempt.number, attempt.is_tied, shapes = attempt.number + 1, False, 0
+    for at in range(it.first_member, end):
+        member = p.candidates[p.members[at]]
+        pods = _available(attempt, member)
+        alike, cpu, memory = alike + pods, cpu + pods * member.share, memory + pods * member.like.memory
+        if at + 1 == end or not _is_alike(member, p.candidates[p.members[at + 1]]):
+            held, shapes = 0, shapes + 1
+            for i in range(len(p.order) if shapes <= tuning.MOST_UNPLACED_CLASSES else 0):
+                held += _holds(p, member, i)
+            most, alike = most + (min(held, alike) if shapes <= tuning.MOST_UNPLACED_CLASSES else alike), 0
+    slots = 0
+    for room in p.rooms:
+        if room.attempt == attempt.number and room.slots > 0:
+            cpu, memory, slots = cpu - max(0, room.cpu), memory - max(0, room.memory), slots + room.slots
+    return min(most, slots) >= it.missing and (spare > 0 or max(cpu, memory) <= 0)
+
+
+@inner
+def _place(p: Packing, it: Candidate, skipped: int, at_once: int, draw: int) -> int:
+    """With `at_once` 0, nodes are filled one after another, unless `draw` is above 0.
+
+    Then each shape is dealt out a few at a time: round the nodes in odd draws, and at random in even ones.
+    """
     attempt, nodes = p.attempt[0], len(p.order)
-    attempt.number, attempt.batches = attempt.number + 1, 0
-    left, quota, cursor, failures = it.missing, attempt.quota, 0, 0
+    attempt.number, attempt.batches, attempt.steps = attempt.number + 1, 0, attempt.steps - 1
+    left, quota, failures, leads = it.missing, attempt.quota, 0, 0
+    cursor, dealt = int(draw * GOLDEN_RATIO % 1.0 * nodes), at_once or left
     for at in range(it.first_member, it.end_member):
         member = p.candidates[p.members[at]]
         pods, skipped = _available(attempt, member) - skipped, max(0, skipped - _available(attempt, member))
         charge = member.like.request * (member.like.waits_for_quota and attempt.seen_as == View.NOW)
-        pods, visited = min(pods, left, quota // charge if charge else left), 0
-        while pods > 0 and visited < nodes:
+        pods, visited, leads = (
+            min(pods, left, quota // charge if charge else left),
+            0,
+            leads | member.like.leads,
+        )
+        if draw and (at == it.first_member or not _is_alike(member, p.candidates[p.members[at - 1]])):
+            dealt = 1 + _random(attempt, 1 << _random(attempt, 5)) * (draw > 1)
+        _tie(p, member, leads)
+        while pods > 0 and visited < nodes and (attempt.steps > 0 or not draw):
             node = _best_node(p, member) if at_once else p.order[cursor]
             if node == NO_NODE:
                 break
-            count = min(_holds(p, member, node), pods, at_once or pods)
+            count = min(_holds(p, member, node), pods, dealt)
             if count > 0:
                 _take(p, p.members[at], node, count)
                 pods, left, quota = pods - count, left - count, quota - count * charge
-            if pods > 0 and not at_once:
+            if draw and count > 0:
+                cursor, visited = (cursor + 1) % nodes if draw % 2 else _random(attempt, nodes), 0
+            elif pods > 0 and not at_once:
                 cursor, visited = (cursor + 1) % nodes, visited + 1
+            attempt.steps -= 1
         failures += pods > 0
         if left == 0 or failures > tuning.MOST_UNPLACED_CLASSES:
             break
     return it.missing - left
+
+
+@inner
+def _tie(p: Packing, member: Candidate, leads: int) -> None:
+    """Keep the class to the domains of the members that it joins. As one of those, it may be the first."""
+    attempt, joins = p.attempt[0], member.like.joins
+    attempt.tie, attempt.is_tied = attempt.tie + 1, joins & leads & ~member.like.leads != 0
+    for at in range(attempt.batches if joins else 0):
+        _mark(p, member, p.batches[at])
+
+
+@_inlined
+def _mark(p: Packing, member: Candidate, batch: Batch) -> None:
+    if p.candidates[batch.candidate].like.leads & member.like.joins:
+        p.rooms[p.allowances[member.allowance, _DOMAIN, batch.node]].tie = p.attempt[0].tie
+        p.attempt[0].is_tied = True
 
 
 @inner
@@ -167,6 +243,8 @@ def _holds(p: Packing, member: Candidate, i: int) -> int:
     if not (node.is_known and (p.t.node_sets[like.node_set, i] or lacks_only_devices)):
         return 0
     if node.is_draining and attempt.seen_as != View.EMPTY:
+        return 0
+    if attempt.is_tied and p.rooms[p.allowances[member.allowance, _DOMAIN, i]].tie != attempt.tie:
         return 0
     if room.attempt != attempt.number:
         _measure(p, i, like.job)
@@ -197,6 +275,7 @@ def _take(p: Packing, index: int, node: int, count: int) -> None:
         room.allowance = member.allowance
     batch, attempt.batches = p.batches[attempt.batches], attempt.batches + 1
     batch.candidate, batch.node, batch.pods = index, node, count
+    _mark(p, member, batch)
 
 
 @_inlined

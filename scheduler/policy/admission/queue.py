@@ -32,6 +32,8 @@ class Likeness(NamedTuple):
     namespace: int
     job: int
     allowance: int
+    leads: int
+    joins: int
     priority: int
     request: int
     floor: int
@@ -149,6 +151,8 @@ def _likeness_of(pod: PodRow) -> Likeness:
         namespace=fact.namespace,
         job=pod.job,
         allowance=fact.allowance,
+        leads=fact.leads,
+        joins=fact.joins,
         priority=priority,
         request=fact.request,
         floor=floor,
