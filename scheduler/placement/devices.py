@@ -1,16 +1,18 @@
 """The nodes that a pod's DRA claims rule out. Like `constraints`, in doubt it rules nothing out."""
 
-import re
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
-from scheduler.kube.records import NodeSelector, Object, Pod, Record
+from scheduler.kube.records import Named, NodeSelector, Object, Pod, Record
 from scheduler.kube.store import Store
 from scheduler.placement.node_set import Site, is_selected
+from scheduler.placement.selectors import Device, may_select
 
 _API = "/apis/resource.k8s.io/v1"
-# How drivers' classes begin. The rest of an expression is not evaluated.
-_OF_DRIVER = re.compile(r"""\s*device\.driver\s*==\s*["']([^"']+)["']\s*(&&[^|?]*)?""")
+MOST_DEVICES = 32  # that Kubernetes allocates to one claim
+EVALUATION_SECONDS = 0.1  # at a time; the devices that are left count as selected until the next
 
 
 class _Expression(Record, frozen=True):
@@ -31,12 +33,14 @@ class _DeviceClass(Object, frozen=True):
 
 class _Exactly(Record, frozen=True):
     device_class_name: str = ""
+    selectors: tuple[_Selector, ...] = ()
     count: int = 1
     admin_access: bool = False
 
 
 class _Request(Record, frozen=True):
     exactly: _Exactly | None = None
+    first_available: tuple[_Exactly, ...] = ()
 
 
 class _Result(Record, frozen=True):
@@ -65,16 +69,11 @@ class _Claim(Object, frozen=True):
     status: _ClaimStatus = _ClaimStatus()
 
 
-class _Device(Record, frozen=True):
-    name: str = ""
-    allow_multiple_allocations: bool = False
-
-
 class _SliceSpec(Record, frozen=True):
     driver: str = ""
-    pool: _Device = _Device()
+    pool: Named = Named()
     node_name: str = ""  # empty if several nodes can reach it
-    devices: tuple[_Device, ...] = ()
+    devices: tuple[Device, ...] = ()
 
 
 class _Slice(Object, frozen=True):
@@ -87,10 +86,14 @@ class Devices:
         self._slices = Store(f"{_API}/resourceslices", _Slice)
         self._classes = Store(f"{_API}/deviceclasses", _DeviceClass)
         self.stores = (self._claims, self._slices, self._classes)
+        # For some expressions: by UID, a slice and the devices of it that they select.
+        self._selected: Callable[[tuple[str, ...]], dict[str, tuple[_Slice, list[Device]]]] = lru_cache(64)(
+            lambda _: {}
+        )
 
     def ruled_out(self, pod: Pod, sites: dict[str, Site]) -> set[str]:
         found: set[str] = set()
-        wanted: Counter[str] = Counter()  # by driver; "" for any
+        wanted: Counter[tuple[_Exactly, ...]] = Counter()  # each request's alternatives
         for named in pod.spec.resource_claims + pod.status.resource_claim_statuses:
             claim = self._claims.get((pod.metadata.namespace, named.resource_claim_name), _Claim())
             if allocation := claim.status.allocation:
@@ -99,26 +102,49 @@ class Devices:
                 )
                 continue
             for request in claim.spec.devices.requests or ():
-                if request.exactly and not request.exactly.admin_access:
-                    wanted[self._driver_of(request.exactly.device_class_name)] += request.exactly.count
-        for driver, amount in wanted.items():
-            free = Counter(self._nodes_of_free(driver))
-            found.update(name for name in sites if free[name] + free[""] < amount)
+                if not (request.exactly and request.exactly.admin_access):
+                    wanted[(request.exactly,) if request.exactly else request.first_available] += 1
+        deadline = time.monotonic() + EVALUATION_SECONDS
+        for alternatives, times in wanted.items():
+            lacking = set(sites if alternatives else ())
+            for choice in alternatives:
+                free = Counter(self._nodes_of_free(choice, deadline))
+                needed = choice.count * (times if len(alternatives) == 1 else 1)
+                lacking = {name for name in lacking if free[name] + free[""] < needed}
+            found |= lacking
         return found
 
-    def _driver_of(self, device_class: str) -> str:
-        selectors = self._classes.get(("", device_class), _DeviceClass()).spec.selectors
-        matches = (_OF_DRIVER.fullmatch(selector.cel.expression) for selector in selectors)
-        return next((match[1] for match in matches if match), "")
-
-    def _nodes_of_free(self, driver: str) -> Iterator[str]:
-        """The node of each free device."""
+    def _nodes_of_free(self, request: _Exactly, deadline: float) -> Iterator[str]:
+        """The node of each free device that may serve the request."""
         allocations = filter(None, (claim.status.allocation for claim in self._claims.values()))
         taken = {result for allocation in allocations for result in allocation.devices.results}
-        for spec in (found.spec for found in self._slices.values() if driver in ("", found.spec.driver)):
-            for device in spec.devices:
-                if (
-                    device.allow_multiple_allocations
-                    or _Result(spec.driver, spec.pool.name, device.name) not in taken
-                ):
+        of_class = self._classes.get(("", request.device_class_name), _DeviceClass()).spec.selectors
+        expressions = tuple(selector.cel.expression for selector in of_class + request.selectors)
+        for spec, devices in self._select(expressions, deadline):
+            for device in devices:
+                if device.allow_multiple_allocations:
+                    yield from [spec.node_name] * MOST_DEVICES
+                elif _Result(spec.driver, spec.pool.name, device.name) not in taken:
                     yield spec.node_name
+
+    def _select(
+        self, expressions: tuple[str, ...], deadline: float
+    ) -> Iterator[tuple[_SliceSpec, list[Device]]]:
+        selected = self._selected(expressions)
+        for uid in selected.keys() - {found.metadata.uid for found in self._slices.values()}:
+            del selected[uid]
+        for found in self._slices.values():
+            spec, last = found.spec, selected.get(found.metadata.uid)
+            if last and last[0] is found:
+                yield spec, last[1]
+                continue
+            devices = [
+                device
+                for device in spec.devices
+                if all(
+                    time.monotonic() > deadline or may_select(one, spec.driver, device) for one in expressions
+                )
+            ]
+            if time.monotonic() <= deadline:
+                selected[found.metadata.uid] = found, devices
+            yield spec, devices

@@ -104,16 +104,17 @@ def nodes_that_can_attach_no_more(pods):
     add_volume(pods, "", csi={"driver": "disks.test", "volumeHandle": "1"})
 
 
-def one_free_device_of_the_right_driver(pods):
+def one_free_device_of_the_right_driver(pods, drivers=("other.test", "cards.test", "cards.test"), **asked):
     selector = {"cel": {"expression": "device.driver == 'cards.test'"}}
     add(pods, f"{DRA}/deviceclasses", "cards", spec={"selectors": [selector]})
-    for n, driver in enumerate(("other.test", "cards.test", "cards.test")):
+    for n, driver in enumerate(drivers):
         pool = {"name": f"node-{n}", "generation": 1, "resourceSliceCount": 1}
-        spec = {"driver": driver, "nodeName": f"node-{n}", "pool": pool, "devices": [{"name": "first"}]}
+        device = {"name": "first", "capacity": {"memory": {"value": f"{20 + 30 * n}Gi"}}}
+        spec = {"driver": driver, "nodeName": f"node-{n}", "pool": pool, "devices": [device]}
         add(pods, f"{DRA}/resourceslices", f"node-{n}", spec=spec)
     path, request = (
         DRA + "/namespaces/{}/resourceclaims",
-        {"name": "a", "exactly": {"deviceClassName": "cards"}},
+        {"name": "a", "exactly": {"deviceClassName": "cards", **asked}},
     )
     for name in ("card", "taken"):
         add(pods, path, name, spec={"devices": {"requests": [request]}})
@@ -121,6 +122,11 @@ def one_free_device_of_the_right_driver(pods):
     status = {"allocation": {"devices": {"results": [result]}}}
     status["reservedFor"] = [{"resource": "others", "name": "other", "uid": "1"}]
     pods.plane.request("PATCH", f"{path.format(pods.namespace)}/taken/status", {"status": status})
+
+
+def one_free_device_that_is_large_enough(pods):
+    large = "device.capacity['cards.test'].memory.compareTo(quantity('40Gi')) >= 0"
+    one_free_device_of_the_right_driver(pods, ["cards.test"] * 3, selectors=[{"cel": {"expression": large}}])
 
 
 VOLUMES = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
@@ -167,6 +173,7 @@ def test_only_the_node_that_kube_scheduler_would_take_is_shrunk(rig, pods, obsta
         pools_of_which_one_has_room,
         nodes_that_can_attach_no_more,
         one_free_device_of_the_right_driver,
+        one_free_device_that_is_large_enough,
     ],
 )
 def test_only_the_node_that_can_have_the_pods_claim_is_shrunk(rig, pods, obstacle):
@@ -182,7 +189,7 @@ def test_only_the_node_that_can_have_the_pods_claim_is_shrunk(rig, pods, obstacl
         "newcomer",
         "2",
         "8Gi",
-        **device if obstacle is one_free_device_of_the_right_driver else {"volumes": VOLUMES},
+        **device if "device" in obstacle.__name__ else {"volumes": VOLUMES},
     )
     wait_for(lambda: any(was_resized(pods, f"resident-{n}") for n in range(3)), "room to be made")
     assert [was_resized(pods, f"resident-{n}") for n in range(3)] == [False, False, True]

@@ -1,8 +1,10 @@
 """From kube-scheduler's messages, and the constraints of a pod, to the nodes where room may be made."""
 
+import msgspec
 import pytest
 
 from scheduler.kube import Changes, records
+from scheduler.placement.selectors import Device, may_select
 from tests.support.builders import a_cluster, a_pod, container, show, stored
 
 ZONE, APP = "zone", {"matchLabels": {"app": "web"}}
@@ -108,3 +110,28 @@ def test_nodes_that_change_places_under_one_message_are_told_apart_afresh(view):
     for uid in list(view.pods.verdicts.worked_out):
         view.judge_again(uid)
     assert entry.verdict.ruled_out == {"a", "c"}
+
+
+@pytest.mark.parametrize(
+    ("expression", "selected"),
+    [
+        ("device.driver == 'other.test'", False),
+        ("device.attributes['cards.test'].model.lowerAscii().matches('^big')", True),
+        ("device.attributes['cards.test'].model in ['Small', 'Tiny']", False),
+        ("device.attributes['links.test'].lanes > 8", False),
+        ("has(device.attributes['cards.test'].colour)", False),
+        ("device.attributes['cards.test'].firmware.isGreaterThan(semver('1.9.0'))", True),
+        ("device.attributes['cards.test'].firmware.isLessThan(semver('1.9.0'))", False),
+        ("device.capacity['cards.test'].memory.compareTo(quantity('40960Mi')) == 0", True),
+        ("device.capacity['cards.test'].memory.isGreaterThan(quantity('43G'))", False),
+        ("cel.bind(card, device.attributes['cards.test'], card.isNew && card.model == 'Big')", False),
+        ("cel.bind(card, device.attributes['cards.test'], !card.isNew)", True),
+        ("device.attributes['cards.test'].firmware.unheardOf()", True),
+        ("device.attributes['cards.test'].firmware.unheardOf() && device.driver == 'other.test'", False),
+    ],
+)
+def test_a_device_is_ruled_out_only_by_a_selector_that_is_surely_false(expression, selected):
+    attributes = {"model": {"string": "Big"}, "links.test/lanes": {"int": 8}, "isNew": {"bool": False}}
+    attributes["firmware"] = {"version": "1.10.0"}
+    device = msgspec.convert({"attributes": attributes, "capacity": {"memory": {"value": "40Gi"}}}, Device)
+    assert may_select(expression, "cards.test", device) == selected
