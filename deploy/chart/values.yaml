@@ -63,7 +63,7 @@ monitoring:
   alerts: {enabled: false}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: {enabled: false}
-  # NetworkPolicy peers: only these may read the metrics, which name every namespace. Empty means all.
+  # NetworkPolicy peers: only these reach the metrics. Empty means all, and a team's pod is shown only its own namespace.
   allowFrom: []
 
 # Give cpushare's Leases and its other requests the API server's priority levels that the default scheduler has.

@@ -28,6 +28,7 @@ from scheduler.control.controller import Controller
 from scheduler.control.pod_writes import Patcher
 from scheduler.control.solving import Solving
 from scheduler.endpoints import explain as answering
+from scheduler.endpoints.callers import Callers
 from scheduler.endpoints.enrolling import Enrolling
 from scheduler.endpoints.extender import Extender
 from scheduler.endpoints.http import Address, json_app, listening, server_tls
@@ -127,6 +128,7 @@ class Server:
             await installation.check_access(client, namespace)
             seal = Seal(await installation.read_or_make_key(client, namespace))
             self._monitor.key = seal.key
+            self._monitor.callers = callers = Callers(client, namespace)
             app = json_app(self._extender.verbs, self._metrics)
             await stack.enter_async_context(
                 listening("extender", app, options.extender_address, options.extender_tls)
@@ -144,8 +146,11 @@ class Server:
                 enrolling = Enrolling(
                     client, membership, options.config, partial(self._will_schedule, election)
                 )
-                webhook = Webhook(options.scheduler_name, options.config.node_pool, seal, guard, enrolling)
+                webhook = Webhook(
+                    options.scheduler_name, options.config.node_pool, seal, guard, enrolling, callers
+                )
                 app = json_app(webhook.verbs, self._metrics)
+                app.middlewares.append(callers.note)
                 await stack.enter_async_context(listening("webhook", app, options.webhook_address, tls))
             await self._get_ready()
             await race(

@@ -12,8 +12,8 @@ from scheduler.policy import Policy
 SLICE = 500
 
 
-def gauge_text(cluster: Cluster, policy: Policy, starts: Starts) -> Iterator[str]:
-    """Takes its figures at once, and formats them as the caller goes along."""
+def gauge_text(cluster: Cluster, policy: Policy, starts: Starts, only: str | None) -> Iterator[str]:
+    """Takes its figures at once, and formats them as the caller goes along. `only`: the namespace to show."""
     nodes, tenants = policy.describe_nodes(), policy.describe_namespaces()
     # Names are DNS labels, which need no escaping.
     node_names = [cluster.nodes.ids.keys.get(node, "") for node in nodes.node.tolist()]
@@ -50,6 +50,8 @@ def gauge_text(cluster: Cluster, policy: Policy, starts: Starts) -> Iterator[str
         ("namespace", counted, counters),
     )
     for label, keys, families in tables:
+        if only is not None and label == "namespace":
+            keys = [key if key == only else "" for key in keys]
         for suffix, meaning, values in families:
             name = f"cpushare_{label}_{suffix}"
             kind = "counter" if families is counters else "gauge"

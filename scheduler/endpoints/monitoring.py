@@ -11,6 +11,7 @@ from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.watches import Follower
 from scheduler.control.controller import Controller
 from scheduler.endpoints import answers, explain
+from scheduler.endpoints.callers import Callers
 from scheduler.endpoints.gauges import gauge_text
 from scheduler.metrics import Metrics
 from scheduler.policy import Policy
@@ -22,6 +23,7 @@ class Monitor:
         self._metrics = metrics
         self.ready = False
         self.key: bytes | None = None  # that seals records; `cpushare explain` proves that it can read it
+        self.callers: Callers | None = None  # a dry run may not ask who they are
         self.controller: Controller | None = None
         self.source: tuple[Follower, Cluster, Policy] | None = None  # of the gauges
 
@@ -43,7 +45,8 @@ class Monitor:
     async def _leader(self, _: web.Request) -> web.Response:
         return _probe(bool(self.controller and self.controller.working), "not scheduling")
 
-    async def _scrape(self, _: web.Request) -> web.Response:
+    async def _scrape(self, request: web.Request) -> web.Response:
+        only = await self.callers.tenant(request.remote) if self.callers and self.source else None
         metrics, source = self._metrics, self.source
         metrics.leader.set(self.controller is not None)
         metrics.cache_age.clear()
@@ -53,7 +56,7 @@ class Monitor:
             follower, cluster, policy = source
             for resource, age in follower.ages().items():
                 metrics.cache_age.labels(resource).set(age)
-            for text in gauge_text(cluster, policy, metrics.starts) if follower.warm.is_set() else ():
+            for text in gauge_text(cluster, policy, metrics.starts, only) if follower.warm.is_set() else ():
                 parts.append(text.encode())
                 await give_way()
         for family in metrics.registry.collect():

@@ -10,6 +10,7 @@ from msgspec import Raw
 from scheduler.cluster.quota_guard import QuotaGuard
 from scheduler.config import NodePool
 from scheduler.endpoints import drafts
+from scheduler.endpoints.callers import Callers
 from scheduler.endpoints.enrolling import Enrolling
 from scheduler.endpoints.http import Verb
 from scheduler.kube.records import Named, Pod, Record
@@ -42,10 +43,16 @@ class Review(Record, frozen=True):
 
 class Webhook:
     def __init__(
-        self, scheduler: str, pool: NodePool, seal: original.Seal, guard: QuotaGuard, enrolling: Enrolling
+        self,
+        scheduler: str,
+        pool: NodePool,
+        seal: original.Seal,
+        guard: QuotaGuard,
+        enrolling: Enrolling,
+        callers: Callers,
     ) -> None:
         self._membership, self._seal, self._guard = Membership(scheduler), seal, guard
-        self._pool, self._enrolling = pool, enrolling
+        self._pool, self._enrolling, self._callers = pool, enrolling, callers
 
     @property
     def verbs(self) -> dict[str, Verb]:
@@ -64,6 +71,8 @@ class Webhook:
             objection = await self._guard.objection(
                 request.namespace, pod, self._guard.originals(pod), before, request.dry_run
             )
+        if objection and await self._callers.tenant():  # it is no API server, and would learn of the quota
+            objection = ""
         response: dict[str, Any] = {"uid": request.uid, "allowed": not objection}
         if objection:
             response["status"] = {"code": 403, "reason": "Forbidden", "message": objection}

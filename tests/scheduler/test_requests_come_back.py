@@ -14,28 +14,12 @@ from scheduler.kube.quantities import millicores
 from scheduler.pods import original
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import condition, wait_for
-from tests.support.scheduler_rig import fill, is_gated, requests_of
+from tests.support.scheduler_rig import add_quota, fill, is_gated, requests_of, squeeze
 from trace_replay.clusters.control_plane.local import ApiError
 
 ORIGINAL = "cpushare.io/original-cpu"
 SECRET = "/api/v1/namespaces/kube-system/secrets/cpushare-seal"
 FIRM = terms(alpha=1)
-
-
-def squeeze(rig, pods, *names, cpu="3"):
-    """Have another tenant's pod shrink these. Returns that tenant."""
-    neighbours = rig.pods()
-    fill(neighbours, "neighbour", cpu=cpu, annotations=FIRM)
-    wait_for(lambda: all(pods.share(name) < 2000 for name in names), "the pods to shrink")
-    return neighbours
-
-
-def add_quota(pods, hard):
-    path = f"/api/v1/namespaces/{pods.namespace}/resourcequotas"
-    pods.plane.request("POST", path, {"metadata": {"name": "cpu"}, "spec": {"hard": hard}})
-    wait_for(
-        lambda: pods.plane.request("GET", f"{path}/cpu")["status"].get("used"), "the quota to be counted"
-    )
 
 
 def add_limit_range(pods, **limit):

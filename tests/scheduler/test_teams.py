@@ -2,6 +2,7 @@
 
 import json
 import time
+from threading import Timer
 
 import pytest
 import urllib3
@@ -11,7 +12,7 @@ from scheduler.commands import explain as explaining
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import wait_for
 from tests.support.scheduler_proxy import Proxy
-from tests.support.scheduler_rig import fill
+from tests.support.scheduler_rig import add_quota, fill, squeeze
 
 
 def reader_of(rig, pods):
@@ -91,3 +92,48 @@ def test_each_namespace_has_its_wait_and_its_early_starts_counted(rig, node, pod
             for name in ("pods_bound", "pods_started_early", "waited_seconds")
         ]
         assert counts[:2] == [[bound], [early]] and 0 < counts[2][0] < 60
+
+
+def calling_from(rig, pods, address, after=0.0):
+    """Calls as a pod of that namespace, whose kubelet reports its address `after` seconds."""
+    pods.create("caller", "1m", scheduler="nobody")
+    report = (
+        "PATCH",
+        f"{pods.path}/caller/status",
+        {"status": {"podIP": address, "podIPs": [{"ip": address}]}},
+    )
+    Timer(after, rig.plane.request, report).start()
+    authority = rig.plane.processes.tls.certificate
+    return urllib3.PoolManager(source_address=(address, 0), ca_certs=authority)
+
+
+def test_a_teams_pod_learns_nothing_of_another_team_from_our_ports(rig, node, pods):
+    fill(pods, "a", "b")
+    others, monitoring = squeeze(rig, pods, "a", "b", cpu="2"), rig.pods()
+    add_quota(pods, {"requests.cpu": "5"})
+    for made in (
+        ("clusterrole", "scraper", "--verb=get", "--non-resource-url=/metrics"),
+        (
+            "clusterrolebinding",
+            "scraper",
+            "--clusterrole=scraper",
+            f"--serviceaccount={monitoring.namespace}:default",
+        ),
+    ):
+        rig.plane.kubectl("create", *made)
+    scraper, team = (
+        calling_from(rig, monitoring, "127.0.0.8"),
+        calling_from(rig, others, "127.0.0.7", after=0.5),
+    )
+
+    def shown_to(caller):
+        text = caller.request("GET", f"{rig.replica.metrics_url}/metrics").data.decode()
+        return {one.namespace for one in (pods, others) if f'"{one.namespace}"' in text}
+
+    def is_refused(caller):
+        request = {"uid": "1", "namespace": pods.namespace, "object": a_pod(container(cpu="2"))}
+        reply = caller.request("POST", f"{rig.replica.webhook_url}/gate", json={"request": request})
+        return not reply.json()["response"]["allowed"]
+
+    assert (shown_to(team), shown_to(scraper)) == ({others.namespace}, {pods.namespace, others.namespace})
+    assert (is_refused(team), is_refused(scraper)) == (False, True)

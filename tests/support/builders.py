@@ -7,6 +7,7 @@ import msgspec
 from allocator.curves import CurveTable
 from scheduler.cluster.cluster import Cluster
 from scheduler.config import Config
+from scheduler.endpoints.callers import Callers
 from scheduler.endpoints.enrolling import Enrolling
 from scheduler.endpoints.webhook import Webhook
 from scheduler.kube import Changes, records
@@ -66,7 +67,12 @@ def a_webhook(guard, config=None, client=None):
     """Without a client, only for pods that name cpushare and are not Guaranteed."""
     config = msgspec.convert(config or {}, Config)
     return Webhook(
-        "cpushare", config.node_pool, SEAL, guard, Enrolling(client, Membership(), config, lambda: True)
+        "cpushare",
+        config.node_pool,
+        SEAL,
+        guard,
+        Enrolling(client, Membership(), config, lambda: True),
+        Callers(client, "default"),
     )
 
 

@@ -158,3 +158,19 @@ def fill(pods, *names, cpu="2", **options):
     for name in names:
         pods.create(name, cpu, **options)
         pods.wait_for_phase(name)
+
+
+def squeeze(rig, pods, *names, cpu="3"):
+    """Have another tenant's pod shrink these. Returns that tenant."""
+    neighbours = rig.pods()
+    fill(neighbours, "neighbour", cpu=cpu, annotations={"cpushare.io/alpha": "1"})
+    wait_for(lambda: all(pods.share(name) < 2000 for name in names), "the pods to shrink")
+    return neighbours
+
+
+def add_quota(pods, hard):
+    path = f"/api/v1/namespaces/{pods.namespace}/resourcequotas"
+    pods.plane.request("POST", path, {"metadata": {"name": "cpu"}, "spec": {"hard": hard}})
+    wait_for(
+        lambda: pods.plane.request("GET", f"{path}/cpu")["status"].get("used"), "the quota to be counted"
+    )

@@ -59,7 +59,8 @@ certificate:
     resourceNames: [cpushare]
     verbs: [get, list, watch, patch]
 
-# Kubernetes' own ClusterRoles, for the kube-scheduler in the same pod.
+# Kubernetes' own ClusterRoles, for the kube-scheduler in the same pod. The first also lets cpushare ask
+# what a pod that calls it may see.
 kubeScheduler:
   - system:kube-scheduler
   - system:volume-scheduler

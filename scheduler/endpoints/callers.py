@@ -1,0 +1,119 @@
+"""Tells a tenant's pod from the API server and from monitoring, by the address that it calls from.
+
+None of them sends a credential, and any pod can reach our ports.
+"""
+
+import asyncio
+import logging
+import time
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from scheduler.cluster.watches import NOT_ENDED
+from scheduler.kube import ApiError, Client
+from scheduler.kube.records import Object, Record
+
+log = logging.getLogger(__name__)
+
+REPORT_SECONDS = 2.0  # a new pod can call before its kubelet has reported its address
+TRUST_SECONDS, DOUBT_SECONDS = 600.0, 20.0  # for which an answer is kept
+UNKNOWN = ""  # the namespace of a caller that could not be looked up
+_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+_address: ContextVar[str] = ContextVar("address", default="127.0.0.1")
+
+
+class _Spec(Record, frozen=True):
+    service_account_name: str = "default"
+
+
+class _Pod(Object, frozen=True):
+    spec: _Spec = _Spec()
+
+
+class _Pods(Record, frozen=True):
+    items: list[_Pod] | None = None
+
+
+class _Known(NamedTuple):
+    since: float
+    tenant: asyncio.Task[str | None]
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.tenant.done() and self.tenant.result() is None
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() < self.since + (TRUST_SECONDS if self.is_trusted else DOUBT_SECONDS)
+
+    @property
+    def is_long_gone(self) -> bool:
+        return time.monotonic() > self.since + 2 * TRUST_SECONDS
+
+
+class Callers:
+    def __init__(self, client: Client, home: str) -> None:
+        self._client, self._home = client, home
+        self._known: dict[str, _Known] = {}
+
+    async def tenant(self, address: str | None = None) -> str | None:
+        """The one namespace that the caller may hear of; None if it may hear of all."""
+        known = self._look_up(address or _address.get())
+        return await asyncio.shield(known.tenant) if known else None
+
+    @web.middleware
+    async def note(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """So that `tenant` needs no address, and has its answer ready."""
+        _address.set(request.remote or "")
+        self._look_up(_address.get())
+        return await handler(request)
+
+    def _look_up(self, address: str) -> _Known | None:
+        if address in ("127.0.0.1", "::1"):
+            return None
+        last = self._known.get(address)
+        if not (last and last.is_fresh):
+            self._known = {key: known for key, known in self._known.items() if not known.is_long_gone}
+            finding = self._find(address, is_new=not (last and last.is_trusted))
+            self._known[address] = _Known(time.monotonic(), asyncio.create_task(finding))
+        return self._known[address]
+
+    async def _find(self, address: str, is_new: bool) -> str | None:
+        try:
+            if not (pod := await self._pod_at(address)) and is_new:
+                await asyncio.sleep(REPORT_SECONDS)
+                pod = await self._pod_at(address)
+            # The API server's tunnel to the nodes ends in kube-system.
+            if not pod or pod.metadata.namespace == "kube-system" or await self._monitors(pod):
+                return None
+        except ApiError as error:
+            log.warning("could not look up a caller", extra={"address": address, "error": str(error)})
+            return UNKNOWN if is_new else None
+        log.info("a caller is shown only its own namespace", extra={"namespace": pod.metadata.namespace})
+        return pod.metadata.namespace
+
+    async def _pod_at(self, address: str) -> _Pod | None:
+        fields = f"status.podIP={address},spec.hostNetwork=false,{NOT_ENDED['fieldSelector']}"
+        query = {"fieldSelector": fields, "resourceVersion": "0"}
+        pods = await self._client.get("/api/v1/pods", _Pods, query=query, timeout=REPORT_SECONDS)
+        return pods.items[0] if pods.items else None
+
+    async def _monitors(self, pod: _Pod) -> bool:
+        """A scraper may read Kubernetes' own metrics, or list our pods to find them."""
+        namespace = pod.metadata.namespace
+        account: dict[str, Any] = {
+            "user": f"system:serviceaccount:{namespace}:{pod.spec.service_account_name}",
+            "groups": ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
+        }
+        for right in (
+            {"nonResourceAttributes": {"verb": "get", "path": "/metrics"}},
+            {"resourceAttributes": {"verb": "list", "resource": "pods", "namespace": self._home}},
+        ):
+            reply = await self._client.post(_REVIEWS, {"spec": account | right}, timeout=REPORT_SECONDS)
+            if msgspec.json.decode(reply)["status"]["allowed"]:
+                return True
+        return False
