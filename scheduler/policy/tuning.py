@@ -52,6 +52,8 @@ SPARE_DRAIN_TRIES = 16  # pod classes that may look for a node to drain in vain,
 WAKE_SLACK_SECONDS = 0.001  # so that rounding cannot make a wake-up too early
 
 # Gangs
+GANG_PATIENCE_PART = 1 / 12  # of a lone pod's: on a busy cluster a gang's room never comes free by chance
+GANG_PATIENCE_SECONDS = 10.0  # but no less than this; a shorter drain ends before the pods in the way do
 GANG_PREEMPTION_SECONDS = 120.0  # that members keep their room while the next one's victims end
 RETRY_SECONDS = 1.0  # within which kube-scheduler looks again at a member that it had refused
 MOST_UNPLACED_CLASSES = 16  # of one gang, that may each look at every node in vain

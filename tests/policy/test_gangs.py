@@ -223,6 +223,22 @@ def test_small_pods_cannot_starve_a_gang_and_only_the_nodes_that_it_needs_are_dr
     assert len(set(binds) & set(small)) > 30
 
 
+def test_a_gang_gathers_its_room_on_many_nodes_and_sooner_than_a_lone_pod_would():
+    world = World(nodes=(4000,) * 4, memory=4)
+    for node, _ in itertools.product(range(4), range(3)):
+        world.create(memory=1, node=node)  # so that no node ever empties
+    small = [world.create(memory=1) for _ in range(4)]
+    world.run(1)
+    gang = a_gang(world, 4, memory=1)
+    for _ in range(26):  # 10 s to reach the front, 10 of being passed over, and 4 to gather
+        world.end(small.pop(0))
+        small.append(world.create(memory=1))
+        world.run(1)
+        if bound(world, gang):
+            break
+    assert bound(world, gang) == 4
+
+
 def test_a_drain_for_a_gang_ends_and_does_not_wait_twice_for_the_same_pod():
     world = World(nodes=(4000, 4000), memory=2, max_passed_over_seconds=4)
     world.create(memory=1, node=0)

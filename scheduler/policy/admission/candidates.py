@@ -164,3 +164,5 @@ def _complete(
         it.preempts = like.priority > lowest_priority and not like.never_preempts
         is_bounded = t.header[0].switches.bounds_waiting
         it.patience = min(patience, t.namespaces[like.namespace].patience) if is_bounded else np.inf
+        if it.missing and it.patience > tuning.GANG_PATIENCE_SECONDS:
+            it.patience = max(tuning.GANG_PATIENCE_SECONDS, tuning.GANG_PATIENCE_PART * it.patience)

@@ -110,7 +110,7 @@ def find_room(p: Packing, it: Candidate, quota: int) -> Obstacle:
 
 @kernel
 def drain(p: Packing, drains: Drains, line: QuotaLine, it: Candidate) -> bool:
-    """Keep the emptiest nodes that will hold an overdue gang. Returns whether any are kept.
+    """Keep the emptiest nodes, one for each member of an overdue gang. Returns whether any are kept.
 
     That may be most of the cluster. So a pod that has outlasted one drain is not waited for again.
     """

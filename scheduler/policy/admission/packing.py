@@ -102,11 +102,13 @@ def pack(p: Packing, it: Candidate, view: View, threshold: float) -> int:
     attempt.seen_as, attempt.threshold, attempt.awaits_turn = view, threshold, False
     for at in range(it.first_member, it.end_member):
         spare += _available(attempt, p.candidates[p.members[at]])
-    placed = _place(p, it, 0, 0, 0)
+    steps = tuning.PACKING_STEPS + tuning.PACKING_SCANS * (len(p.order) + it.missing)
+    attempt.random, attempt.steps = 1, steps
+    # One member's room on each of many nodes comes free far sooner than the whole of a few.
+    placed = _place(p, it, 0, 0, int(view == View.DRAINED))
     if placed == it.missing or spare < 0 or not _might_fit(p, it, spare):
         return placed
-    attempt.random, draw = 1, 0
-    attempt.steps = tuning.PACKING_STEPS + tuning.PACKING_SCANS * (len(p.order) + it.missing)
+    attempt.steps, draw = steps, 0
     while attempt.steps > 0:
         # With members to spare, the smallest may fit where the largest do not.
         if _place(p, it, spare if draw % 3 < 2 else _random(attempt, spare + 1), 0, draw) == it.missing:
@@ -166,11 +168,12 @@ def _place(p: Packing, it: Candidate, skipped: int, at_once: int, draw: int) -> 
     """With `at_once` 0, nodes are filled one after another, unless `draw` is above 0.
 
     Then each shape is dealt out a few at a time: round the nodes in odd draws, and at random in even ones.
+    The first draw deals one at a time, from the first node.
     """
     attempt, nodes = p.attempt[0], len(p.order)
     attempt.number, attempt.batches, attempt.steps = attempt.number + 1, 0, attempt.steps - 1
     left, quota, failures, leads = it.missing, attempt.quota, 0, 0
-    cursor, dealt = int(draw * GOLDEN_RATIO % 1.0 * nodes), at_once or left
+    cursor, dealt = int(max(0, draw - 1) * GOLDEN_RATIO % 1.0 * nodes), at_once or left
     for at in range(it.first_member, it.end_member):
         member = p.candidates[p.members[at]]
         pods, skipped = _available(attempt, member) - skipped, max(0, skipped - _available(attempt, member))
