@@ -167,8 +167,8 @@ class Line:
 
 def queued(queue: Queue) -> tuple[np.ndarray, np.ndarray]:
     """The rows in the queue, and their classes."""
-    class_of = queue.class_of
-    return np.fromiter(class_of, np.int64, len(class_of)), np.fromiter(class_of.values(), np.int64)
+    rows = queue.first(queue.active(), queue.pods)
+    return rows, queue.places.view()["pod_class"][rows]
 
 
 def running_sums(amounts: np.ndarray, groups: np.ndarray) -> np.ndarray:

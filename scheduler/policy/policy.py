@@ -13,9 +13,9 @@ from scheduler.policy.admission.candidates import Candidate, candidates_of
 from scheduler.policy.admission.exposing import Exposer
 from scheduler.policy.admission.neighbours import Neighbours
 from scheduler.policy.admission.queue import Obstacle, Queue
-from scheduler.policy.admission.round import ADMITTED, choose
+from scheduler.policy.admission.round import Admitted, choose
 from scheduler.policy.facts import NO_NODE, Outcome, Releases, Reservation, Resizes
-from scheduler.policy.records import Table, blank
+from scheduler.policy.records import Table, blank, grown
 from scheduler.policy.settings import Settings
 from scheduler.policy.shares import prices
 from scheduler.policy.shares.batches import Batch, Batcher
@@ -24,7 +24,6 @@ from scheduler.policy.shortage import Shortage, starts_early
 from scheduler.policy.state import lifecycle, resize
 from scheduler.policy.state.gangs import missing
 from scheduler.policy.state.ledger import Ledger
-from scheduler.policy.state.rows import Stage
 from scheduler.policy.state.use import note_use
 from scheduler.policy.strategy import Strategy
 
@@ -49,6 +48,7 @@ class Policy:
         self._batcher, self._sender = Batcher(self._ledger, settings, self.curves), Sender(settings)
         self._neighbours, self._exposer = Neighbours(), Exposer(self._ledger, self._queue, settings)
         self._advice: dict[int, int] = {}  # a planner's node for a row, until the next round
+        self._admitted: Table[Admitted] = blank(Admitted).copy()  # by the last round
         self._ticked_at = 0.0
 
     def observe_node(self, node: int, cpu: int, memory: int, pods: int) -> None:
@@ -86,7 +86,7 @@ class Policy:
         self._sync(self._ledger.observe_pods(facts, float(now)))
 
     def forget_pods(self, pods: ArrayLike, now: float) -> None:
-        self._sync(self._ledger.forget_pods(np.asarray(pods).tolist(), float(now)), have_left=True)
+        self._sync(self._ledger.forget_pods(pods, float(now)))
 
     def observe_use(self, pods: ArrayLike, millicores: ArrayLike, now: float) -> None:
         """One whole round of measurements. An empty one says that there are none any more."""
@@ -127,13 +127,13 @@ class Policy:
     def _admit(self, now: float) -> tuple[np.ndarray, float]:
         """Plan pods onto nodes. Returns their rows, and when to look again."""
         queue, t, settings, switches = self._queue, self._ledger.t, self.settings, self.strategy.switches
-        if not queue.members:
+        if not queue.pods:
             t.nodes.view()["is_draining"] = False
             return _NO_ROWS, np.inf
         candidates = candidates_of(self._ledger, queue, settings, self.strategy, now)
         advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
         limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
-        admitted = np.empty(len(queue.class_of), ADMITTED)
+        admitted = self._admitted = grown(self._admitted, queue.pods, Admitted)
         members, allowances = gangs.gather(self._ledger, candidates)
         count, wake = choose(
             t,
@@ -149,11 +149,11 @@ class Policy:
         )
         if not count:
             return _NO_ROWS, wake
-        rows = queue.take(admitted["pod_class"][:count].tolist())
+        rows = queue.take(admitted.view()["pod_class"][:count])
         has_room_left = handover.plan(t, rows, admitted, now)
         if switches.prices_newcomers:
             prices.price_newcomers(t, self.curves, rows, now)
-        return rows, now if (count >= limit or has_room_left) and queue.members else wake
+        return rows, now if (count >= limit or has_room_left) and queue.pods else wake
 
     def accept(self, batch: Batch, solutions: Solutions | None, now: float) -> None:
         """Hand back the solutions of the last batch, or None if there are none. Then tick."""
@@ -179,9 +179,7 @@ class Policy:
 
     def bound(self, pods: ArrayLike, outcome: Outcome, now: float) -> None:
         """Report the binding of a pod, or of several, once for each reservation granted."""
-        lifecycle.note_bindings(
-            self._ledger.t, self._ledger.find(np.atleast_1d(pods))[0], int(outcome), float(now)
-        )
+        lifecycle.note_bindings(self._ledger.t, self._ledger.find(pods)[0], int(outcome), float(now))
 
     def filter(self, pod: int, nodes: np.ndarray) -> np.ndarray:
         row = self._ledger.rows.get(pod)
@@ -205,7 +203,7 @@ class Policy:
         verdicts = np.full(len(known), Reservation.DENIED.value)
         self._neighbours.mark(t, float(now))
         verdicts[known] = handover.reserve(t, rows, np.asarray(nodes, np.int64)[known], binds, float(now))
-        self._sync(rows[t.pods.view()["lifecycle"]["stage"][rows] > Stage.QUEUED.value], have_left=True)
+        self._sync(rows)
         return verdicts
 
     def stop_holding(self, pod: int, now: float) -> None:
@@ -236,7 +234,7 @@ class Policy:
         return advice.placement_problem(self._ledger.t, self.curves, self._queue, candidates, limit)
 
     def _candidates(self) -> Table[Candidate]:
-        if not self._queue.members:
+        if not self._queue.pods:
             return blank(Candidate)[:0]
         return candidates_of(self._ledger, self._queue, self.settings, self.strategy, self._ticked_at)
 
@@ -284,12 +282,8 @@ class Policy:
     def describe_namespaces(self) -> describing.NamespacesView:
         return describing.describe_namespaces(self._ledger.t)
 
-    def _sync(self, rows: np.ndarray, have_left: bool = False) -> None:
+    def _sync(self, rows: np.ndarray) -> None:
         if len(rows):
-            if have_left:
-                self._queue.remove(rows)
-            else:
-                self._queue.sync(self._ledger.t, rows)
+            self._queue.sync(self._ledger.t, rows)
             if self._ledger.has_seen_foreign:
                 self._neighbours.sync(self._ledger.t, rows)
-            self._exposer.sync(rows)

@@ -1,8 +1,7 @@
 """Tables of typed rows: NumPy arrays to the compiled loops, classes to mypy and to a debugger."""
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterator
 from operator import itemgetter
 from typing import Annotated, Any, Protocol, TypeVar, get_args, get_origin, get_type_hints
 
@@ -68,28 +67,3 @@ def grown(table: Table[R], size: int, kind: Any) -> Table[R]:
         blank(kind).view(row),
     )
     return larger
-
-
-class Rows(dict[Hashable, int]):
-    """Gives each id a row of a table, and uses freed rows again."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._free: list[int] = []
-
-    def __missing__(self, key: Hashable) -> int:
-        if self._free:
-            row = self._free.pop()
-        else:
-            row, self.size = self.size, self.size + 1
-        self[key] = row
-        return row
-
-    def take(self, keys: Sequence[Hashable]) -> np.ndarray:
-        return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))
-
-    def find(self, keys: Sequence[Hashable]) -> np.ndarray:
-        return np.fromiter(map(self.get, keys, repeat(NO_ROW)), np.int64, len(keys))
-
-    def free(self, keys: Sequence[Hashable]) -> None:
-        self._free.extend(map(self.pop, keys))

@@ -29,6 +29,7 @@ def warm_up() -> None:
             policy.accept(batch, solve_batch(batch.problems, "price"), now)
     policy.observe_pods(as_facts([pods[-1]._replace(id=7)]), 2)
     policy.observe_pods(as_facts([pods[-1]._replace(id=8, min_pods=2)]), 2)
+    policy.observe_gang(0, 0)
     policy.tick(20)
     policy.filter(2, nodes)
     policy.score(2, nodes)

@@ -55,7 +55,7 @@ def placement_problem(
     for number in candidates["pod_class"][
         np.lexsort((like["created"], candidates["key"], -like["priority"]))[:limit]
     ]:
-        rows += queue.first(number, limit - len(rows))
+        rows += queue.first(number, limit - len(rows)).tolist()
     ids = np.flatnonzero(nodes["is_known"])
     if len(rows) < 2 or len(ids) < 2:
         return None
@@ -90,8 +90,8 @@ def by_candidate(advice: dict[int, int], queue: Queue, candidates: Table[Candida
     """The nodes advised for queued rows, class after class: the pods of a class are interchangeable."""
     by_class: dict[int, list[int]] = {}
     for row, node in advice.items():
-        if row in queue.class_of:
-            by_class.setdefault(queue.class_of[row], []).append(node)
+        if (number := queue.class_of(row)) is not None:
+            by_class.setdefault(number, []).append(node)
     nodes: list[int] = []
     for it in candidates if by_class else ():
         it.advised = len(nodes)

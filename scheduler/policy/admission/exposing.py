@@ -11,19 +11,16 @@ from scheduler.policy.settings import Settings
 from scheduler.policy.state.ledger import Ledger
 from scheduler.policy.tuning import EXPOSE_PAUSE_SECONDS
 
+_NO_ROWS = np.zeros(0, np.int64)
+
 
 class Exposer:
     def __init__(self, ledger: Ledger, queue: Queue, settings: Settings) -> None:
         self._ledger, self._queue, self._settings = ledger, queue, settings
         self._paused_until = self._looked_at = -np.inf
-        self._asked: set[int] = set()  # queued rows that were let out
+        self._asked = _NO_ROWS  # the rows that were let out; some may have left the queue since
         self._seen: tuple[int, bytes] | None = None  # the queue at the last look
         self._due = np.inf  # when, in that queue, the next pod will have waited long enough
-
-    def sync(self, rows: np.ndarray) -> None:
-        for row in self._asked.intersection(rows.tolist()) if self._asked else ():
-            if row not in self._queue.class_of:
-                self._asked.remove(row)
 
     def expose(self, now: float) -> tuple[list[int], float]:
         """The rows to let out now, and when the next may be due."""
@@ -37,19 +34,22 @@ class Exposer:
             self._looked_at = now
             if now >= self._due:
                 rows += self._longest_waiting(blocked, now)
-        pods = self._ledger.t.pods
-        rows = [row for row in dict.fromkeys(rows) if row not in self._asked]
-        # A member that was let out before its gang could preempt is woken.
-        rows = [row for row in rows if pods[row].fact.gated or pods[row].fact.min_pods > 1]
-        self._asked.update(rows)
+        if rows:
+            pods, is_exposed = self._ledger.t.pods, self._queue.places.view()["is_exposed"]
+            rows = [row for row in dict.fromkeys(rows) if not is_exposed[row]]
+            # A member that was let out before its gang could preempt is woken.
+            rows = [row for row in rows if pods[row].fact.gated or pods[row].fact.min_pods > 1]
+            self._asked = np.append(self._asked[is_exposed[self._asked]], np.array(rows, np.int64))
+            is_exposed[rows] = True
         return (
             rows,
             self._due if self._looked_at == now < self._due else self._looked_at + EXPOSE_PAUSE_SECONDS,
         )
 
     def failed(self, rows: np.ndarray, now: float) -> None:
-        if hidden := self._asked.intersection(rows.tolist()):
-            self._asked -= hidden
+        is_exposed = self._queue.places.view()["is_exposed"]
+        if is_exposed[rows].any():
+            is_exposed[rows] = False
             self._paused_until, self._seen = now + EXPOSE_PAUSE_SECONDS, None
 
     def _preemptors(self, blocked: np.ndarray, highest: int, now: float) -> list[int]:
@@ -64,7 +64,7 @@ class Exposer:
         ]
         _, first_of_job = np.unique(like["job"][urgent], return_index=True)
         chosen = urgent[np.sort(first_of_job)[: self._settings.max_released]]
-        return [self._queue.first(number, 1)[0] for number in chosen.tolist()]
+        return self._queue.first(chosen, 1).tolist()
 
     def _longest_waiting(self, blocked: np.ndarray, now: float) -> list[int]:
         """A pod that no node would take stays out for good, so each tenant and node set has an allowance."""
@@ -77,17 +77,13 @@ class Exposer:
         counts = self._queue.classes.view()["pods"][overdue]
         ahead = counts.cumsum() - counts
         left = most - (ahead - ahead[np.searchsorted(group, group)])
-        pairs = zip(overdue[left > 0].tolist(), left[left > 0].tolist(), strict=True)
-        new = [
-            row
-            for number, count in pairs
-            for row in self._queue.first(number, count)
-            if row not in self._asked
-        ]
+        is_exposed, new = self._queue.places.view()["is_exposed"], self._queue.first(overdue, left.clip(0))
+        if not len(new := new[~is_exposed[new]]):
+            return []
         # Each job has one too, since kube-scheduler's verdict can move a pod that is out to another node set.
         pods, rows = self._ledger.t.pods.view(), []
-        of_job = Counter(pods["job"][list(self._asked)].tolist() if new else ())
-        for row, job in zip(new, pods["job"][new].tolist(), strict=True):
+        of_job = Counter(pods["job"][self._asked[is_exposed[self._asked]]].tolist())
+        for row, job in zip(new.tolist(), pods["job"][new].tolist(), strict=True):
             of_job[job] += 1
             rows += [row] * (of_job[job] <= most)
         return rows

@@ -1,17 +1,17 @@
 """Our pods that have no node yet, in classes of pods that are alike in all that admission looks at."""
 
-from collections import OrderedDict
 from enum import IntEnum
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from allocator.compiled import inner, kernel
-from scheduler.policy.records import Rows, Table, blank, grown
+from scheduler.policy.records import NO_ROW, Table, blank, grown
 from scheduler.policy.state.rows import PodRow, Stage, Tables
 
 ABOVE_ALL = 2**31  # of the priorities that Kubernetes has
+NO_CLASS = -1
 
 
 class Obstacle(IntEnum):
@@ -59,85 +59,165 @@ class PodClass:
     pods: int
     obstacle: int
     passed_at: float = np.inf  # when a pod behind it first went ahead
+    first: int = NO_ROW  # of its list of pods, which is oldest first
+    last: int = NO_ROW
+
+
+class Place:
+    """Where the pod of the same row is in the queue."""
+
+    pod_class: int = NO_CLASS
+    before: int
+    after: int
+    is_exposed: bool  # it was let out to be seen, and has been queued ever since
 
 
 class Queue:
     def __init__(self) -> None:
         self.classes: Table[PodClass] = blank(PodClass).copy()
-        self.members: dict[int, OrderedDict[int, None]] = {}  # a class's rows, oldest first
-        self.class_of: dict[int, int] = {}
-        self.changes = 0  # grows when pods have come or gone, as of the last `active`
-        self._by_likeness = Rows()
+        self.places: Table[Place] = blank(Place).copy()
+        self.pods = 0
+        self.changes = 0  # grows when pods have come, gone or changed class
+        self._numbers: dict[Likeness, int] = {}  # of the classes that hold pods, oldest first
         self._likeness: dict[int, Likeness] = {}
+        self._free: list[int] = []
         self._active: np.ndarray | None = None
-        self._recount: set[int] = set()
 
     def sync(self, t: Tables, rows: np.ndarray) -> None:
         """Put these rows in the classes where they now belong, or in none."""
-        others, queued, likenesses, ends = _classify(t.pods, rows)
-        self.remove(others)
-        for like, start, end in zip(likenesses, [0, *ends], ends, strict=False):
-            self._join(like, queued[start:end].tolist())
-
-    def remove(self, rows: np.ndarray) -> None:
-        for row in self.class_of.keys() & rows.tolist():
-            self._leave(row)
+        self.places = grown(self.places, len(t.pods), Place)
+        queued, *left = _leave_unqueued(t.pods, self.classes, self.places, rows)
+        self._note(*left)
+        if queued:
+            rows, likenesses, ends = _classify(t.pods, rows)
+            for like, start, end in zip(likenesses, [0, *ends], ends, strict=False):
+                number = self._numbers[like] if like in self._numbers else self._add(like)
+                self._note(*_join(self.classes, self.places, number, rows[start:end]))
 
     def active(self) -> np.ndarray:
-        """The classes that hold pods, with their counts brought up to date."""
-        if self._recount:
-            counts = self.classes.view()["pods"]
-            for number in self._recount:
-                counts[number] = len(self.members.get(number, ()))
-            self._recount.clear()
-            self.changes += 1
+        """The classes that hold pods."""
         if self._active is None:
-            self._active = np.fromiter(self.members, np.int64, len(self.members))
+            self._active = np.fromiter(self._likeness, np.int64, len(self._likeness))
         return self._active
 
+    def class_of(self, row: int) -> int | None:
+        return None if (number := self.places[row].pod_class) == NO_CLASS else int(number)
+
     def obstacle_of(self, row: int) -> Obstacle | None:
-        return Obstacle(self.classes[self.class_of[row]].obstacle) if row in self.class_of else None
+        number = self.class_of(row)
+        return None if number is None else Obstacle(self.classes[number].obstacle)
 
-    def first(self, number: int, count: int) -> list[int]:
-        return list(islice(self.members[number], count))
+    def first(self, numbers: ArrayLike, most: ArrayLike) -> np.ndarray:
+        """The oldest rows of these classes, class after class."""
+        numbers = np.array(numbers, np.int64, ndmin=1)
+        return _first(
+            self.classes, self.places, numbers, np.minimum(self.classes.view()["pods"][numbers], most)
+        )
 
-    def take(self, numbers: list[int]) -> np.ndarray:
+    def take(self, numbers: np.ndarray) -> np.ndarray:
         """Take out the oldest row of a class, each time that it is named."""
-        members, class_of = self.members, self.class_of
-        rows = [members[number].popitem(last=False)[0] for number in numbers]
-        for row in rows:
-            del class_of[row]
-        for number in dict.fromkeys(numbers):
-            self._shrank(number)
-        return np.array(rows, np.int64)
+        rows = np.array(numbers)
+        self._note(len(rows), -len(rows), _take(self.classes, self.places, rows))
+        return rows
 
-    def _join(self, like: Likeness, rows: list[int]) -> None:
-        if not self.class_of.keys().isdisjoint(rows):
-            for row in rows:
-                if row in self.class_of and self._likeness[self.class_of[row]] != like:
-                    self._leave(row)
-        is_new, number = like not in self._by_likeness, self._by_likeness[like]
-        if is_new:
-            self.classes = grown(self.classes, number + 1, PodClass)
-            self.classes[number] = blank(PodClass)[0]
-            self.classes[number].like = self._likeness[number] = like
-            self.members[number], self._active = OrderedDict(), None
-        members, class_of = self.members[number], self.class_of
-        for row in rows:
-            members[row], class_of[row] = None, number
-        self._recount.add(number)
+    def _add(self, like: Likeness) -> int:
+        number = self._numbers[like] = self._free.pop() if self._free else len(self._likeness)
+        self.classes = grown(self.classes, number + 1, PodClass)
+        self.classes[number] = blank(PodClass)[0]
+        self.classes[number].like = self._likeness[number] = like
+        self._active = None
+        return number
 
-    def _leave(self, row: int) -> None:
-        number = self.class_of.pop(row)
-        del self.members[number][row]
-        self._shrank(number)
+    def _note(self, moved: int, gained: int, emptied: int) -> None:
+        self.changes, self.pods = self.changes + moved, self.pods + gained
+        while emptied != NO_CLASS:
+            del self._numbers[self._likeness.pop(emptied)]
+            self._free.append(emptied)
+            emptied, self._active = int(self.classes[emptied].last), None
 
-    def _shrank(self, number: int) -> None:
-        self._recount.add(number)
-        if not self.members[number]:
-            del self.members[number]
-            self._active = None
-            self._by_likeness.free([self._likeness.pop(number)])
+
+@inner
+def _leave(classes: Table[PodClass], places: Table[Place], row: int, emptied: int) -> int:
+    """Returns the chain of classes that have become empty, which are linked by their `last`."""
+    place, number = places[row], places[row].pod_class
+    it = classes[number]
+    if place.before == NO_ROW:
+        it.first = place.after
+    else:
+        places[place.before].after = place.after
+    if place.after == NO_ROW:
+        it.last = place.before
+    else:
+        places[place.after].before = place.before
+    it.pods, place.pod_class = it.pods - 1, NO_CLASS
+    if it.pods:
+        return emptied
+    it.last = emptied
+    return number
+
+
+@kernel
+def _leave_unqueued(
+    pods: Table[PodRow], classes: Table[PodClass], places: Table[Place], rows: np.ndarray
+) -> tuple[int, int, int, int]:
+    """Returns how many of the rows are queued, and then what `Queue._note` takes."""
+    queued, left, emptied = 0, 0, NO_CLASS
+    for row in rows:
+        if _is_queued(pods[row]):
+            queued += 1
+            continue
+        places[row].is_exposed = False
+        if places[row].pod_class != NO_CLASS:
+            left, emptied = left + 1, _leave(classes, places, row, emptied)
+    return queued, left, -left, emptied
+
+
+@kernel
+def _join(
+    classes: Table[PodClass], places: Table[Place], number: int, rows: np.ndarray
+) -> tuple[int, int, int]:
+    it, moved, gained, emptied = classes[number], 0, 0, NO_CLASS
+    for row in rows:
+        place = places[row]
+        if place.pod_class == number:
+            continue
+        if place.pod_class == NO_CLASS:
+            gained += 1
+        else:
+            emptied = _leave(classes, places, row, emptied)
+        place.pod_class, place.before, place.after = number, it.last, NO_ROW
+        if it.pods:
+            places[it.last].after = row
+        else:
+            it.first = row
+        it.last, it.pods, moved = row, it.pods + 1, moved + 1
+    return moved, gained, emptied
+
+
+@kernel
+def _take(classes: Table[PodClass], places: Table[Place], numbers: np.ndarray) -> int:
+    """Overwrites each number with the row that was taken."""
+    emptied = NO_CLASS
+    for i in range(len(numbers)):
+        numbers[i] = classes[numbers[i]].first
+        emptied = _leave(classes, places, numbers[i], emptied)
+    return emptied
+
+
+@kernel
+def _first(
+    classes: Table[PodClass], places: Table[Place], numbers: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    rows, at = np.empty(counts.sum(), np.int64), 0
+    for i in range(len(numbers)):
+        for turn in range(counts[i]):
+            rows[at], at = places[rows[at - 1]].after if turn else classes[numbers[i]].first, at + 1
+    return rows
+
+
+@inner
+def _is_queued(pod: PodRow) -> bool:
+    return pod.lifecycle.stage == Stage.QUEUED and (pod.fact.managed or pod.fact.replica)
 
 
 @inner
@@ -175,18 +255,15 @@ def _likeness_of(pod: PodRow) -> Likeness:
 
 
 @kernel
-def _classify(pods: Table[PodRow], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list, list]:
-    """The rows that belong in no class, the others, and of each run of like ones the likeness and the end."""
-    others, queued = np.empty((2, len(rows)), np.int64)
+def _classify(pods: Table[PodRow], rows: np.ndarray) -> tuple[np.ndarray, list, list]:
+    """The rows that belong in a class, and of each run of like ones the likeness and the end."""
+    queued = np.empty(len(rows), np.int64)
     likenesses, ends, count = [_likeness_of(pods[0])][:0], [0][:0], 0
-    for at in range(len(rows)):
-        pod = pods[rows[at]]
-        if pod.lifecycle.stage != Stage.QUEUED or not (pod.fact.managed or pod.fact.replica):
-            others[at - count] = rows[at]
-            continue
-        queued[count], count = rows[at], count + 1
-        if not likenesses or likenesses[-1] != _likeness_of(pod):
-            likenesses.append(_likeness_of(pod))
-            ends.append(0)
-        ends[-1] = count
-    return others[: len(rows) - count], queued[:count], likenesses, ends
+    for row in rows:
+        if _is_queued(pods[row]):
+            queued[count], count, like = row, count + 1, _likeness_of(pods[row])
+            if not likenesses or likenesses[-1] != like:
+                likenesses.append(like)
+                ends.append(0)
+            ends[-1] = count
+    return queued, likenesses, ends

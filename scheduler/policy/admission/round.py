@@ -53,7 +53,7 @@ class Round(NamedTuple):
     progress: Table[Progress]  # one row
 
 
-ADMITTED, _LINE, _PROGRESS = dtype_of(Admitted), dtype_of(QuotaLine), dtype_of(Progress)
+_LINE, _PROGRESS = dtype_of(QuotaLine), dtype_of(Progress)
 _ROOM, _BATCH, _ATTEMPT = dtype_of(Room), dtype_of(Batch), dtype_of(Attempt)
 
 

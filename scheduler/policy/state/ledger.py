@@ -1,14 +1,13 @@
 """What is known of the cluster. It takes facts in any order, and any number of times."""
 
-from itertools import compress
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from allocator.compiled import inner, kernel
 from scheduler.policy.facts import ANYWHERE, NO_NODE, Pod
-from scheduler.policy.records import NO_ROW, Rows, Table, blank, grown
-from scheduler.policy.state import lifecycle
+from scheduler.policy.records import NO_ROW, Table, blank, grown
+from scheduler.policy.state import index, lifecycle
+from scheduler.policy.state.index import Entry, Index
 from scheduler.policy.state.resize import note_status, yield_to_owner
 from scheduler.policy.state.rows import NO_QUOTA, Header, JobRow, NamespaceRow, NodeRow, PodRow, Stage, Tables
 from scheduler.policy.state.totals import mark_due
@@ -33,12 +32,12 @@ class Ledger:
         )
         self.header = self.t.header[0]
         self.header.switches = switches
-        self.rows, self._job_rows = Rows(), Rows()
+        self.rows, self._job_rows = Index(), Index()
         self.has_seen_foreign = self.has_seen_gangs = False
         self.allowances: dict[int, np.ndarray] = {}
         self._lowest_seen = _NO_PRIORITY
         self._lowest_bound, self._lowest_at = (_NO_PRIORITY, _NO_PRIORITY), -np.inf
-        self._ended: tuple[set[int], set[int]] = (set(), set())
+        self._ended = Index(), Index()  # pods, since the last sweep and before it
         self._swept_at = -np.inf
 
     def observe_node(self, node: int, cpu: int, memory: int, pods: int, known: bool) -> None:
@@ -66,42 +65,42 @@ class Ledger:
         self.allowances[allowance] = pods
 
     def observe_gang(self, job: int, elsewhere: int) -> None:
-        row = self._job_rows[job]
+        row = _take(self._job_rows.reserve(1), job)
         self._make_room()
         self.t.jobs[row].gang.elsewhere = elsewhere
 
     def observe_pods(self, facts: np.ndarray, now: float) -> np.ndarray:
         """Returns the rows of the facts that were news."""
-        ids = facts["id"].tolist()
-        recent, older = self._ended
-        if not (recent.isdisjoint(ids) and older.isdisjoint(ids)):
-            facts = facts[[pod not in recent and pod not in older for pod in ids]]
-            ids = facts["id"].tolist()
-        if not ids:
-            return np.zeros(0, np.int64)
-        rows, jobs = self.rows.take(ids), self._job_rows.take(facts["job"].tolist())
-        node, namespace, node_set, priority, has_foreign, has_gangs = _extremes(facts)
+        count, (recent, older) = len(facts), self._ended
+        rows = np.empty((2, count), np.int64)
+        node, namespace, node_set, priority, has_foreign, has_gangs = _locate(
+            facts,
+            self.rows.reserve(count),
+            self._job_rows.reserve(count),
+            recent.entries,
+            older.entries,
+            rows,
+        )
         self.has_seen_gangs |= has_gangs
         self.has_seen_foreign |= has_foreign
         self._make_room(node, namespace, node_set)
         self._lowest_seen = min(self._lowest_seen, priority)
-        return _absorb(self.t, facts, rows, jobs, now)
+        return rows[0, : _absorb(self.t, facts, rows, now)]
 
-    def forget_pods(self, ids: list[int], now: float) -> np.ndarray:
-        self._ended[0].update(ids)
-        known = [pod for pod in dict.fromkeys(ids) if pod in self.rows]
-        rows = self.rows.take(known)
-        self.rows.free(known)
+    def forget_pods(self, ids: ArrayLike, now: float) -> np.ndarray:
+        rows = np.array(ids, np.int64)
+        rows = rows[: _free(self.rows.entries, self._ended[0].reserve(len(rows)), rows)]
         lifecycle.end(self.t, rows, now)
         if now - self._swept_at > LINGER_SECONDS:
-            self._sweep(now)
+            self._swept_at, self._ended = now, (Index(), self._ended[0])
+            _free_idle(self.t.jobs, self._job_rows.entries, now)
         return rows
 
     def find(self, ids: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The rows of those pods that are still known, and which they are."""
-        rows = self.rows.find(np.asarray(ids).tolist())
-        known = rows != NO_ROW
-        return rows[known], known
+        rows = np.array(ids, np.int64, ndmin=1)
+        known = np.empty(len(rows), np.bool_)
+        return rows[: _find(self.rows.entries, rows, known)], known
 
     def lowest_priorities(self, highest: int, now: float) -> tuple[int, int]:
         """The lowest priority of all bound pods, and of ours, to compare with priorities up to `highest`."""
@@ -110,14 +109,6 @@ class Ledger:
         if now >= self._lowest_at + 1:
             self._lowest_bound, self._lowest_at = _lowest_bound(self.t.pods), now
         return self._lowest_bound
-
-    def _sweep(self, now: float) -> None:
-        self._swept_at, self._ended = now, (set(), self._ended[0])
-        jobs = self.t.jobs.view()
-        idle = (jobs["pods"] == 0) & (now - jobs["faded_at"] > LINGER_SECONDS)
-        rows = np.fromiter(self._job_rows.values(), np.int64, len(self._job_rows))
-        self._job_rows.free(list(compress(self._job_rows, idle[rows].tolist())))
-        jobs[idle] = _NEW_JOB
 
     def _make_room(self, node: int = NO_NODE, namespace: int = -1, node_set: int = ANYWHERE) -> None:
         t, sets = self.t, len(self.t.node_sets)
@@ -140,22 +131,64 @@ class Ledger:
         self.t.node_sets[ANYWHERE] = True
 
 
+_take = kernel(index.take)
+
+
 @kernel
-def _extremes(facts: Table[Pod]) -> tuple[int, int, int, int, bool, bool]:
-    node, namespace, node_set, priority, has_foreign, has_gangs = (
-        NO_NODE,
-        0,
-        0,
-        facts[0].priority,
-        False,
-        False,
-    )
-    for fact in facts:
+def _locate(
+    facts: Table[Pod],
+    pods: Table[Entry],
+    jobs: Table[Entry],
+    ended: Table[Entry],
+    ended_before: Table[Entry],
+    rows: np.ndarray,
+) -> tuple[int, int, int, int, bool, bool]:
+    """Write the row of each fact's pod, and below it of its job. Returns the facts' extremes."""
+    node, namespace, node_set, priority = NO_NODE, 0, 0, _NO_PRIORITY
+    has_foreign = has_gangs = False
+    for i, fact in enumerate(facts):
+        rows[0, i] = index.find(pods, fact.id)
+        if rows[0, i] == NO_ROW:
+            if index.find(ended, fact.id) != NO_ROW or index.find(ended_before, fact.id) != NO_ROW:
+                continue
+            rows[0, i] = index.take(pods, fact.id)
+        rows[1, i] = index.take(jobs, fact.job)
         node, namespace = max(node, fact.node), max(namespace, fact.namespace)
         node_set, priority = max(node_set, fact.node_set), min(priority, fact.priority)
         has_foreign |= not fact.managed
         has_gangs |= fact.min_pods > 1
     return node, namespace, node_set, priority, has_foreign, has_gangs
+
+
+@kernel
+def _find(pods: Table[Entry], ids: np.ndarray, known: np.ndarray) -> int:
+    """Overwrite `ids` with the rows of the known ones. Returns how many those are, as does `_free`."""
+    count = 0
+    for i in range(len(ids)):
+        ids[count] = index.find(pods, ids[i])
+        known[i] = ids[count] != NO_ROW
+        count += known[i]
+    return count
+
+
+@kernel
+def _free(pods: Table[Entry], ended: Table[Entry], ids: np.ndarray) -> int:
+    count = 0
+    for id in ids:
+        index.take(ended, id)
+        row = index.find(pods, id)
+        if row != NO_ROW:
+            index.free(pods, row)
+            ids[count], count = row, count + 1
+    return count
+
+
+@kernel
+def _free_idle(jobs: Table[JobRow], entries: Table[Entry], now: float) -> None:
+    for row in range(entries[0].id):
+        if entries[row + 1].is_used and jobs[row].pods == 0 and now - jobs[row].faded_at > LINGER_SECONDS:
+            index.free(entries, row)
+            jobs[row] = _NEW_JOB[0]
 
 
 @kernel
@@ -169,9 +202,12 @@ def _lowest_bound(pods: Table[PodRow]) -> tuple[int, int]:
 
 
 @kernel
-def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, now: float) -> np.ndarray:
-    pods, news, count = t.pods, np.empty(len(rows), np.int64), 0
+def _absorb(t: Tables, facts: Table[Pod], located: np.ndarray, now: float) -> int:
+    """Moves the rows of the facts that were news to the front. Returns how many they are."""
+    pods, rows, jobs, count = t.pods, located[0], located[1], 0
     for i in range(len(rows)):
+        if rows[i] == NO_ROW:
+            continue
         row, fact, job = rows[i], facts[i], t.jobs[jobs[i]]
         pod = pods[row]
         if pod.lifecycle.stage == Stage.GONE:
@@ -195,8 +231,8 @@ def _absorb(t: Tables, facts: Table[Pod], rows: np.ndarray, jobs: np.ndarray, no
         if fact.node != NO_NODE:
             note_status(pod, has_moved_on, now)
         lifecycle.follow_fact(t, row, has_other_nodes, now)
-        news[count], count = row, count + 1
-    return news[:count]
+        rows[count], count = row, count + 1
+    return count
 
 
 @inner
