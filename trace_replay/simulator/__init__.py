@@ -16,9 +16,10 @@ from allocator import curves
 from allocator.problems import DEFAULT_ALPHA, Problems, Solutions
 from allocator.solvers import solve_batch
 from scheduler.policy import Policy, Settings
-from scheduler.policy.facts import NO_NODE, POD, Kubelet, Outcome, Pod, Releases, Reservation, Resizes
+from scheduler.policy.facts import NO_NODE, Kubelet, Outcome, Releases, Reservation, Resizes
 from scheduler.policy.strategy import Strategy
 from trace_replay.run import Run, Shares
+from trace_replay.simulator import pod_store
 from trace_replay.simulator.capacity_audit import CapacityAudit
 from trace_replay.simulator.node_model import MEASURE_EVERY, Admission, Latencies, NodeModel, Reports
 from trace_replay.simulator.progress import Progress
@@ -34,6 +35,7 @@ MOST_TICKS = 1000  # in one step
 STEADY_SECONDS = 3 * MEASURE_EVERY  # without a change on a node; further measurements would repeat the last
 TIMER_SLACK = 0.5  # of the time without a change, so that pods that run for months cost few steps
 PATIENCE = 3600.0  # seconds for which a policy may leave every node empty while pods wait
+_GRANTED, _ADMITTED = Reservation.GRANTED.value, Admission.Admitted.value
 
 
 def simulate(
@@ -86,14 +88,16 @@ class _Simulation:
         self.progress = Progress(self.workload)
         self.model = NodeModel(scenario.nodes, latencies)
         self.audit = CapacityAudit(scenario)
-        self.facts = _pods(scenario, self.progress.pod_task, alpha, beta)
+        self.store = pod_store.PodStore(
+            self.workload, self.progress.pod_task, self.progress.created, alpha, beta
+        )
+        self.pods = self.store.pods
         self.now = self.next_measurement = self.changed_at = self.nodes_changed_at = 0.0
-        self.version = 0
-        self.reserving: dict[int, int] = {}  # pods and the nodes where room is being made for them
-        self.has_gangs, self.succeeded = self.facts["min_pods"].max(initial=1) > 1, Counter[int]()
+        self.reserving = np.zeros((2, 0), np.int64)  # pods and the nodes where room is being made for them
+        self.has_gangs, self.succeeded = self.workload.task_min_pods.max(initial=1) > 1, Counter[int]()
         self.share_log = [Shares(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
         self.gaps = [np.empty(0)]
-        never = np.full(len(self.facts), np.nan)
+        never = np.full(len(self.pods), np.nan)
         self.record = Run(self.progress.created, never, never.copy(), self.progress.ended, self.share_log[0])
         nodes = scenario.nodes
         for node, (cpu, memory, pods) in enumerate(zip(nodes.cpu, nodes.memory, nodes.pods, strict=True)):
@@ -111,7 +115,7 @@ class _Simulation:
             self.observe()
             wake = self.decide()
             upcoming = self.next_event(wake)
-            on_progress(len(self.facts) - self.progress.pods_left)
+            on_progress(len(self.pods) - self.progress.pods_left)
 
         record = self.record
         if waiting := int((np.isfinite(record.created) & np.isnan(record.bound)).sum()):
@@ -126,7 +130,7 @@ class _Simulation:
         upcoming = min(self.model.next_event(), self.progress.next_arrival())
         if upcoming == math.inf:
             return wake if wake < self.changed_at + PATIENCE else math.inf
-        measurement = self.next_measurement if self.audit.pods() and not self.is_steady() else math.inf
+        measurement = self.next_measurement if self.audit.pods and not self.is_steady() else math.inf
         if self.now - self.changed_at >= STEADY_SECONDS:
             wake = max(wake, self.now + TIMER_SLACK * (self.now - self.changed_at))
         return min(upcoming, measurement, wake)
@@ -137,7 +141,7 @@ class _Simulation:
     def skip_measurements(self, until: float) -> None:
         """The policy knows what they would say. The last is still taken, as the next one starts from it."""
         last = until // MEASURE_EVERY * MEASURE_EVERY
-        if self.audit.pods() and last >= self.next_measurement:
+        if self.audit.pods and last >= self.next_measurement:
             self.model.measure(last)
             self.next_measurement = last + MEASURE_EVERY
 
@@ -148,7 +152,6 @@ class _Simulation:
             self.changed_at = self.nodes_changed_at = self.now
             self.take_reports(reports)
         if len(new := self.progress.due(self.now)):
-            self.facts["created"][new] = self.progress.created[new]
             self.publish(new)
             self.count_members(new, have_ended=False)
         if self.now >= self.next_measurement:
@@ -158,32 +161,24 @@ class _Simulation:
                 self.policy.observe_use(pods, use, self.now)
 
     def take_reports(self, reports: Reports) -> None:
-        facts, pod = self.facts, reports.pod
-        np.fmin.at(self.record.started, pod, reports.time)
-        resized = reports.actual != facts["actual"][pod]
-        if resized.any():
+        pod = reports.pod
+        held, resized = np.empty_like(pod), np.empty_like(reports.ended)
+        if pod_store.note_reports(self.pods, self.record.started, reports, held, resized):
             self.share_log.append(Shares(pod[resized], reports.time[resized], reports.actual[resized]))
-
-        spec = np.where(reports.kubelet == Kubelet.INFEASIBLE.value, 0, facts["spec"][pod])
-        held = np.maximum(spec, np.maximum(reports.allocated, reports.actual))
-        facts["held"][pod], facts["actual"][pod], facts["kubelet"][pod] = (
-            held,
-            reports.actual,
-            reports.kubelet,
-        )
-        self.audit.hold(pod, held)  # where a pod has several reports, the last one stays
+        self.audit.hold(pod, held)
         if len(ended := pod[reports.ended]):
             self.audit.remove(ended)
             self.progress.finish(ended, reports.time[reports.ended])
             self.policy.forget_pods(ended, self.now)
             self.count_members(ended, have_ended=True)
-        if len(changed := pod[np.isnan(self.progress.ended[pod])]):
-            self.publish(np.unique(changed))
+        if len(changed := pod_store.still_running(pod, self.progress.ended)):
+            self.publish(changed)
 
     def count_members(self, pods: Ints, have_ended: bool) -> None:
         """Tell the policy how many members of these pods' gangs have succeeded."""
         if self.has_gangs:
-            jobs = self.facts["job"][pods[self.facts["min_pods"][pods] > 1]].tolist()
+            task = self.progress.pod_task[pods]
+            jobs = self.workload.task_job[task[self.workload.task_min_pods[task] > 1]].tolist()
             self.succeeded.update(jobs if have_ended else ())
             for job in set(jobs):
                 self.policy.observe_gang(job, self.succeeded[job])
@@ -198,7 +193,7 @@ class _Simulation:
                 self.resize(plan.resizes)
             if len(plan.releases.pod):
                 self.release(plan.releases)
-            if self.reserving:
+            if self.reserving.size:
                 self.reserve()
             if plan.batch is not None:
                 solutions = solve_batch(plan.batch.problems, self.solver, plan.batch.start, plan.batch.price)
@@ -215,7 +210,7 @@ class _Simulation:
             self.policy.advise(*planning.plan(problem, self.policy.settings.planner, timed=False), self.now)
 
     def resize(self, resizes: Resizes) -> None:
-        facts, pod, share = self.facts, resizes.pod, resizes.share
+        facts, pod, share = self.pods, resizes.pod, resizes.share
         facts["spec"][pod], facts["kubelet"][pod] = share, Kubelet.WORKING
         facts["held"][pod] = held = np.maximum(facts["held"][pod], share)
         self.audit.hold(pod, held, check=True)
@@ -223,31 +218,35 @@ class _Simulation:
         self.nodes_changed_at = self.now
         self.record.resizes += len(pod)
         self.record.running_resizes += len(pod)
-        self.policy.resized(pod, Outcome.DONE, np.full(len(pod), self.version + 1), self.now)
+        self.policy.resized(pod, Outcome.DONE, np.full(len(pod), self.store.version + 1), self.now)
         self.publish(pod)
 
     def release(self, releases: Releases) -> None:
-        facts, pod, placed = self.facts, releases.pod, releases.node != NO_NODE
-        self.record.resizes += int((facts["spec"][pod] != releases.share).sum())
-        facts["spec"][pod] = facts["held"][pod] = facts["actual"][pod] = releases.share
-        facts["gated"][pod], facts["unschedulable"][pod] = False, ~placed
+        pod, share, node = releases
+        self.record.resizes += pod_store.release(self.pods, pod, share, node)
         self.policy.released(pod, Outcome.DONE, self.now)
         self.publish(pod)
-        self.reserving.update(zip(pod[placed].tolist(), releases.node[placed].tolist(), strict=True))
+        placed = np.array((pod, node)).compress(node != NO_NODE, axis=1)
+        if self.reserving.size:
+            earlier = self.reserving.compress(~np.isin(self.reserving[0], placed[0]), axis=1)
+            placed = np.hstack([earlier, placed])
+        self.reserving = placed
 
     def reserve(self) -> None:
-        pod, node = np.array(list(self.reserving)), np.array(list(self.reserving.values()))
+        pod, node = self.reserving[0], self.reserving[1]
         answers = self.policy.reserve_all(pod, node, self.now)
-        wait, granted = answers == Reservation.WAIT.value, answers == Reservation.GRANTED.value
-        self.reserving = dict(zip(pod[wait].tolist(), node[wait].tolist(), strict=True))
-        if granted.any():
+        if not np.count_nonzero(answers != _GRANTED):
+            self.reserving = self.reserving[:, :0]
+            return self.bind(pod, node)
+        self.reserving = self.reserving.compress(answers == Reservation.WAIT.value, axis=1)
+        if (granted := answers == _GRANTED).any():
             self.bind(pod[granted], node[granted])
-        if len(denied := pod[~(wait | granted)]):
-            self.facts["unschedulable"][denied] = True
+        if len(denied := pod[answers == Reservation.DENIED.value]):
+            self.pods["unschedulable"][denied] = True
             self.publish(denied)
 
     def bind(self, pod: Ints, node: Ints) -> None:
-        facts, share, memory = self.facts, self.facts["spec"][pod], self.facts["memory"][pod]
+        share, memory = pod_store.bind(self.pods, self.store.tasks, pod, node)
         # A scheduler without steps would have bound a new pod on its creation, and one that waited when
         # the room came free: half a step ago, on average.
         age = self.now - self.progress.created[pod]
@@ -266,19 +265,17 @@ class _Simulation:
             demand=self.workload.pod_demand[pod],
             head_start=head_start,
         )
-        facts["node"][pod], facts["kubelet"][pod], facts["unschedulable"][pod] = node, Kubelet.WORKING, False
         self.policy.bound(pod, Outcome.DONE, self.now)
         self.publish(pod)
-        if len(failed := pod[admissions != Admission.Admitted.value]):
+        if len(failed := pod[admissions != _ADMITTED]):
             self.record.pods_failed += len(failed)
             self.audit.remove(failed)
             self.policy.forget_pods(failed, self.now)
 
     def publish(self, pods: Ints) -> None:
         """Show the policy these pods as they now are, as a watch would."""
-        self.version, self.changed_at = self.version + 1, self.now
-        self.facts["version"][pods] = self.version
-        self.policy.observe_pods(self.facts.take(pods), self.now)
+        self.changed_at = self.now
+        self.policy.observe_pods(self.store.facts(pods), self.now)
 
 
 def solve_gaps(problems: Problems, solutions: Solutions) -> Floats:
@@ -290,25 +287,3 @@ def solve_gaps(problems: Problems, solutions: Solutions) -> Floats:
         at_floors = problems.total(problems.weight * utility)
         gaps[wide] /= np.maximum(solutions.bound - at_floors, gaps)[wide]
     return np.maximum(gaps[contended], 0)
-
-
-def _pods(scenario: Scenario, task: Ints, alpha: float, beta: float) -> np.ndarray:
-    """Every pod as it will be when created. Neither its duration nor its demand is among the facts."""
-    workload = scenario.workload
-    blank = Pod(id=0, version=0, request=0, floor=0, ceiling=0, spec=0, held=0, actual=0, gated=True)
-    facts = np.full(len(task), np.array(blank, POD))
-    request = workload.task_request[task]
-    facts["id"] = np.arange(len(task))
-    facts["job"], facts["memory"] = workload.task_job[task], workload.task_memory[task]
-    facts["min_pods"], facts["never_preempts"] = workload.task_min_pods[task], True
-    facts["request"] = facts["spec"] = facts["held"] = facts["actual"] = request
-    facts["floor"], facts["ceiling"] = np.ceil(alpha * request), np.floor(beta * request)
-    facts["long_running"] = np.isinf(workload.pod_duration)
-    if workload.task_terms is not None:
-        terms = workload.task_terms[task]
-        facts["namespace"], facts["priority"] = terms["namespace"], terms["priority"]
-        # A limit caps the use as well, which a pod's demand already reflects.
-        np.minimum(facts["ceiling"], terms["limit"], out=facts["ceiling"], where=terms["limit"] > 0)
-        for figure in "floor", "ceiling", "unresizable":
-            np.copyto(facts[figure], request, where=terms["fixed"])
-    return facts

@@ -34,6 +34,7 @@ ROWS = 17
 CPU, RAM, SLOTS, CLOCK, NEXT, LEVEL, IN_USE, TOTAL_USED, DEFERRALS = range(9)
 
 NEVER = 1e300  # finite, so that the loops can be vectorised
+ENDLESS = 1e18  # seconds; stands for an infinite duration
 MIN_WEIGHT = 2.0  # Linux's smallest cpu.shares, which a pod without a request gets
 INSTANT = 1e-9  # seconds; events this close are one
 REPORTS_PER_POD = 5  # in one advance: started, deferred, allocated, resized, ended
@@ -41,6 +42,7 @@ ADMITTED, OUT_OF_CPU, OUT_OF_MEMORY, OUT_OF_PODS = range(4)
 ACKNOWLEDGED, WORKING, DEFERRED, INFEASIBLE = (int(state) for state in Kubelet)
 
 kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+exact_kernel = njit(cache=True, nogil=True, error_model="numpy")  # which may meet an infinity
 
 
 @kernel
@@ -116,6 +118,20 @@ def judge(table: Floats, count: int, node: Floats, slot: int) -> int:
         return DEFERRED
     table[ALLOCATED, slot] = spec
     return WORKING
+
+
+@exact_kernel
+def prepare(pods: Floats, where: Ints, counts: Ints, now: float) -> int:
+    """Complete new pods, whose WORK is still a duration and START a delay. Returns the most on any node."""
+    more, most = counts.copy(), 0
+    for pod in range(len(where)):
+        pods[ALLOCATED, pod] = pods[ACTUAL, pod] = pods[SPEC, pod]
+        pods[LIMIT, pod], pods[TO_ANSWER, pod] = min(pods[LIMIT, pod], NEVER), NEVER
+        pods[WORK, pod] = min(max(pods[WORK, pod], 1e-6), ENDLESS) * pods[DEMAND, pod]
+        pods[START, pod] = pods[TO_START, pod] = now + max(pods[START, pod], 0)
+        more[where[pod]] += 1
+        most = max(most, more[where[pod]])
+    return most
 
 
 @kernel
@@ -201,3 +217,35 @@ def advance(
                         table[VERDICT, slot], table[TO_ANSWER, slot] = WORKING, time + resize_latency
             divide(table, count, node)
     return written
+
+
+@kernel
+def next_event(nodes: Floats) -> float:
+    return nodes[:, NEXT].min()
+
+
+@kernel
+def total_used(nodes: Floats, now: float) -> float:
+    total = 0.0
+    for node in nodes:
+        total += node[TOTAL_USED] + node[IN_USE] * (now - node[CLOCK])
+    return total
+
+
+@exact_kernel
+def measure(
+    tables: Floats, counts: Ints, nodes: Floats, since: float, shortest: float, now: float
+) -> tuple[Ints, Floats]:
+    pods, use, seen = np.empty(counts.sum(), np.int64), np.empty(counts.sum()), 0
+    for index, table in enumerate(tables):
+        for slot in range(counts[index]):
+            used = table[USED, slot] + table[RATE, slot] * (now - nodes[index, CLOCK])
+            window = now - max(table[START, slot], since)
+            if window >= shortest:
+                pods[seen], use[seen], seen = (
+                    table[ID, slot],
+                    (used - table[MEASURED, slot]) / window,
+                    seen + 1,
+                )
+            table[MEASURED, slot] = used
+    return pods[:seen], use[:seen]

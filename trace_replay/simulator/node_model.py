@@ -18,7 +18,6 @@ from trace_replay.workload import Floats, Ints, Nodes
 MEASURE_EVERY = 15.0  # metrics-server's resolution
 SHORTEST_MEASUREMENT = 10.0  # it reports nothing on a container that is younger
 BACK_TO_BACK = 3.6  # mean resize latencies between a kubelet's answers on one pod: 2 s as measured
-ENDLESS = 1e18  # seconds; stands for an infinite duration
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Latencies:
 
 
 def _draw(pods: ArrayLike, salt: int) -> Floats:
-    return k.draw(np.atleast_1d(np.asarray(pods, np.int64)), salt)
+    return k.draw(np.array(pods, np.int64, ndmin=1), salt)
 
 
 class Admission(IntEnum):
@@ -81,11 +80,12 @@ class NodeModel:
         self._tables = np.zeros((len(nodes.cpu), k.ROWS, 0))
         self._reports = np.empty((0, len(Reports._fields)))
         self._measured_at = -np.inf
+        self._pods = 0  # at least as many as there are
 
     def next_event(self) -> float:
         """When `advance` will next have something to do; infinite if never."""
-        soonest = float(self._nodes[:, k.NEXT].min())
-        return soonest if soonest < ENDLESS / 2 else np.inf
+        soonest = k.next_event(self._nodes)
+        return soonest if soonest < k.ENDLESS / 2 else np.inf
 
     def bind(
         self,
@@ -105,24 +105,22 @@ class NodeModel:
         `duration` is the run time when `demand` is met, and may be infinite. `head_start` is how long
         before `now` the binding was really made.
         """
-        where = np.atleast_1d(np.asarray(node, np.int64))
+        where = np.array(node, np.int64, ndmin=1)
         pods = np.zeros((k.ROWS, len(where)))
         pods[k.ID], pods[k.MEMORY], pods[k.DEMAND] = pod, memory, demand
-        pods[k.SPEC : k.ACTUAL + 1] = share
-        pods[k.LIMIT] = np.minimum(limit, k.NEVER)
-        pods[k.WORK] = np.clip(duration, 1e-6, ENDLESS) * pods[k.DEMAND]
-        pods[k.START] = pods[k.TO_START] = now + np.maximum(self.latencies.start_of(pod) - head_start, 0)
-        pods[k.TO_ANSWER] = k.NEVER
-        self._make_room(int((self._counts + np.bincount(where, minlength=len(self._counts))).max()))
+        pods[k.SPEC], pods[k.LIMIT], pods[k.WORK] = share, limit, duration
+        pods[k.START] = self.latencies.start_of(pod) - head_start
+        self._make_room(k.prepare(pods, where, self._counts, float(now)))
         admissions = np.zeros(len(where), np.int64)
         k.admit(self._tables, self._counts, self._nodes, where, pods, admissions)
+        self._pods += len(where)
         return admissions
 
     def resize(
         self, pod: ArrayLike, node: ArrayLike, now: float, *, share: ArrayLike, limit: ArrayLike = np.inf
     ) -> None:
         """Tell kubelets of new specs. Each answers in a later report; a pod that has ended is ignored."""
-        where = np.atleast_1d(np.asarray(node, np.int64))
+        where = np.array(node, np.int64, ndmin=1)
         orders = np.empty((5, len(where)))
         orders[0], orders[1], orders[2] = pod, share, np.minimum(limit, k.NEVER)
         orders[3], orders[4] = self.latencies.resize_of(pod), BACK_TO_BACK * self.latencies.resize
@@ -136,37 +134,28 @@ class NodeModel:
 
     def advance(self, now: float) -> Reports:
         """Run all nodes up to `now`."""
-        most = k.REPORTS_PER_POD * int(self._counts.sum())
-        if most > len(self._reports):
-            self._reports = np.empty((2 * most, len(Reports._fields)))
+        if k.REPORTS_PER_POD * self._pods > len(self._reports):
+            self._pods = int(self._counts.sum())
+            if (most := 2 * k.REPORTS_PER_POD * self._pods) > len(self._reports):
+                self._reports = np.empty((2 * most, len(Reports._fields)))
         latency = float(self.latencies.resize)
         rows = self._reports[
             : k.advance(self._tables, self._counts, self._nodes, float(now), latency, self._reports)
         ]
-        pod, node, _, ended, kubelet, allocated, actual = rows.T.astype(np.int64, order="C")
-        return Reports(pod, node, rows[:, 2].copy(), ended > 0, kubelet, allocated, actual)
+        whole = rows.T.astype(np.int64, order="C")
+        return Reports(whole[0], whole[1], rows[:, 2].copy(), whole[3] > 0, whole[4], whole[5], whole[6])
 
     def used(self, now: float) -> float:
         """The millicore-seconds that all pods have used so far."""
-        nodes = self._nodes.T
-        return float((nodes[k.TOTAL_USED] + nodes[k.IN_USE] * (now - nodes[k.CLOCK])).sum())
+        return k.total_used(self._nodes, float(now))
 
     def measure(self, now: float) -> tuple[Ints, Floats]:
         """Pods and their mean use since the last call, as metrics-server gives them.
 
         Call it every MEASURE_EVERY seconds. Pods that have only just started are left out.
         """
-        node, slot = np.nonzero(np.arange(self._tables.shape[2]) < self._counts[:, None])
-
-        def row(field: int) -> Floats:
-            return self._tables[node, field, slot]
-
-        used = row(k.USED) + row(k.RATE) * (now - self._nodes[node, k.CLOCK])
-        window = now - np.maximum(row(k.START), self._measured_at)
-        seen = window >= SHORTEST_MEASUREMENT
-        use = (used - row(k.MEASURED))[seen] / window[seen]
-        self._tables[node, k.MEASURED, slot], self._measured_at = used, now
-        return row(k.ID)[seen].astype(np.int64), use
+        since, self._measured_at = self._measured_at, float(now)
+        return k.measure(self._tables, self._counts, self._nodes, since, SHORTEST_MEASUREMENT, float(now))
 
     def _make_room(self, slots: int) -> None:
         short = slots - self._tables.shape[2]

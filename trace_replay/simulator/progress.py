@@ -5,6 +5,7 @@ import heapq
 import numpy as np
 from numpy.typing import ArrayLike
 
+from allocator.compiled import kernel
 from trace_replay.workload import Floats, Ints, Workload
 
 
@@ -59,13 +60,11 @@ class Progress:
 
     def finish(self, pods: ArrayLike, times: ArrayLike) -> None:
         """Record that pods have ended. Each is given once."""
-        pods = np.atleast_1d(np.asarray(pods, np.int64))
-        tasks = self.pod_task[pods]
+        pods = np.array(pods, np.int64, ndmin=1)
         self.ended[pods] = times
         self.pods_left -= len(pods)
-        np.subtract.at(self._task_pods_left, tasks, 1)
-        np.maximum.at(self._task_end, tasks, self.ended[pods])
-        for task in set(tasks[self._task_pods_left[tasks] == 0].tolist()):
+        count = _count_out(pods, self.pod_task, self.ended, self._task_pods_left, self._task_end)
+        for task in pods[:count].tolist():
             for child in self._children.get(task, ()):
                 self._ready_at[child] = max(self._ready_at[child], self._task_end[task] + self._delay[child])
                 self._parents_left[child] -= 1
@@ -75,3 +74,15 @@ class Progress:
                     heapq.heappush(self._delayed, (float(self._ready_at[child]), child))
                 else:
                     self._unblocked.append(child)
+
+
+@kernel
+def _count_out(pods: Ints, pod_task: Ints, ended: Floats, pods_left: Ints, task_end: Floats) -> int:
+    """Overwrites `pods` with the tasks that they complete. Returns how many those are."""
+    count = 0
+    for pod in pods:
+        task = pod_task[pod]
+        pods_left[task], task_end[task] = pods_left[task] - 1, max(task_end[task], ended[pod])
+        if not pods_left[task]:
+            pods[count], count = task, count + 1
+    return count
