@@ -49,6 +49,7 @@ def test_the_solve_command_is_timed_at_three_sizes():
 @pytest.mark.slow
 def test_serve_answers_on_the_real_api_server_that_was_filled():
     rows = {row[0]: row[1:] for row in cells(largest.run(nodes=20, seconds=1))}
+    assert float(rows["From deleting the leader to the next binding"][0]) > 0
     pods, turned_away = rows["nothing changes"][:2]
     assert (int(pods) > 0, int(turned_away)) == (True, 0)
 

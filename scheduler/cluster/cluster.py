@@ -49,7 +49,7 @@ class Cluster:
     @property
     def policy(self) -> Policy:
         """The policy, told all that we know. Do not keep it across an `await`."""
-        self._flush()
+        self.flush()
         return self._policy
 
     def apply_nodes(self, changes: Changes[Node]) -> bool:
@@ -69,13 +69,13 @@ class Cluster:
             elif pod.metadata.namespace == self.home:
                 self.placeholders[pod.metadata.uid] = pod
         if len(self.pods.untold) + len(self.pods.gone) >= MOST_UNTOLD:
-            self._flush()
+            self.flush()
         return bool(changes.deleted or changes.updated)
 
     def reread(self, entries: list[Entry]) -> None:
         for entry in entries:
             self.pods.read_again(entry)
-        self._flush()
+        self.flush()
 
     def give_back(self) -> None:
         """Before each tick, so that pods which have left cpushare get freed room ahead of the queue."""
@@ -117,7 +117,7 @@ class Cluster:
         self.pods.gangs.retell(policy)
         return policy
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         pods = self.pods
         self.nodes.flush()
         if pods.untold:

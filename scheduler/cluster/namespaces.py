@@ -38,6 +38,11 @@ class Namespaces:
     def enabled(self) -> list[str]:
         return [name for name, settings in self._settings.items() if settings.enabled]
 
+    def warn_again(self) -> None:
+        for name, settings in self._settings.items():
+            for warning in settings.warnings:
+                self.on_warning(Metadata(name, uid=self._uids[name]), *warning)
+
     def apply_settings(self, changes: Changes[Object]) -> set[str]:
         """Take in Namespaces. Returns those whose pods must be read again."""
         before: dict[str, NamespaceSettings] = {}

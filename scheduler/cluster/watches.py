@@ -4,7 +4,8 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
+from functools import partial
 
 import msgspec
 
@@ -34,8 +35,14 @@ _decoder = msgspec.json.Decoder(PodUse)
 
 class Follower:
     def __init__(
-        self, client: Client, cluster: Cluster, use_seconds: float, on_news: Callable[[], None]
+        self,
+        client: Client,
+        cluster: Cluster,
+        use_seconds: float,
+        on_news: Callable[[], None],
+        stands_by: bool = False,
     ) -> None:
+        """If it `stands_by`, another replica may write until `catch_up` is called."""
         self._client, self._cluster, self._on_news = client, cluster, on_news
         self._use_seconds = use_seconds
         self._nodes = Watch(client, "/api/v1/nodes", Node)
@@ -49,6 +56,9 @@ class Follower:
         self._first = (self._nodes, self._namespaces, *self._stores, *self._rules)
         self._listed = {watch: asyncio.Event() for watch in (self._pods, *self._first)}
         self.warm = self._listed[self._pods]
+        self._called_up, self._caught_up = asyncio.Event(), asyncio.Event()
+        if not stands_by:
+            self._caught_up.set()
         self.first_round = asyncio.Event()  # measured use, too, has been asked for
         self.measured: dict[int, int] = {}  # millicores by pod id
 
@@ -75,8 +85,18 @@ class Follower:
         finally:
             gc.unfreeze()
 
-    async def _follow(self, watch: Watch, apply: Callable[[Changes], bool]) -> None:
-        async for changes in watch:
+    async def catch_up(self) -> None:
+        """Return once a standby's copy shows every write to a pod that had landed before this call.
+
+        Of the kinds that we watch, a leader writes no other.
+        """
+        self._called_up.set()
+        await self._caught_up.wait()
+
+    async def _follow(
+        self, watch: Watch, apply: Callable[[Changes], bool], batches: AsyncIterable[Changes] | None = None
+    ) -> None:
+        async for changes in batches or watch:
             news = apply(changes)
             if changes.listed:
                 self._listed[watch].set()
@@ -106,13 +126,24 @@ class Follower:
         # Last, so that no pod is read without its namespace's rules.
         for watch in self._first:
             await self._listed[watch].wait()
-        await self._follow(self._pods, self._cluster.apply_pods)
+        follow = partial(self._follow, self._pods, self._cluster.apply_pods)
+        if not self._caught_up.is_set():
+            await race(follow(), self._until_called_up())
+            await follow(self._pods.catch_up())
+            self._caught_up.set()
+        await follow()
+
+    async def _until_called_up(self) -> None:
+        await self._called_up.wait()
+        await self.warm.wait()
 
     async def _poll_use(self) -> None:
         cluster = self._cluster
         period = self._use_seconds / cluster.clock.scale
         await self.warm.wait()
         gc.freeze()  # or each full collection would walk the whole copy while filter waits
+        log.info("read the cluster", extra={"pods": len(cluster.pods.by_id)})
+        await self._caught_up.wait()
         while period:
             measured, pause = {}, period
             try:

@@ -208,52 +208,67 @@ class Server:
     async def _take_turns(self, client: Client, election: Election, seal: Seal) -> None:
         while not self._stop.is_set():
             try:
-                await race(election.win(self._stand_by), self._stop.wait())
+                await race(election.try_to_win(), self._stop.wait())
                 if not self._stop.is_set():
-                    await self._take_up_key(client, election.namespace, seal)
-                    await self._lead(client, election, seal)
+                    await self._take_turn(client, election, seal)
             finally:
                 await election.resign()
         log.info("stopped")
 
+    async def _take_turn(self, client: Client, election: Election, seal: Seal) -> None:
+        """Each turn has a new copy of the cluster: a leader's also holds plans, which end with its term."""
+        options, stands_by = self._options, not election.leads
+        await self._take_up_key(client, election.namespace, seal)
+        controller = Controller(
+            client,
+            Patcher(election.client),
+            self._cluster(seal, options.scheduler_name, election.namespace),
+            options.config,
+            seal,
+            self._solving,
+            self._metrics,
+            options.hostname,
+            stands_by,
+        )
+
+        async def lead_when_elected() -> None:
+            if stands_by:
+                # A copy does not outlast an outage, in which etcd may have been restored.
+                await race(election.win(self._stand_by), election.lose_touch(), self._stop.wait())
+                if self._stop.is_set() or not election.leads:
+                    return
+                await self._take_up_key(client, election.namespace, seal)
+            await self._lead(controller, election)
+
+        await race(controller.follow(), lead_when_elected(), self._key_changed.wait())
+
     async def _keep_key(self, client: Client, namespace: str, seal: Seal) -> None:
         while True:
             await asyncio.sleep(KEY_SECONDS)
-            before = seal.key
             await self._take_up_key(client, namespace, seal)
-            if seal.key != before:
-                self._key_changed.fire()  # a new term reads every record, and seals it anew
 
     async def _take_up_key(self, client: Client, namespace: str, seal: Seal) -> None:
         """The Secret may have been emptied or changed since we started, and all replicas must use one key."""
         try:
-            seal.change_key(await installation.read_or_make_key(client, namespace, seal.key))
-            self._monitor.key = seal.key
+            key = await installation.read_or_make_key(client, namespace, seal.key)
         except (ApiError, UserError) as error:
             log.warning("kept the key that we had", extra={"error": str(error)})
+            return
+        if key != seal.key:
+            seal.change_key(key)
+            self._monitor.key = key
+            self._key_changed.fire()  # a new turn reads every record, and seals it anew
 
     def _stand_by(self) -> None:
         if not self._monitor.ready:
             log.info("standing by")
         self._monitor.ready = True
 
-    async def _lead(self, client: Client, election: Election, seal: Seal) -> None:
-        """Nothing is kept from one term to the next: another replica may have written in between."""
-        options, monitor = self._options, self._monitor
-        cluster = self._cluster(seal, options.scheduler_name, election.namespace)
-        controller = Controller(
-            client,
-            Patcher(election.client),
-            cluster,
-            options.config,
-            seal,
-            self._solving,
-            self._metrics,
-            options.hostname,
-        )
+    async def _lead(self, controller: Controller, election: Election) -> None:
+        monitor, cluster = self._monitor, controller.cluster
 
         async def until_stopped() -> None:
-            await race(controller.follower.warm.wait(), self._stop.wait())
+            await race(controller.ticked.wait(), self._stop.wait())
             if not self._stop.is_set():
                 monitor.ready = True
                 log.info(
@@ -267,9 +282,9 @@ class Server:
         self._extender.serve_for(controller)
         monitor.controller, monitor.source = controller, (controller.follower, cluster, cluster.policy)
         try:
-            await race(controller.run(), election.keep(), until_stopped(), self._key_changed.wait())
+            await race(controller.lead(), election.keep(), until_stopped())
         finally:
             self._extender.serve_for(None)
             election.stays = lambda: False
             monitor.controller = monitor.source = None
-        log.info("no longer leading")
+            log.info("no longer leading")

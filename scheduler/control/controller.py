@@ -1,4 +1,4 @@
-"""One term as leader: a fresh copy of the cluster, and the loop that ticks its policy and solves batches."""
+"""One term as leader, and the wait for it: a copy of the cluster, and the loop that ticks its policy."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ from scheduler.metrics import Metrics
 from scheduler.pods.original import Seal
 from scheduler.pods.reading import Reading
 from scheduler.policy import Batch, facts
-from scheduler.support.tasks import Background, Pulse, race, restarting
+from scheduler.support.tasks import Background, Pulse, give_way, race, restarting
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ JUDGE_SECONDS = 5
 PLAN_SECONDS = 0.25
 DRAIN_SECONDS = 5
 SUCCESSOR_SECONDS = 20
+STANDBY_SECONDS = 0.5
+LOOK_OVER_PODS = 256
 
 
 class Controller:
@@ -48,6 +50,7 @@ class Controller:
         solving: Solving,
         metrics: Metrics,
         hostname: str,
+        stands_by: bool,
     ) -> None:
         self.cluster, self.patcher, self.metrics = cluster, patcher, metrics
         self._solving, self._planner = solving, config.policy.planner
@@ -55,7 +58,7 @@ class Controller:
         self.news = Pulse()  # a fact or an outcome has come
         self.ticked = Pulse()
         self._due = asyncio.Event()
-        self._stopping = False
+        self._leads = self._stopping = False
         self._events = Events(client, config.events_per_second, hostname, metrics)
         shown = config.autoscalers.max_pods if config.policy.max_exposed else 0
         self.placeholders = Placeholders(patcher.client, cluster, shown, hostname, metrics)
@@ -72,32 +75,39 @@ class Controller:
         )
         self._waiting = Waiting(cluster, self._events, config, self.background.count)
         self._holder = NodeHolder(patcher.client, cluster, config.autoscalers.hold_nodes, metrics)
-        self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake)
-        cluster.pods.on_change = self._observed
-        cluster.namespaces.on_warning = self._events.about_namespace
+        self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake, stands_by)
 
     @property
     def working(self) -> bool:
         """Whether our copy is complete enough to release and resize pods by."""
-        return self.follower.current and not self._stopping
+        return self.follower.current and self.answering
 
     @property
     def answering(self) -> bool:
         """Also while pods are listed again: kube-scheduler checks each placement against its own cache."""
-        return self.follower.warm.is_set() and not self._stopping
+        return self._leads and self.follower.warm.is_set() and not self._stopping
 
-    async def run(self) -> None:
+    async def follow(self) -> None:
+        """Keep the copy, from before `lead` to its end. This writes nothing."""
+        await race(self.follower.run(), self._keep_judging(), self._keep_up())
+
+    async def lead(self) -> None:
+        await self.follower.catch_up()
+        cluster, self._leads = self.cluster, True
+        cluster.pods.on_change = self._observed
+        cluster.namespaces.on_warning = self._events.about_namespace
+        cluster.namespaces.warn_again()
+        self.background.start(self._look_over(list(cluster.pods.by_id.values())))
+        self.wake()
         untold, unshown = self.metrics.events.labels("failed").inc, self.metrics.autoscaler_errors.inc
         side_tasks = (self._waiting, untold), (self.placeholders, unshown), (self._holder, unshown)
         try:
             await race(
-                self.follower.run(),
                 self._keep_ticking(),
                 self.background.run(),
                 self._writer.begin_writes(),
                 self._writer.keep_repairing(),
                 self._keep_quotas(),
-                self._keep_judging(),
                 restarting(self._events.run, untold),
                 *(restarting(partial(it.run, lambda: self.working), count) for it, count in side_tasks),
                 *([self._keep_planning()] if self._planner != "none" else []),
@@ -137,6 +147,23 @@ class Controller:
         self._stopping = True
         self.news.fire()
         self.ticked.fire()
+
+    async def _keep_up(self) -> None:
+        """A standby has no ticks, but its policy, too, learns from when pods start and end."""
+        pods = self.cluster.pods
+        while not self._leads:
+            self.cluster.flush()
+            pods.changed_namespaces &= pods.by_name.keys()
+            await asyncio.sleep(STANDBY_SECONDS)
+        await asyncio.Future()
+
+    async def _look_over(self, entries: list[Entry]) -> None:
+        """The pods that we came to know as a standby may need an Event or a repair."""
+        for start in range(0, len(entries), LOOK_OVER_PODS):
+            for entry in entries[start : start + LOOK_OVER_PODS]:
+                if entry.reading and entry.fact.id in self.cluster.pods.by_id:
+                    self._observed(entry, None, None)
+            await give_way()
 
     async def _keep_ticking(self) -> None:
         timer = None

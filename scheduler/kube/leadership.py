@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 DURATION = 13  # others wait this long after the last renewal that they saw
 MARGIN = 5  # and our writes expire this much sooner, which allows for their time on the way
 PERIOD = 1.0
+HASTE = 5  # times as many looks while a failover is under way
 
 
 def lease_path(namespace: str, name: str = "") -> str:
@@ -66,12 +67,17 @@ class Election:
         self._seen_version = ""
         self._free_at = 0.0  # when the last holder's writes have all expired
         self._led_at = -math.inf  # when any replica was last seen to hold the Lease
+        self._read_at = -math.inf
         self._under_way: set[asyncio.Task[bytes]] = set()
         self._settled_at = 0.0  # when ours that got no answer have
 
+    @property
+    def leads(self) -> bool:
+        return time.monotonic() < self._valid_until
+
     def guard(self) -> None:
         """Raise unless we may write. The process may have been paused since the last renewal."""
-        if time.monotonic() >= self._valid_until:
+        if not self.leads:
             raise ApiError(409, "this replica is no longer the leader")
 
     def someone_leads(self) -> bool:
@@ -79,9 +85,16 @@ class Election:
         return time.monotonic() < self._led_at + 2 * DURATION
 
     async def win(self, on_waiting: Callable[[], None]) -> None:
-        while not await self._round():
+        while not await self.try_to_win():
             on_waiting()
-            await asyncio.sleep(PERIOD)
+            is_failover = self.someone_leads() and self._free_at < time.monotonic() < self._read_at + PERIOD
+            await asyncio.sleep(PERIOD / HASTE if is_failover else PERIOD)
+
+    async def lose_touch(self) -> None:
+        """Beside `win`: return when the API server has been away for as long as would end a leader's term."""
+        since = time.monotonic()
+        while (left := max(since, self._read_at) + DURATION - MARGIN - time.monotonic()) > 0:
+            await asyncio.sleep(left)
 
     async def seize(self) -> None:
         """Take the Lease from its holder, and keep it until no write of that holder's can land."""
@@ -107,7 +120,7 @@ class Election:
             while (left := self._valid_until - time.monotonic()) > 0:
                 async with asyncio.timeout(left):
                     await asyncio.sleep(PERIOD)
-                    await self._round()
+                    await self.try_to_win()
         except TimeoutError:
             self._valid_until = 0.0
 
@@ -149,12 +162,12 @@ class Election:
         task.add_done_callback(ended)
         return await asyncio.shield(task)
 
-    async def _round(self) -> bool:
+    async def try_to_win(self) -> bool:
         began = time.monotonic()
         try:
             # Read even while we may not lead, so that the last writer's time runs out meanwhile.
             lease = await self._read()
-            free = self._is_free(lease)
+            free, self._read_at = self._is_free(lease), time.monotonic()
             if not (free & await self._scheduler_leads()):
                 if free and not self._valid_until and lease and lease.spec.holder_identity == self._identity:
                     # Our last term ended out of the API server's reach. Spare the next leader the wait.

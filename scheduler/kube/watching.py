@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Generic, NamedTuple, TypeVar
 
 import aiohttp
@@ -18,14 +19,19 @@ from scheduler.support.tasks import give_way
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
-PAGE = 500
-RELIST_PAGE = 50  # splitting a page cannot be interrupted, and by then there are requests to answer
+PAGE = 500  # objects in the first
+# For each page, the API server's cache goes through all objects that are still to come. So later ones grow.
+GROWTH = 4
+PAGE_BYTES = 16 << 20
+RELIST_PAGE_BYTES = 3 << 20  # splitting a page cannot be interrupted, and by then filter is being asked
 SLICE = 16  # objects decoded and handled between two turns of the event loop
 LONGEST_BACKOFF = 2.0
 ABSENT_RECHECK = 120.0
 FIRST_PAGE_TRIES = 5
 LATER_PAGE_TRIES = 200  # about the five minutes for which the server honours a continue token
 LIST_TRIES = 3
+BOOKMARK_PATIENCE = 3  # the server sends a bookmark about 2 s before a watch is to end
+LISTED_MEANWHILE = 20_000  # objects
 
 
 class Changes(NamedTuple, Generic[T]):
@@ -79,12 +85,35 @@ class Watch(Generic[T]):
         """Whether events were missed, and no LIST has made up for them yet."""
         return not self._version
 
-    async def __aiter__(self) -> AsyncIterator[Changes[T]]:
+    async def catch_up(self) -> AsyncIterator[Changes[T]]:
+        """In place of the loop, for a while. It ends once all that happened before it began was yielded.
+
+        The proof is an event or a bookmark that is no older than a consistent read. Neither need come, so we
+        wait for about as long as a LIST would take, which proves it too.
+        """
+        if len(self._known) > PAGE and not self.behind:
+            with suppress(ApiError):
+                page = await _page(self._client, self._path, {"limit": 1}, FIRST_PAGE_TRIES)
+                goal = int(page.metadata.resource_version)
+                for _ in range(1 + len(self._known) // LISTED_MEANWHILE):
+                    async with aclosing(self._follow(BOOKMARK_PATIENCE, goal)) as batches:
+                        async for changes in batches:
+                            yield changes
+                    if int(self._version) >= goal:
+                        return
+        self._version = ""
+        async with aclosing(self.__aiter__()) as batches:
+            async for changes in batches:
+                yield changes
+                if changes.listed:
+                    return
+
+    async def __aiter__(self) -> AsyncGenerator[Changes[T], None]:
         failures = 0
         while True:
             began = time.monotonic()
             try:
-                async with aclosing(self._follow() if self._version else self._list()) as batches:
+                async with aclosing(self._list() if self.behind else self._follow(self._patience)) as batches:
                     async for changes in batches:
                         yield changes
                         await give_way()
@@ -106,9 +135,9 @@ class Watch(Generic[T]):
     async def _list(self) -> AsyncGenerator[Changes[T], None]:
         seen: set[str] = set()
         version = ""
-        query = self._query | ({"limit": RELIST_PAGE} if self._known else {})
+        size = RELIST_PAGE_BYTES if self._known else PAGE_BYTES
         step = SLICE // 2 if self._known else 4 * SLICE  # no filter waits on the first list
-        async with aclosing(pages(self._client, self._path, query)) as listing:
+        async with aclosing(pages(self._client, self._path, self._query, size)) as listing:
             async for page in listing:
                 version, items = page.metadata.resource_version, page.items or []
                 for start in range(0, len(items), step):
@@ -121,15 +150,18 @@ class Watch(Generic[T]):
         self._known, self._version, self.heard = seen, version, time.monotonic()
         yield Changes([], gone, listed=True)
 
-    async def _follow(self) -> AsyncGenerator[Changes[T], None]:
+    async def _follow(self, patience: int, goal: float = math.inf) -> AsyncGenerator[Changes[T], None]:
+        """One connection, or less of it if the version `goal` comes."""
+        if int(self._version) >= goal:
+            return
         query: Query = {
             **self._query,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": self._patience,
+            "timeoutSeconds": patience,
         }
-        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=self._patience * 1.2 + 1)
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=patience * 1.2 + 1)
         began = time.monotonic()
         async with self._client.open("GET", self._path, None, query, None, timeout) as reply:
             rest = b""
@@ -142,6 +174,8 @@ class Watch(Generic[T]):
                     if error:
                         raise error
                     self.heard = time.monotonic()
+                if int(self._version) >= goal:
+                    return
         if time.monotonic() - began < 0.5:
             raise ApiError(0, "the watch was closed at once")
         self.heard = time.monotonic()
@@ -189,20 +223,23 @@ def decode_each(decoder: msgspec.json.Decoder, items: Iterable[msgspec.Raw]) -> 
 
 
 async def pages(
-    client: Client, path: str, query: Query | None = None
+    client: Client, path: str, query: Query | None = None, size: int = PAGE_BYTES
 ) -> AsyncGenerator[Page[msgspec.Raw], None]:
     """A consistent LIST. The server prepares each page while the caller reads the one before."""
 
-    def fetch(token: str) -> asyncio.Task[Page[msgspec.Raw]]:
-        paged = {"limit": PAGE, **(query or {}), "continue": token}
+    def fetch(token: str, limit: int) -> asyncio.Task[Page[msgspec.Raw]]:
+        paged = {"limit": limit, **(query or {}), "continue": token}
         return asyncio.create_task(
             _page(client, path, paged, LATER_PAGE_TRIES if token else FIRST_PAGE_TRIES)
         )
 
-    coming = fetch("")
+    limit = PAGE
+    coming = fetch("", limit)
     try:
         while (page := await coming).metadata.next_page:
-            coming = fetch(page.metadata.next_page)
+            if page.items:
+                limit = max(1, min(GROWTH * limit, size * len(page.items) // sum(map(len, page.items))))
+            coming = fetch(page.metadata.next_page, limit)
             yield page
         yield page
     finally:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 import pytest
+import urllib3
 
 from scheduler.control import controller
 from scheduler.kube import ApiError, Client, leadership
@@ -14,8 +15,8 @@ from scheduler.kube.leadership import Election, lease_path
 from scheduler.support import names
 from scheduler.support.tasks import race
 from tests.support.cluster import audited, wait_for
-from tests.support.scheduler_proxy import POD_LIST, Proxy
-from tests.support.scheduler_rig import CONFIG, fill, is_gated
+from tests.support.scheduler_proxy import POD_LIST, POD_WATCH, Proxy
+from tests.support.scheduler_rig import CONFIG, fill, is_gated, requests_of
 from trace_replay.clusters.control_plane.processes import answers
 from trace_replay.clusters.control_plane.replicas import Replica
 
@@ -46,7 +47,7 @@ def test_on_sigterm_the_lease_is_given_up_only_after_a_slow_write_has_landed(rig
     assert not lease["spec"].get("holderIdentity")
 
 
-def test_only_the_replica_whose_scheduler_leads_writes_and_only_after_a_fresh_list(cluster, pods):
+def test_only_the_replica_whose_scheduler_leads_writes_and_only_once_it_has_caught_up(cluster, pods):
     plane, home = cluster.plane, names.DEFAULT_NAMESPACE
     cluster.nodes()
     cluster.replica.serve.stop(signal.SIGTERM)
@@ -66,27 +67,42 @@ def test_only_the_replica_whose_scheduler_leads_writes_and_only_after_a_fresh_li
             for replica in (a, b):
                 replica.scheduler.stop()
                 replica.wait_until_ready()
+                wait_for(lambda log=replica.serve.log: "read the cluster" in log.read_text())
             assert not (a.leading or b.leading)
             gated = {"schedulingGates": [{"name": names.GATE}]}
-            pods.create("first", "1", **gated)
+            pods.create("first", "4", **gated)
+            pods.create("bad", "9", annotations={names.ALPHA: "x"}, **gated)
 
             slow_list = to_a.inject(POD_LIST, held=True, times=1)
             elect(plane, home, "a")
             wait_for(lambda: slow_list.hits, "a's LIST")
             elect(plane, home, "b")
             pods.wait_until("first", lambda pod: not is_gated(pod))
+            assert names.ALPHA in cluster.event(pods, "bad", "BadAnnotation")  # seen while standing by
             assert b.leading and not a.leading and not to_a.seen(WRITES)
             assert answers(f"{a.metrics_url}/readyz")
             assert cluster.metric("cpushare_node_price", None, url=a.metrics_url) == []
 
-            pods.delete("first")
-            elect(plane, home, "a")
+            # What b does in its last moment, a's watch does not show.
             slow_list.lift()
+            wait_for(lambda: a.serve.log.read_text().count("read the cluster") == 2, "a's new copy")
+            wait_for(lambda: to_a.seen(POD_WATCH)[-1].time > to_a.seen(POD_LIST)[-1].time, "its watch")
+            wait_for(lambda: to_a.seen(POD_WATCH)[-1].status)
+            to_a.mute_pod_watches()
+            call = {"PodUID": pods.get("first")["metadata"]["uid"], "Node": "node-0"}
+            assert urllib3.request("POST", f"{b.extender_url}/bind", json=call).json() == {"Error": ""}
+            pods.wait_for_phase("first")
+            pods.create("crowding", "2", **gated)
+            pods.wait_until("crowding", lambda pod: not is_gated(pod))
+            lent = 4 - requests_of(pods.get("first"))["main"] / 1000
+            elect(plane, home, "a")
             a.wait_until_leading()
+            shown = cluster.metric("cpushare_namespace_lent_cpu_cores", url=a.metrics_url)
+            assert lent > 0 and shown == pytest.approx(lent)
             written_by_b = len(to_b.seen(WRITES))
-            pods.create("second", "1", **gated)
+            pods.create("second", "100m", **gated)
             pods.wait_until("second", lambda pod: not is_gated(pod))
-            assert len(to_a.seen(POD_LIST)) == 2 and not to_a.seen("/first")
+            assert not to_a.seen("/first")
             assert not b.leading and len(to_b.seen(WRITES)) == written_by_b
         finally:
             for replica in (a, b):
@@ -188,6 +204,18 @@ async def test_a_lease_that_could_not_be_given_up_in_an_outage_is_given_up_after
     standing_by.cancel()
     lease = cluster.plane.request("GET", lease_path(pods.namespace, names.WRITER_LEASE))
     assert not lease["spec"].get("holderIdentity")
+
+
+async def test_a_standby_notices_an_outage_that_would_end_a_term(rivals):
+    proxy, standby, _ = rivals
+    await standby.resign()
+    standby._scheduler_leads = partial(asyncio.sleep, 0, False)
+    standing_by = asyncio.create_task(race(standby.win(lambda: None), standby.lose_touch()))
+    await asyncio.sleep(leadership.DURATION - leadership.MARGIN + 0.1)
+    assert not standing_by.done()
+    proxy.inject("", status=503)
+    await standing_by
+    assert not standby.leads
 
 
 async def test_a_scheduler_that_has_stopped_renewing_makes_nobody_the_writer(cluster, pods):

@@ -39,6 +39,29 @@ async def test_a_watch_that_stays_open_and_silent_is_dropped_and_nothing_is_miss
     assert len(proxy.seen("^WATCH")) >= 2 and len(proxy.seen("^GET")) == 1
 
 
+@pytest.mark.parametrize("proof", ["an event", "a list"])
+async def test_catching_up_yields_all_that_came_before_it(cluster, proxy, pods, monkeypatch, proof):
+    monkeypatch.setattr(watching, "PAGE", 1)  # so that two pods are many
+    gone, _ = (pods.create(name, "1", **ELSEWHERE)["metadata"]["uid"] for name in "ab")
+    async with Client(proxy.kubeconfig(cluster.access)) as client:
+        watch = Watch(client, pods.path, Pod)
+        async with aclosing(aiter(watch)) as batches:
+            await until(batches, lambda changes: changes.listed)
+        pods.delete("a")
+        resize = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}}
+        cluster.plane.request("PATCH", f"{pods.path}/b/resize", resize)
+        cluster.plane.create_namespace(f"{pods.namespace}-later")  # so that no pod has the latest version
+        if proof == "a list":
+            proxy.inject("^WATCH", status=410)
+        else:
+            asyncio.get_running_loop().call_later(0.2, lambda: pods.create("c", "1", **ELSEWHERE))
+        missed = [changes async for changes in watch.catch_up()]
+    assert gone in [uid for changes in missed for uid in changes.deleted]
+    last = [pod for changes in missed for pod in changes.updated if pod.metadata.name == "b"][-1]
+    assert last.spec.containers[0].resources.requests.cpu == "2"
+    assert any(changes.listed for changes in missed) == (proof == "a list")
+
+
 async def test_a_quiet_watch_follows_the_bookmarks(cluster, proxy, caplog):
     async with Client(proxy.kubeconfig(cluster.access)) as client:
         watch = Watch(client, "/api/v1/pods", Pod, patience=3)  # a bookmark comes 2 s before the end
@@ -101,7 +124,7 @@ async def test_a_list_goes_on_from_the_page_that_failed(
 ):
     for name in "abc":
         pods.create(name, "1", **ELSEWHERE)
-    for name, value in {"PAGE": 1, "RELIST_PAGE": 1, "LONGEST_BACKOFF": 0.01}.items():
+    for name, value in {"PAGE": 1, "GROWTH": 1, "LONGEST_BACKOFF": 0.01}.items():
         monkeypatch.setattr(watching, name, value)
     proxy.inject("^GET", times=2)
     failed = proxy.inject("^GET", **{"times": 1} | fault)

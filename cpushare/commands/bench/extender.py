@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -35,11 +36,16 @@ def scale(
 def largest(
     nodes: Annotated[int, typer.Option(min=2, help="Each holds 30 pods.")] = 5000,
     seconds: Annotated[float, typer.Option(min=1, help="For each row.")] = 8,
+    failovers: Annotated[int, typer.Option(min=1)] = 3,
+    etcd: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="The program. From 3.5.13, lists come from a cache."),
+    ] = None,
 ) -> None:
-    """Start-up on a real API server, beside kube-scheduler's. Takes 6 minutes and 16 GB."""
+    """Start-up on a real API server, beside kube-scheduler's, and failover. Takes 4 minutes and 18 GB."""
     from benchmarks.extender import largest
 
-    for line in largest.run(nodes, seconds):
+    for line in largest.run(nodes, seconds, failovers, etcd and etcd.absolute()):
         print(line, flush=True)
 
 

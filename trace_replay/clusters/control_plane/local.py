@@ -49,7 +49,9 @@ class ControlPlane:
         controller_manager: bool = True,
         default_scheduler: bool = True,
         api_server_flags: Sequence[str] = (),
+        etcd: Path | None = None,
     ):
+        self._etcd_program = etcd
         self._with_controller_manager = controller_manager
         self._with_default_scheduler = default_scheduler
         self._api_server_flags = api_server_flags
@@ -143,7 +145,7 @@ class ControlPlane:
     def _start_api_server(self) -> None:
         program("kube-apiserver")  # fetch before anything runs
         # Client certificates keep the machine's other users out of etcd.
-        tls = loopback_key_pair(self.directory, "etcd")
+        tls = self.etcd_tls = loopback_key_pair(self.directory, "etcd")
         clients, peers = (f"https://127.0.0.1:{self.processes.free_port()}" for _ in range(2))
         etcd: dict[str, object] = {
             "data-dir": self.directory / "etcd",
@@ -160,7 +162,7 @@ class ControlPlane:
             etcd[f"{side}client-cert-auth"] = "true"
             etcd[f"{side}trusted-ca-file"] = etcd[f"{side}cert-file"] = tls.certificate
             etcd[f"{side}key-file"] = tls.key
-        self.etcd = self._start("etcd", etcd)
+        self.etcd, self.etcd_url = self._start("etcd", etcd, path=self._etcd_program), clients
 
         port = self.processes.free_port()
         self.url = f"https://127.0.0.1:{port}"
@@ -206,8 +208,14 @@ class ControlPlane:
         }
         return self._start("kube-controller-manager", flags)
 
-    def _start(self, binary: str, flags: Mapping[str, object], *more: str) -> Process:
-        command = [str(program(binary)), *(f"--{flag}={value}" for flag, value in flags.items()), *more]
+    def _start(
+        self, binary: str, flags: Mapping[str, object], *more: str, path: Path | None = None
+    ) -> Process:
+        command = [
+            str(path or program(binary)),
+            *(f"--{flag}={value}" for flag, value in flags.items()),
+            *more,
+        ]
         return self.processes.start(binary, command, GO_ENVIRONMENT)
 
     def _write_kubeconfig(self, user: str, token: str, namespace: str) -> Path:
