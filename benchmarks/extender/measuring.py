@@ -64,9 +64,9 @@ async def writing(plane: ControlPlane) -> AsyncIterator[Writer]:
 class Bindings:
     """When each pod was first seen on a node, by the API server's own watch."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, path: str = PODS) -> None:
         self.at: dict[str, float] = {}
-        self._watch = Watch(client, PODS, Pod, {"fieldSelector": "spec.nodeName!="})
+        self._watch = Watch(client, path, Pod, {"fieldSelector": "spec.nodeName!="})
         self._listed, self._changed = asyncio.Event(), asyncio.Condition()
 
     async def __aenter__(self) -> "Bindings":

@@ -1,18 +1,16 @@
 """Gangs on the local cluster: many of them through a failover, and a huge one beside another tenant."""
 
 import asyncio
-import itertools
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 
 import numpy as np
 import uvloop
 
+from benchmarks.extender import crowds
 from scheduler.kube import Client, Watch
 from scheduler.kube.records import Pod
 from scheduler.support import names
-from scheduler.support.tasks import race
 from trace_replay.clusters.control_plane.local import ControlPlane
 from trace_replay.clusters.control_plane.replicas import Replica, grant_access, install_webhook
 from trace_replay.clusters.control_plane.writing import Writer
@@ -25,7 +23,7 @@ from trace_replay.clusters.virtual.nodes import VirtualNodes
 from trace_replay.simulator.node_model import Latencies
 from trace_replay.workload import Nodes, Workload, offsets
 
-NAMESPACE, OTHER = "gangs", "other"
+NAMESPACE = "gangs"
 GANGS_A_SECOND, LONE_PODS_A_GANG = 2, 3
 WIDE = 192  # the pods of the gang during whose binding the leader is killed
 Check = tuple[bool, str]
@@ -74,8 +72,7 @@ class _Site:
         for replica in self.replicas:
             replica.wait_until_ready()
         install_webhook(plane, *self.replicas)
-        for namespace in (NAMESPACE, OTHER):
-            plane.create_namespace(namespace)
+        plane.create_namespace(NAMESPACE)
         self.nodes = VirtualNodes(nodes, labels={REPLAY: NAMESPACE})
         self.maker = PodMaker(workload, NAMESPACE, names.SCHEDULER, workload.task_request)
 
@@ -132,67 +129,8 @@ async def _fail_over(site: _Site) -> list[Check]:
 
 
 def huge(pods: int) -> Iterator[Check]:
-    workload = _workload(*(np.array([figure]) for figure in (0.0, pods, 500, 64, np.inf)))
-    with ControlPlane() as plane:
-        site = _Site(plane, [None], equal_nodes(pods // 100 + 2, 64_000, 65_536, 110), workload)
-        yield from uvloop.run(_beside_a_huge_gang(site, pods))
-
-
-async def _beside_a_huge_gang(site: _Site, pods: int) -> list[Check]:
-    """Another tenant creates two pods a second throughout."""
-    phases, ids = ["warming up"], itertools.count(pods)
-    began: dict[str, float] = {}
-    probes: dict[str, tuple[str, float]] = {}
-    waits: list[tuple[str, float]] = []
-    bound: set[str] = set()
-
-    def enter(phase: str) -> None:
-        phases.append(phase)
-        began[phase] = time.monotonic()
-
-    async def probe(writer: Writer) -> None:
-        for number in itertools.count():
-            manifest = site.maker.manifest(0) | {"metadata": {"name": f"probe-{number}"}}
-            probes[f"probe-{number}"] = phases[-1], time.monotonic()
-            await asyncio.gather(
-                writer.create(f"/api/v1/namespaces/{OTHER}/pods", manifest), asyncio.sleep(0.5)
-            )
-
-    async def watch(client: Client) -> None:
-        async for changes in Watch(client, "/api/v1/pods", Pod):
-            for name in (pod.metadata.name for pod in changes.updated if pod.spec.node_name):
-                if name in probes:
-                    phase, since = probes.pop(name)
-                    waits.append((phase, time.monotonic() - since))
-                elif name.startswith("pod-"):
-                    bound.add(name)
-                    if "while it is bound" not in began:
-                        enter("while it is bound")
-
-    async def play(writer: Writer) -> None:
-        while len(waits) < 4:
-            await asyncio.sleep(0.1)
-        enter("before the gang")
-        await asyncio.sleep(3)
-        enter("while it is created")
-        for start in range(0, pods, 4):
-            manifests = map(site.maker.manifest, range(start, min(pods, start + 4)))
-            await asyncio.gather(*(writer.create(site.maker.path, manifest) for manifest in manifests))
-        enter("while it is let out")
-        while len(bound) < pods and time.monotonic() < began["while it is let out"] + 60 + pods / 25:
-            await asyncio.sleep(0.1)
-        enter("done")
-        await asyncio.sleep(2)
-
-    def work(pod: Pod) -> Work:
-        return site.maker.work(pod) if pod.metadata.namespace == NAMESPACE else Work(next(ids), 0.1)
-
-    async with site.running(work) as (client, kubelet):
-        await race(play(Writer(client)), probe(Writer(client)), watch(client), kubelet.run())
-    waits += [(phase, time.monotonic() - since) for phase, since in probes.values()]
-    checks = [(len(bound) == pods, f"{len(bound):,} of the gang's {pods:,} pods were bound")]
-    for phase, end in itertools.pairwise(phases[1:]):
-        seconds = [wait for during, wait in waits if during == phase] or [0.0]
-        text = f"another tenant waits {np.median(seconds):.2f} s at the median, {max(seconds):.2f} s at most"
-        checks.append((max(seconds) < 1, f"{phase} ({began[end] - began[phase]:.0f} s): {text}"))
-    return checks
+    timed, _, waits = crowds.measure("gang", pods)
+    for what, seconds in timed.items():
+        yield True, f"a gang of {pods:,}: {what}: {seconds:.1f} s"
+    usual, longest = np.median(waits), max(waits)
+    yield longest < 1, f"another tenant waits {usual:.2f} s at the median, {longest:.2f} s at most"

@@ -1,3 +1,4 @@
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -67,6 +68,25 @@ def arrival(pods: Annotated[int, typer.Option(min=1)] = 200) -> None:
     from benchmarks.extender import arrival
 
     print(*arrival.run(pods), sep="\n")
+
+
+class Crowd(StrEnum):
+    gang = "gang"
+    job = "job"
+    namespaces = "namespaces"
+    queue = "queue"
+
+
+@command.command()
+def crowds(
+    crowd: Annotated[list[Crowd] | None, typer.Option(show_default="all")] = None,
+    size: Annotated[list[int] | None, typer.Option(min=200, max=30_000, show_default="500 and 5000")] = None,
+) -> None:
+    """A gang, a job, labelled namespaces or a queue, at two sizes, and another tenant's wait beside each."""
+    from benchmarks.extender import crowds
+
+    for line in crowds.run(crowd or Crowd, size or [500, 5000]):
+        print(line, flush=True)
 
 
 @command.command()
