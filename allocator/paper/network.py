@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from itertools import count, repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from allocator.errors import UserError
 from allocator.paper.iteration import Iterate, Program, alternate
 from allocator.paper.projections import PROJECTIONS
 
-KIND, FORMAT_VERSION = "clstm-paper", 2  # version 1 has no penalty
+KIND, FORMAT_VERSION = "clstm-paper", 2  # version 1 has no penalty, and no shrinking steps
 State = tuple[Tensor, Tensor]  # hidden and cell, each [units, coordinates]: each gate is then contiguous
 
 
@@ -28,12 +29,15 @@ class Design:
     primal_scale: float = 0.1  # its output times this is the step of x
     dual_scale: float = 0.03  # and times this, the step of λ
     penalty: float = 0.0  # above 0, the Lagrangian is augmented, which the paper's is not
+    full_steps: int = 0  # above 0, a run's steps shrink as 1 / k after so many iterations
 
     def __post_init__(self) -> None:
         if self.projection not in PROJECTIONS:
             raise UserError(f"unknown projection {self.projection!r}: choose from {', '.join(PROJECTIONS)}")
         if not 0 <= self.penalty < math.inf:
             raise UserError(f"the penalty must be finite and at least 0, not {self.penalty}")
+        if self.full_steps < 0:
+            raise UserError(f"full_steps must be at least 0, not {self.full_steps}")
 
 
 class CoordinateLSTM(nn.Module):
@@ -79,15 +83,16 @@ class CoordinateLSTM(nn.Module):
 class Stepper:
     """One LSTM's run over one batch: a rule for `alternate` that remembers its state."""
 
-    def __init__(self, lstm: CoordinateLSTM, state: State) -> None:
+    def __init__(self, lstm: CoordinateLSTM, state: State, full_steps: int = 0) -> None:
         self.lstm, self.state = lstm.fused() if lstm.head.is_cuda else lstm, state
+        self.parts = (min(1, full_steps / k) for k in count(1)) if full_steps else repeat(1)
 
     def step(self, gradient: Tensor) -> Tensor:
         step, self.state = self.lstm(gradient, self.state)
         return step
 
     def __call__(self, point: Tensor, gradient: Tensor) -> Tensor:
-        return point + self.step(gradient)
+        return point.add(self.step(gradient), alpha=next(self.parts))
 
 
 class CoupledLSTM(nn.Module):
@@ -111,8 +116,8 @@ class CoupledLSTM(nn.Module):
             program,
             dual,
             self.projection,
-            Stepper(self.primal, (primal_rest, primal_rest)),
-            Stepper(self.dual, (dual_rest, dual_rest)),
+            Stepper(self.primal, (primal_rest, primal_rest), self.design.full_steps),
+            Stepper(self.dual, (dual_rest, dual_rest), self.design.full_steps),
             self.design.penalty,
         )
 

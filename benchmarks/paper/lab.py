@@ -109,7 +109,8 @@ class Lab:
         random = np.random.default_rng([self.seed, 1, repeat])
         schedule = getattr(self.budget, recipe.family.curve)
         schedule = schedule.shortened(schedule.epochs * recipe.longer, schedule.epoch_iterations)
-        schedule = replace(schedule, frame_iterations=recipe.frame_iterations)
+        rate = schedule.learning_rate * recipe.rate_part
+        schedule = replace(schedule, frame_iterations=recipe.frame_iterations, learning_rate=rate)
         generator = torch.Generator(self.device).manual_seed(int(random.integers(2**32)))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(random.integers(2**32)))

@@ -181,6 +181,17 @@ def test_only_a_penalty_settles_where_the_objective_is_concave(penalty, settles)
     assert bool((x - 1).abs() < 1e-3) == settles
 
 
+def test_steps_shrink_only_after_the_full_ones():
+    program, networks = nearest_in_ball(some_targets()), [an_untrained_network_that_moves(0)]
+    networks.append(CoupledLSTM(replace(networks[0].design, full_steps=3)))
+    networks[1].load_state_dict(networks[0].state_dict())
+    (third, fourth), (same, shorter) = (
+        [after(one.iterate(program), k).dual for k in (3, 4)] for one in networks
+    )
+    assert same.equal(third) and not fourth.equal(third)
+    torch.testing.assert_close(shorter - third, 0.75 * (fourth - third))
+
+
 def test_damping_lets_rates_for_one_variable_serve_a_sum_of_many():
     program = Program(lambda x: (x - 1).square().sum(-1), lambda x: x.sum(-1, True) - 50, torch.zeros(1, 100))
     plain, damped = (after(descend(replace(program, damping=d), Rates(0.3, 1)), 100).x for d in (1.0, 0.01))
