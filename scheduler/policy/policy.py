@@ -49,6 +49,7 @@ class Policy:
         self._neighbours, self._exposer = Neighbours(), Exposer(self._ledger, self._queue, settings)
         self._advice: dict[int, int] = {}  # a planner's node for a row, until the next round
         self._admitted: Table[Admitted] = blank(Admitted).copy()  # by the last round
+        self._standstill = (0, 0), -np.inf  # what the last round that admitted nobody saw, and its wake
         self._ticked_at = 0.0
 
     def observe_node(self, node: int, cpu: int, memory: int, pods: int) -> None:
@@ -130,6 +131,10 @@ class Policy:
         if not queue.pods:
             t.nodes.view()["is_draining"] = False
             return _NO_ROWS, np.inf
+        seen, (seen_before, until) = (self._ledger.header.news, queue.changes), self._standstill
+        if seen == seen_before and now < until:
+            self._advice = {}
+            return _NO_ROWS, until
         candidates = candidates_of(self._ledger, queue, settings, self.strategy, now)
         advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
         limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
@@ -147,7 +152,9 @@ class Policy:
             settings.max_released,
             now,
         )
+        queue.rounds += 1
         if not count:
+            self._standstill = seen, -np.inf if len(members) else wake  # a round itself moves a gang on
             return _NO_ROWS, wake
         rows = queue.take(admitted.view()["pod_class"][:count])
         has_room_left = handover.plan(t, rows, admitted, now)

@@ -3,7 +3,7 @@ import pytest
 
 from allocator.errors import UserError
 from scheduler.policy.facts import NO_NODE, Outcome, Reservation
-from scheduler.policy.strategy import load_strategy
+from scheduler.policy.strategy import Strategy, load_strategy
 from tests.support.world import World
 
 
@@ -352,3 +352,24 @@ def test_a_pod_that_kube_scheduler_would_preempt_for_is_not_kept_out_by_saturati
 def test_a_strategy_that_cannot_be_loaded_is_named(name):
     with pytest.raises(UserError, match=name.partition(":")[0]):
         load_strategy(name)
+
+
+def test_a_queue_that_cannot_move_is_not_ranked_again_until_there_is_news():
+    rounds = []
+
+    class Counting(Strategy):
+        def order(self, waiting):
+            rounds.append(len(waiting.pods))
+            return super().order(waiting)
+
+    world = World(slots=1, strategy=Counting())
+    first, second = world.create(), world.create()
+    world.run(2)
+    rounds.clear()
+    for _ in range(5):
+        world.now += 0.1
+        world.tick()
+    assert not rounds
+    world.end(first)
+    world.run(1)
+    assert rounds and world.is_bound(second)

@@ -12,7 +12,8 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from allocator import curves
+from allocator.compiled import kernel
+from allocator.curves.jobs import utility
 from allocator.problems import DEFAULT_ALPHA, Problems, Solutions
 from allocator.solvers import solve_batch
 from scheduler.policy import Policy, Settings
@@ -280,10 +281,20 @@ class _Simulation:
 
 def solve_gaps(problems: Problems, solutions: Solutions) -> Floats:
     """For each contended problem, the part of the possible gain over the floors that the answer may miss."""
-    contended = (solutions.price > 0) & np.isfinite(solutions.bound)
-    gaps = np.where(contended, solutions.bound - solutions.utility, 0.0)
-    if (wide := gaps > 1e-12 * np.abs(solutions.bound)).any():
-        utility = curves.value(problems.curve, problems.shape, problems.floor / problems.request)
-        at_floors = problems.total(problems.weight * utility)
-        gaps[wide] /= np.maximum(solutions.bound - at_floors, gaps)[wide]
-    return np.maximum(gaps[contended], 0)
+    figures = np.array((solutions.price, solutions.bound, solutions.utility))
+    return _gaps(problems.jobs(), problems.offsets, problems.table.rows, figures)
+
+
+@kernel
+def _gaps(jobs: np.ndarray, offsets: Ints, table: np.ndarray, figures: Floats) -> Floats:
+    gaps, count = np.empty(figures.shape[1]), 0
+    for node in range(len(gaps)):
+        price, bound, gap = figures[0, node], figures[1, node], figures[1, node] - figures[2, node]
+        if price > 0 and np.isfinite(bound):
+            if gap > 1e-12 * abs(bound):
+                at_floors = 0.0
+                for job in jobs[offsets[node] : offsets[node + 1]]:
+                    at_floors += utility(job, job.floor, table)
+                gap /= max(bound - at_floors, gap)
+            gaps[count], count = max(gap, 0), count + 1
+    return gaps[:count]

@@ -20,15 +20,20 @@ class Exposer:
         self._paused_until = self._looked_at = -np.inf
         self._asked = _NO_ROWS  # the rows that were let out; some may have left the queue since
         self._seen: tuple[int, bytes] | None = None  # the queue at the last look
+        self._as_of, self._blocked = (0, 0), (_NO_ROWS, 0, (0, b""))
         self._due = np.inf  # when, in that queue, the next pod will have waited long enough
 
     def expose(self, now: float) -> tuple[list[int], float]:
         """The rows to let out now, and when the next may be due."""
-        blocked, highest = _blocked(self._queue.classes, self._queue.active())
+        queue = self._queue
+        if (as_of := (queue.changes, queue.rounds)) != self._as_of:
+            blocked, highest = _blocked(queue.classes, queue.active())
+            self._as_of, self._blocked = as_of, (blocked, highest, (queue.changes, blocked.tobytes()))
+        blocked, highest, seen = self._blocked
         if not len(blocked) or now < self._paused_until:
             return [], self._paused_until if len(blocked) else np.inf
         rows = self._preemptors(blocked, highest, now)
-        if (seen := (self._queue.changes, blocked.tobytes())) != self._seen:
+        if seen != self._seen:
             self._seen, self._due = seen, now
         if now >= self._looked_at + EXPOSE_PAUSE_SECONDS:
             self._looked_at = now
@@ -77,7 +82,10 @@ class Exposer:
         counts = self._queue.classes.view()["pods"][overdue]
         ahead = counts.cumsum() - counts
         left = most - (ahead - ahead[np.searchsorted(group, group)])
-        is_exposed, new = self._queue.places.view()["is_exposed"], self._queue.first(overdue, left.clip(0))
+        is_exposed, new = (
+            self._queue.places.view()["is_exposed"],
+            self._queue.first(overdue[left > 0], left[left > 0]),
+        )
         if not len(new := new[~is_exposed[new]]):
             return []
         # Each job has one too, since kube-scheduler's verdict can move a pod that is out to another node set.

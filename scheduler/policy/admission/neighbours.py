@@ -30,6 +30,7 @@ class Neighbours:
         if not (self._waiting or self._marked):
             return np.inf
         self._marked = bool(self._waiting)
+        t.header[0].news += 1
         most = max(tuning.LEAST_NEIGHBOUR_PODS, tuning.NEIGHBOUR_STEPS // max(1, len(t.nodes)))
         rows = np.fromiter(reversed(self._waiting), np.int64, min(most, len(self._waiting)))
         return _mark(t, rows, bool(self._replicas), now)

@@ -78,6 +78,7 @@ class Queue:
         self.places: Table[Place] = blank(Place).copy()
         self.pods = 0
         self.changes = 0  # grows when pods have come, gone or changed class
+        self.rounds = 0  # of admission, each of which writes the classes' obstacles
         self._numbers: dict[Likeness, int] = {}  # of the classes that hold pods, oldest first
         self._likeness: dict[int, Likeness] = {}
         self._free: list[int] = []

@@ -124,6 +124,7 @@ def _take_due(
 @kernel
 def _gather(t: Tables, due: np.ndarray) -> tuple:
     """Build the problems. A node that leaves nothing to choose is settled here, without a solve."""
+    due = due[: _drop_settled(t, due)]
     present, edges = residents(t, due)
     nodes, offsets = np.zeros((2, len(due) + 1), np.int64)
     capacity, price = np.empty((2, len(due)))
@@ -163,6 +164,19 @@ def _gather(t: Tables, due: np.ndarray) -> tuple:
     end = offsets[count]
     of_nodes = (nodes[:count], offsets[: count + 1], capacity[:count], price[:count])
     return of_nodes + (rows[:end], ids[:end], curve[:end], columns[:, :end], has_settled)  # noqa: RUF005
+
+
+@inner
+def _drop_settled(t: Tables, due: np.ndarray) -> int:
+    """Most nodes have room for all requests, and pods that hold just those. Their pods need not be read."""
+    count = 0
+    for i in due:
+        node = t.nodes[i]
+        if is_crowded(node) or node.unsettled:
+            due[count], count = i, count + 1
+        else:
+            node.is_priced, node.price, node.utility = False, 0.0, np.nan
+    return count
 
 
 @inner

@@ -41,7 +41,7 @@ class Ledger:
         self._swept_at = -np.inf
 
     def observe_node(self, node: int, cpu: int, memory: int, pods: int, known: bool) -> None:
-        self._make_room(node=node)
+        self._note_news(node=node)
         row = self.t.nodes[node]
         if row.cpu != cpu:
             row.due = -np.inf
@@ -50,12 +50,12 @@ class Ledger:
         row.is_known = known
 
     def observe_node_set(self, node_set: int, nodes: np.ndarray) -> None:
-        self._make_room(node=len(nodes) - 1, node_set=node_set)
+        self._note_news(node=len(nodes) - 1, node_set=node_set)
         self.t.node_sets[node_set] = False
         self.t.node_sets[node_set, : len(nodes)] = nodes
 
     def observe_namespace(self, namespace: int, weight: float, quota: int | None, patience: float) -> None:
-        self._make_room(namespace=namespace)
+        self._note_news(namespace=namespace)
         row, quota = self.t.namespaces[namespace], NO_QUOTA if quota is None else quota
         self.header.changes += (weight, quota) != (row.weight, row.quota)
         row.weight, row.quota, row.patience = weight, quota, patience
@@ -107,8 +107,13 @@ class Ledger:
         if highest <= self._lowest_seen:  # as on most clusters, so they are spared the scan
             return highest, highest
         if now >= self._lowest_at + 1:
-            self._lowest_bound, self._lowest_at = _lowest_bound(self.t.pods), now
+            before, self._lowest_bound, self._lowest_at = self._lowest_bound, _lowest_bound(self.t.pods), now
+            self.header.news += before != self._lowest_bound
         return self._lowest_bound
+
+    def _note_news(self, **largest_ids: int) -> None:
+        self.header.news += 1
+        self._make_room(**largest_ids)
 
     def _make_room(self, node: int = NO_NODE, namespace: int = -1, node_set: int = ANYWHERE) -> None:
         t, sets = self.t, len(self.t.node_sets)

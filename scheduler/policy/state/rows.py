@@ -98,6 +98,7 @@ class Counted:
     after: int
     is_long_running: bool
     is_elastic: bool
+    is_unsettled: bool  # it may hold, or be about to hold, another share than `wanted`
     is_solitary: bool  # and in flight
     is_vetting: bool
     is_ready: bool  # no other member need wait for it
@@ -127,6 +128,7 @@ class NodeRow:
     # Totals
     pods: int
     solitary: int  # pods in flight
+    unsettled: int
     first: int = NO_ROW  # of its list of pods
     committed: int  # all that its pods may hold, with the room kept for released ones
     bound: int  # the part of that which other schedulers see
@@ -222,7 +224,8 @@ class Header:
     backlog: int  # resizes that are ready to be sent
     vetting: int  # pods
     members_let_out: int  # of gangs, since kube-scheduler last had none to look at
-    changes: int  # of the totals, so far
+    changes: int  # of the totals that shares depend on, so far
+    news: int  # changes of whatever admission depends on, but for the queue and the time
     use_ratio: float = 1.0  # of all pods
     is_measured: bool
 

@@ -18,6 +18,7 @@ def update_totals(t: Tables, row: int, now: float) -> None:
     counted, job = pod.counted, t.jobs[pod.job]
     old_node, old_committed, old = counted.node, counted.committed, _what_shares_depend_on(counted)
     old_job, old_stage = counted.job, counted.job_stage
+    old_use, old_room = counted.expected_use, _what_admission_depends_on(counted)
     for sign in (-1, 1):
         if sign > 0:
             if pod.measured_use < 0:
@@ -33,6 +34,7 @@ def update_totals(t: Tables, row: int, now: float) -> None:
         stages.note_leaving(t.jobs[old_job], old_stage, old_node != NO_NODE)
     if counted.node != old_node:
         _relink(t, row, old_node)
+    header.news += _what_admission_depends_on(counted) != old_room or abs(counted.expected_use - old_use) >= 1
     if _what_shares_depend_on(counted) != old:
         header.changes += 1
         for node in (old_node, counted.node):
@@ -48,6 +50,20 @@ def update_totals(t: Tables, row: int, now: float) -> None:
 @inner
 def _what_shares_depend_on(it: Counted) -> tuple:
     return it.node, it.committed, it.floor, it.wanted, it.is_elastic, it.is_in_flight, it.job, it.weight
+
+
+@inner
+def _what_admission_depends_on(it: Counted) -> tuple:
+    sizes = it.node, it.job, it.floor, it.wanted, it.memory, it.in_quota, it.size_class, it.min_pods
+    return sizes, (it.is_in_flight, it.is_vetting, it.is_solitary, it.is_long_running)
+
+
+@inner
+def _is_unsettled(pod: PodRow, wanted: int) -> bool:
+    fact, resizing = pod.fact, pod.resizing
+    is_moving = resizing.target > 0 or (resizing.state == Resize.SENT and resizing.sent != wanted)
+    is_held_back = fact.kubelet == Kubelet.DEFERRED or fact.kubelet == Kubelet.INFEASIBLE
+    return fact.ceiling > wanted or fact.spec != wanted or is_moving or is_held_back
 
 
 @inner
@@ -70,6 +86,7 @@ def _recount(pod: PodRow, may_resize: bool) -> None:
     is_rigid = pod.resizing.is_stalled or (counted.min_pods > 0 and life.stage == Stage.RELEASED)
     counted.floor = fact.floor if counted.is_elastic and not is_rigid else share
     counted.wanted = max(fact.request, counted.floor) if counted.is_elastic else share
+    counted.is_unsettled = counted.is_elastic and _is_unsettled(pod, counted.wanted)
     counted.expected_use = pod.expected_use if may_resize else share
     counted.is_long_running = fact.long_running or not fact.managed
     counted.foreign_taken = counted.committed if life.took_our_room else 0
@@ -126,6 +143,7 @@ def _add_to_node(counted: Counted, node: NodeRow, sign: int) -> None:
     node.expected_use += sign * counted.expected_use
     node.use_by_size_class[counted.size_class] += sign * counted.expected_use
     node.pods += sign
+    node.unsettled += sign * counted.is_unsettled
     node.solitary += sign * counted.is_solitary
     node.foreign_taken += sign * counted.foreign_taken
     if counted.is_long_running:

@@ -33,8 +33,9 @@ def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, 
             used[pod.job] += pod.expected_use
             requested[pod.job] += fact.request
             all_used, all_requested = all_used + pod.expected_use, all_requested + fact.request
-    header.is_measured = len(rows) > 0
-    header.use_ratio = all_used / all_requested if all_requested else 1.0
+    ratio = all_used / all_requested if all_requested else 1.0
+    header.news += header.is_measured != (len(rows) > 0) or abs(ratio - header.use_ratio) * all_requested >= 1
+    header.is_measured, header.use_ratio = len(rows) > 0, ratio
     for job in range(len(jobs)):
         if requested[job]:
             jobs[job].use_ratio = used[job] / requested[job]
