@@ -70,6 +70,10 @@ SAVED = {
     "units": CLEAN.replace("2Gi", "2 GiB").replace("512Mi", "512mi"),
     "joined files": "".join(np.array(CLEAN.splitlines(True))[[0, 3, 0, 2, 1]]),
     "version mark": f"# cpushare trace version 1\n{CLEAN}",
+    "afternoon": CLEAN.replace("2025-03-14T10", "3/14/2025 1").replace("Z", " PM"),
+    "Go": CLEAN.replace("T", " ").replace("Z", ".5 +0000 UTC"),
+    "kubectl": "JOB  SUBMITTED  STARTED  FINISHED  CPU_REQUEST  MEMORY_REQUEST"
+    " | a  7   12  72  1.5  2Gi | a  37  <none>  47  250m  512Mi | b  67  <none>  187  2  <none>",
     "seconds": "job,submitted,started,finished,cpu_request,memory_request"
     " | a,7,12,72,1.5,2Gi | a,37,,47,.25,512Mi | b,67,,187,2,",
 }
@@ -92,6 +96,7 @@ def test_a_file_reads_the_same_however_it_was_saved(build, way):
         (CLEAN.replace("cpu_request", "cores"), "the header lacks cpu_request"),
         (f"# cpushare trace version 2\n{CLEAN}", "format version 2"),
         ("submitted,finished,cpu_request | 1700000000000,1700000001000,1", "seconds below 10"),
+        ("submitted,finished,cpu_request,priority | 0,1,1,1.000", "no thousands separator"),
         ("submitted,finished,cpu_request | 0,,1", "no job finishes"),
         ("submitted,finished,cpu_request,fixed | 0,1,1,maybe", "write true or false"),
     ],
@@ -110,6 +115,20 @@ def test_each_assumption_is_stated(build):
         "never binds",
     ):
         assert assumed in notes
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes", "note"),
+    [
+        ("submitted,finished,cpu_request,cpu usage | 0,9,1,1", None, "not read: 'cpu usage'"),
+        (CLEAN, "cpu,ram,count | 8,1Gi,3", "pods.nodes.csv: 3 nodes. Columns that are not read: 'ram'"),
+        ("submitted,finished,cpu_request,cpu_used | 0,9,500m,250", None, "a bare number counts cores"),
+        ("submitted,finished,cpu_request | 45730.41,45730.42,1", None, "a bare number counts seconds"),
+        ("submitted,finished,cpu_request,job | 0,9,1,N/A | 0,9,1,N/A", None, "2 of 2 pods have no `job`"),
+    ],
+)
+def test_a_likely_slip_is_pointed_out(build, text, nodes, note):
+    assert note in " ".join(build(text, nodes).workload.notes)
 
 
 def test_the_nodes_file_is_the_cluster_unless_the_options_say_otherwise(build):

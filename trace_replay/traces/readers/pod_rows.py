@@ -57,8 +57,8 @@ def nodes_file(path: Path) -> Path:
 def read(path: Path, selection: Selection) -> Trace:
     _check_version(path)
     pods, namespaces = _parse(path)
-    notes = [f"{path.name}: {len(pods):,} pods."]
-    if nodes := _nodes_beside(path):
+    notes = [_contents(path, PODS, f"{len(pods):,} pods")]
+    if nodes := _nodes_beside(path, notes):
         pods["used"] = _within_capacity(pods, float(nodes.cpu.sum()), notes)
     daemons = pods[pods.kind == Kind.daemon]
     pods, window = _in_window(path, _assume(pods[pods.kind != Kind.daemon], notes), selection, notes)
@@ -67,6 +67,12 @@ def read(path: Path, selection: Selection) -> Trace:
         raise UserError(f"{path}: no job in the sample finishes; raise --sample")
     trace = _with_daemons(_on_machines(workload, nodes, path), daemons)
     return trace if selection.sample == 1 else replace(trace, is_cluster=False)
+
+
+def _contents(path: Path, table: Format, rows: str) -> str:
+    """A misspelt column would otherwise count as a missing one, without a word."""
+    others = ", ".join(repr(name[:40]) for name in tables.other_columns(path, table)[:10])
+    return f"{path.name}: {rows}." + f" Columns that are not read: {others}." * bool(others)
 
 
 def _check_version(path: Path) -> None:
@@ -110,7 +116,10 @@ def _parse(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
     min_pods = table.numbers("min_pods", cells.whole)
     table.refuse(min_pods < 0, "min_pods is below 0")
 
-    (job, jobs), (pod, names) = table.labels("job"), table.names("pod")
+    (job, jobs), (pod, names) = (
+        table.labels("job", lambda name: "" if name in tables.BLANKS else name),
+        table.names("pod"),
+    )
     namespace, namespaces = table.labels("namespace", lambda name: name.lower() or "default")
     alone = np.array([not name for name in jobs])[job]
     labels = np.where(alone, np.array(names, object)[pod], np.array(jobs, object)[job])
@@ -184,6 +193,12 @@ def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     note(cut, "were still at work when the file ends, and run as long as they had by then")
     note(untimed, "belong to services or unfinished jobs, which take room but have no completion time")
     note(pods.used.isna(), "have no `cpu_used`: they use all that they request")
+    note(
+        pods.used > 100 * pods.request.clip(lower=100),
+        "use over 100 times their request: a bare number counts cores",
+    )
+    if duration.median() < 0.1:
+        note(duration < 0.1, "run for under 0.1 s: a time that is a bare number counts seconds")
     note(throttled, "use more than their `cpu_limit`, and take longer for being held to it")
     note(pods.request == 0, "request no CPU, and count as fixed at 1m")
     note(pods.fixed, "are fixed: no policy changes their request")
@@ -317,7 +332,7 @@ def _stages(tasks: pd.DataFrame, ends: Floats) -> tuple[Ints, Ints, Floats]:
     )
 
 
-def _nodes_beside(path: Path) -> Nodes | None:
+def _nodes_beside(path: Path, notes: list[str]) -> Nodes | None:
     """With 0 for a pod limit that is not given."""
     beside = {files.stem(other) for other in path.parent.iterdir()}
     wanted = [*(f"{files.stem(path)}{joint}nodes" for joint in ".-_"), "nodes"]
@@ -338,6 +353,8 @@ def _nodes_beside(path: Path) -> Nodes | None:
     table.refuse(memory_each < 1, "memory is under 1Mi, as a bare number counts bytes; write 64Gi, say")
     table.refuse((slots < 1) | (count < 1), "pods and count must be at least 1")
     table.refuse(np.cumsum(count) > MOST_NODES, f"that makes over {MOST_NODES:,} nodes, which is the most")
+
+    notes.append(_contents(found, NODES, f"{count.sum():,.0f} nodes"))
 
     def each(values: np.ndarray, blank: int) -> Ints:
         return np.repeat(np.nan_to_num(values, nan=blank), count.astype(np.int64)).astype(np.int64)

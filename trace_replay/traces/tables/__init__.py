@@ -21,7 +21,7 @@ BLOCK_BYTES = 8 << 20
 ROWS_PER_NAME = 3
 LONGEST_LINE = 1 << 16
 LARGEST_NUMBER = 1e12  # keeps every later product inside 64 bits
-BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "None", r"\N"]
+BLANKS = ["", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<none>", r"\N"]
 LINE = "line"  # the column that a numbered format gains
 _PADDING = ' \t"'
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
@@ -81,6 +81,14 @@ def first_lines(path: Path) -> list[str]:
         return [line.decode(errors="replace") for line in _head(data.read(LONGEST_LINE))]
 
 
+def other_columns(path: Path, table: Format) -> list[str]:
+    """Those that the header names and the format does not."""
+    lines = first_lines(path)
+    layout = detect(str(path), [line.strip("\ufeff\r\n") for line in lines], table)
+    names = split(lines[layout.skip - 1].strip("\ufeff\r\n"), layout.separator, layout.is_aligned)
+    return [name for column, name in enumerate(names) if name and column not in layout.position.values()]
+
+
 def numbers(rows: pa.Table, name: str) -> np.ndarray:
     """A column as floats, with NaN for blanks."""
     return rows[name].to_numpy()
@@ -131,6 +139,8 @@ def _text(source: str, line: int, raw: bytes) -> str:
 
 def _parse_quickly(first: int, block: bytes, lines: int, layout: Layout, table: Format) -> pa.Table | None:
     """None unless the block is regular throughout."""
+    if layout.is_aligned:
+        return None
     if b"#" in block and (block.startswith(b"#") or b"\n#" in block or b"\r#" in block):
         return None
     schema = _schema(table)
@@ -211,7 +221,7 @@ def _record(text: str, following: Iterator[tuple[int, str]], layout: Layout) -> 
             yield more
         raise ValueError("a double quote is opened and not closed")
 
-    return split(lines(), layout.separator)
+    return split(lines(), layout.separator, layout.is_aligned)
 
 
 def _number(name: str, cell: str | None, whole: bool) -> float | None:

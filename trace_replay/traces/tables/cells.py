@@ -26,6 +26,7 @@ MOST_CORES = 100_000
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "x"), 1) | dict.fromkeys(
     ("false", "no", "n", "0", "0.0"), 0
 )
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.000")
 _BINARY = re.compile(r"([kmgt])ib?$", re.IGNORECASE)
 
 
@@ -48,7 +49,7 @@ class Cells:
         encoded = self._rows[column].fill_null("").combine_chunks().dictionary_encode()
         return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
 
-    def labels(self, column: str, fold: Callable[[str], str] = str) -> tuple[Ints, list[str]]:
+    def labels(self, column: str, fold: Callable[[str], str]) -> tuple[Ints, list[str]]:
         """As `names`, but sorted, and with the spellings of one name taken together."""
         index, cells = self.names(column)
         distinct, merged = np.unique(
@@ -90,7 +91,8 @@ class Cells:
         cells = pd.concat([self._rows[column].to_pandas() for column in columns])
         cells = cells.mask(cells.isin(BLANKS))
         with warnings.catch_warnings(action="ignore"):  # that the cell contradicts `dayfirst`
-            forms = {guess_datetime_format(first, dayfirst=dayfirst) for dayfirst in (False, True)}
+            morning = re.sub(r"\d+(:\S+ ?)[AP]M", r"10\1AM", first)  # pandas knows no form for 1:00 PM
+            forms = {guess_datetime_format(morning, dayfirst=dayfirst) for dayfirst in (False, True)}
         readings: list[Any] = [
             pd.to_datetime(cells, format=form, utc=True, errors="coerce")
             for form in sorted(filter(None, forms))
@@ -125,7 +127,7 @@ def _seconds(cell: str) -> float:
 
 def _iso_time(cell: str) -> float:
     try:
-        time = datetime.fromisoformat(cell.upper().removesuffix(" UTC"))
+        time = datetime.fromisoformat(cell.upper().removesuffix(" UTC").replace(" +", "+"))
     except ValueError:
         raise ValueError("write all times like 2025-01-31T08:00:00Z, or all as seconds") from None
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
@@ -153,7 +155,7 @@ def mebibytes(cell: str) -> float:
 
 
 def whole(cell: str) -> float:
-    if not (abs(number := _float(cell)) < 2**31 and number.is_integer()):
+    if not (abs(number := _float(cell)) < 2**31 and number.is_integer()) or _THOUSANDS.fullmatch(cell):
         raise ValueError("write a whole number below 2^31, with no thousands separator")
     return number
 

@@ -41,12 +41,13 @@ class Layout:
     skip: int  # lines above the first row
     width: int
     position: dict[str, int]
+    is_aligned: bool = False  # by runs of spaces, as kubectl prints a table
 
 
-def split(text: str | Iterator[str], separator: str) -> list[str]:
+def split(text: str | Iterator[str], separator: str, is_aligned: bool = False) -> list[str]:
     """The cells of a line, or of the first record in these lines."""
     lines = [text] if isinstance(text, str) else text
-    cells = next(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), [])
+    cells = next(csv.reader(lines, delimiter=separator, skipinitialspace=is_aligned or separator != " "), [])
     return [cell.strip() for cell in cells]
 
 
@@ -58,14 +59,15 @@ def plain(name: str) -> str:
 def detect(source: str, lines: list[str], table: Format) -> Layout:
     for number, line in enumerate(lines[:HEAD_LINES]):
         for separator in SEPARATORS:
-            cells = split(line, separator)
+            is_aligned = separator == " " and "  " in line.strip() and not table.is_row
+            cells = split(line, separator, is_aligned)
             _refuse_2017(source, number, cells)
             position = _named_columns(cells, table)
             if set(table.wanted) - set(table.optional) <= set(position):
                 _refuse_repeats(source, number, cells, position)
                 if (above := _title_lines(lines[:number], separator)) < number:
                     raise UserError(f"{source}, line {above + 1}: this row lies above the header")
-                layout = Layout(separator, number + 1, len(cells), position)
+                layout = Layout(separator, number + 1, len(cells), position, is_aligned)
                 _check_key(source, lines, layout, table, cells)
                 return layout
             for indexed in 0, 1:
