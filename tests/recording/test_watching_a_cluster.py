@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import typer
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 
 from allocator.errors import UserError
 from cpushare.commands.record import command
+from tests.scheduler.test_gangs import DEFINITION, DEFINITIONS, POD_GROUP
 from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
 from trace_replay import scenario
 from trace_replay.clusters.control_plane.local import ControlPlane
@@ -151,6 +153,23 @@ def test_hashes_hide_every_name_and_keep_the_jobs(recorded, reader, tmp_path):
     assert not any(name in text for name in ("team", "web", "driver", "node-0"))
     rows = rows_of(path).values()
     assert [len({row[column] for row in rows}) for column in ("pod", "job", "namespace")] == [5, 5, 1]
+
+
+def test_a_member_has_the_size_of_its_pod_group_even_once_that_is_deleted(recorded, plane, tmp_path):
+    path, pods = tmp_path / "gang.csv", Pods(plane, "gang")
+    plane.request("POST", DEFINITIONS, DEFINITION)
+    plane.kubectl("wait", "--for=condition=Established", "crd", DEFINITION["metadata"]["name"])
+    groups = f"/apis/scheduling.x-k8s.io/v1alpha1/namespaces/{pods.namespace}/podgroups"
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "train"}}
+    plane.request("POST", groups, group | {"spec": {"minMember": 3}})
+    member = a_pod("member", "1", scheduler="default-scheduler", nodeName="node-0")
+    pods.submit(member | {"metadata": member["metadata"] | {"labels": POD_GROUP}})
+    with record("--out", path, "--kubeconfig", plane.kubeconfig, "--duration", 2) as recorder:
+        assert "Recording" in recorder.stderr.readline()
+        time.sleep(1)
+        plane.request("DELETE", f"{groups}/train")
+        recorder.communicate()
+    assert [rows_of(path)["member"][column] for column in ("job", "min_pods")] == ["train", "3"]
 
 
 def test_a_recording_is_not_replaced_and_missing_rights_are_named(recorded, plane, tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from allocator.errors import UserError
 from scheduler.config import Config
+from scheduler.gangs.membership import KUEUE_COUNT, KUEUE_FAST
 from scheduler.pods.fixed_load import KUEUE_GROUP, KUEUE_MANAGED
 from scheduler.producers import PRODUCERS
 from scheduler.support import names
@@ -35,6 +36,7 @@ class History:
             key.partition("=")[0] for one in producers for key in (one.label, *one.job, *one.leaders)
         }
         self._annotations = {key for key in vars(names).values() if str(key).startswith(names.PREFIX)}
+        self._annotations |= {KUEUE_GROUP, KUEUE_COUNT, KUEUE_FAST}
         self._pods: dict[tuple[str, str, str], Past] = {}
         self._nodes: dict[str, NodeSize] = {}
         self._has_use = self._has_metadata = False

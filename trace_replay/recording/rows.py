@@ -36,6 +36,7 @@ class Rows:
     def __init__(self, config: Config) -> None:
         self._config, self._membership = config, Membership.of(config, scheduler=None, home="")
         self.namespaces = Namespaces(Policy(config.policy, Strategy()), config, self._membership)
+        self.pod_groups: dict[tuple[str, str, str], int] = {}  # their sizes, by a claim's `group`
 
     def of(self, life: Life) -> dict[str, object]:
         pod, metadata, spec = life.pod, life.pod.metadata, life.pod.spec
@@ -55,8 +56,10 @@ class Rows:
         running = (*spec.containers, *filter(footprint.is_sidecar, spec.init_containers))
         limits = [footprint.cpu_of(container.resources.limits) for container in running]
         job, min_pods = job_of(pod, life.owns_pods, reading.producer), None
-        if (claim := claim_of(metadata)) and claim.size and claim.size > 1:
-            job, min_pods = (names.JOB, claim.group[-1]) if claim.group else job, claim.size
+        if claim := claim_of(metadata):
+            size = claim.size or (self.pod_groups.get(claim.group, 1) if claim.group else 1)
+            if size > 1:
+                job, min_pods = (names.JOB, claim.group[-1]) if claim.group else job, size
         return {
             "submitted": _time(life.submitted),
             "finished": _time(life.finished and max(life.finished, life.started or 0, life.submitted)),

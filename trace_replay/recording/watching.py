@@ -4,12 +4,15 @@ import asyncio
 import math
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from datetime import datetime
 from pathlib import Path
 
 from allocator.errors import UserError
 from scheduler.cluster.watches import USE, rule_watches, total_use
+from scheduler.gangs.following import POD_GROUPS
+from scheduler.gangs.membership import POD_GROUP
+from scheduler.gangs.roster import PodGroup
 from scheduler.kube import ApiError, Changes, Client, Watch, list_all, records
 from scheduler.kube.quantities import count, memory_bytes, millicores
 from scheduler.kube.records import Node, Object, PodUse, Record
@@ -20,6 +23,7 @@ from trace_replay.recording.sheets import NodeSize, Recording
 from trace_replay.traces.readers.pod_rows import Kind
 
 PODS, NODES = "/api/v1/pods", "/api/v1/nodes"
+DELETED_GROUPS = 10_000  # that are remembered, since a PodGroup may go before its pods
 
 
 class _Terminated(Record, frozen=True):
@@ -84,6 +88,7 @@ class _Watcher:
             self._follow_nodes(),
             self._follow_pods(),
             self._follow_settings(namespaces),
+            self._follow_pod_groups(),
             *map(self._follow_rules, rules),
             self._poll_use(use_seconds),
         )
@@ -110,6 +115,19 @@ class _Watcher:
     async def _follow_settings(self, namespaces: Watch[Object]) -> None:
         async for changes in namespaces:
             self._recording.rows.namespaces.apply_settings(changes)
+
+    async def _follow_pod_groups(self) -> None:
+        sizes, deleted = self._recording.rows.pod_groups, deque[str]()
+        keys: dict[str, tuple[str, str, str]] = {}  # by UID
+        holders: dict[tuple[str, str, str], str] = {}  # the last UID to have each name
+        async for changes in Watch(self._client, POD_GROUPS, PodGroup, patience=120, optional=True):
+            for group in changes.updated:
+                key = keys[group.metadata.uid] = POD_GROUP, group.metadata.namespace, group.metadata.name
+                sizes[key], holders[key] = group.spec.min_member, group.metadata.uid
+            deleted.extend(keys.keys() & changes.deleted)
+            while len(deleted) > DELETED_GROUPS:
+                if holders.get(key := keys.pop(uid := deleted.popleft())) == uid:
+                    del sizes[key], holders[key]
 
     async def _follow_rules(self, rules: Watch) -> None:
         namespaces = self._recording.rows.namespaces
