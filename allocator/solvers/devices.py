@@ -139,9 +139,8 @@ class OnEither(Solver):
             solutions = gpu.solve(problems, start, price)
         except Exception as error:
             self._answer_by = math.inf
-            solutions = self.cpu.solve(
-                problems, start, price
-            )  # if this raises too, the card was not at fault
+            # If this raises too, the card was not at fault.
+            solutions = self.cpu.solve(problems, start, price)
             solutions.statistics.device_errors = 1
             self._rest(
                 math.inf if isinstance(error, WrongAnswer) else time.monotonic() + RETRY_SECONDS, error

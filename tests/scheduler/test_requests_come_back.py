@@ -78,6 +78,22 @@ async def test_under_another_key_a_record_is_kept_for_restore_unsealed(rig, node
     assert not condition(pods.get("worker"), ORIGINAL)
 
 
+def test_a_running_replica_refills_an_emptied_secret_and_seals_anew_under_another_key(rig, node, pods):
+    def record():
+        return pods.get("worker")["metadata"]["annotations"][ORIGINAL]
+
+    fill(pods, "worker")
+    neighbours = squeeze(rig, pods, "worker")
+    key, before = rig.plane.request("GET", SECRET)["data"], record()
+    rig.plane.request("PATCH", SECRET, {"data": None})
+    wait_for(lambda: rig.plane.request("GET", SECRET).get("data") == key, "the key to be put back")
+    rig.plane.request("PATCH", SECRET, {"data": {"key": base64.b64encode(b"k" * 32).decode()}})
+    wait_for(lambda: record() != before, "a new seal")
+    with rig.stopped(signal.SIGTERM):  # which forgets the former key
+        neighbours.delete_all()
+    pods.wait_for_share("worker", 2000)
+
+
 def test_a_saved_copy_gets_the_original_and_a_quota_judges_that(rig, node, pods):
     fill(pods, "worker")
     neighbours = squeeze(rig, pods, "worker")
