@@ -213,7 +213,7 @@ def _on_cluster(trace: Trace, load: float, count: int | None, seed: int) -> Scen
         "utilities or weights" if workload.terms["priority"].any() else "utilities, weights or priorities"
     )
     notes.append(f"The workload has no {lacking}: all pods get the same assumed ones.")
-    return Scenario(workload.noting(*notes), nodes, float(achieved), seed)
+    return Scenario(workload.noting(*notes), nodes, float(achieved), seed, left_out)
 
 
 def _span(sizes: np.ndarray) -> str:

@@ -198,3 +198,4 @@ class Scenario:
     nodes: Nodes
     load: float  # as achieved
     seed: int
+    too_large: int = 0  # jobs that were left out, as a pod of theirs fits no node

@@ -71,6 +71,15 @@ def test_it_says_when_cpushare_would_not_help_and_why(size, columns, row, option
     assert "would not help" in result.stdout and why in result.stdout
 
 
+def test_an_answer_for_a_part_of_the_work_says_so_first(size):
+    assert (
+        "(without the 16 of 32 jobs that fit no node)" in size(*BOTH, row="\n0,100,5,").document["conclusion"]
+    )
+    assert (
+        "(for a sample of 50% of the jobs)" in size(*BOTH, "--sample", "0.5", row="").document["conclusion"]
+    )
+
+
 def test_the_answer_is_enough_over_all_seeds_and_one_node_fewer_is_not(size):
     result = size(
         "--workers",

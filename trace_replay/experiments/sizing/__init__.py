@@ -102,6 +102,7 @@ class Sizing:
             "least": {"nodes": self.least, "binds": self.least_by, **self._cost(self.least)},
             "unlimited": {key: self.unlimited[key] for key in ("jobs", "pods", "mean_jct_s", "p99_jct_s")},
             "requested_cpu": {"used": cpu[1] / cpu[0], "fixed": cpu[2] / cpu[0]},
+            "jobs_too_large": sum(case.scenario.too_large for case in self.cases),
             "node_price": self.price,
             "setup": self.setup,
             "scenarios": [

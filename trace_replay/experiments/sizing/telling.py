@@ -65,6 +65,7 @@ def conclusion(document: Document) -> str:
     """Two sentences: how many nodes, and why."""
     sized = {name: found for name, found in document["policies"].items() if found["nodes"]}
     aim = f"mean completion time within {100 * document['within']:g}% of an unlimited cluster's"
+    aim += _scope(document)
     least = f"No scheduler could do with fewer than {_nodes(document['least']['nodes'])}."
     if not sized:
         return f"No cluster that was tried keeps {aim}. {least}"
@@ -91,6 +92,21 @@ def conclusion(document: Document) -> str:
     if best == usual:
         return f"{first}. With that many, {limit}."
     return f"{first}. The best baseline, {best}, needs {sized[best]['nodes']:,}; as for {name}, {limit}."
+
+
+def _scope(document: Document) -> str:
+    """Nodes for a part of the work must not pass for nodes for all of it."""
+    setup, parts = document["setup"], []
+    if setup["sample"] < 1 or setup["max_pods"]:
+        parts.append(
+            "for a sample of "
+            + ("the jobs" if setup["max_pods"] else f"{100 * setup['sample']:g}% of the jobs")
+        )
+    if left := document["jobs_too_large"]:
+        parts.append(
+            f"without the {left:,} of {left + document['unlimited']['jobs']:,} jobs that fit no node"
+        )
+    return f" ({', '.join(parts)})" if parts else ""
 
 
 def _hindrance(document: Document, own: Document) -> str:
