@@ -4,7 +4,7 @@ import pytest
 
 from allocator.solvers.devices import has_gpu
 from benchmarks import growth
-from benchmarks.extender import arrival, largest, rate, scale, start
+from benchmarks.extender import arrival, crowds, largest, rate, scale, start
 from benchmarks.harness import traces
 from benchmarks.solvers import devices, effort, grpc, solve_command
 from benchmarks.solvers import speed as solver
@@ -68,12 +68,14 @@ def test_the_stand_in_carries_serve_through_a_relist_and_a_rebalance():
     [
         (lambda: rate.run([5], pods=20, rounds=1), 5),
         (lambda: arrival.run(pods=5), 3),
+        (arrival.writes, 3),
+        (lambda: crowds.run(crowds.CROWDS, [200]), 7),
         (start.run, 2),
         (grpc.run, 10),
         (lambda: growth.run(0.05), 7),
         (lambda: traces.run(0.01), 28),
     ],
-    ids=["rate", "arrival", "start", "grpc", "growth", "traces"],
+    ids=["rate", "arrival", "writes", "crowds", "start", "grpc", "growth", "traces"],
 )
 def test_a_benchmark_fills_its_table(run, rows):
     header, *body = cells(run())

@@ -15,6 +15,7 @@ import uvloop
 from allocator.errors import UserError
 from benchmarks.extender.measuring import PATIENCE, PODS, Bindings, a_pod, writing
 from benchmarks.markdown import header, row
+from scheduler.config import Config
 from scheduler.kube import list_all
 from scheduler.kube.records import Pod
 from scheduler.support import names
@@ -102,18 +103,17 @@ async def _namespaces(site: Site, size: int) -> dict[str, float]:
 
 async def _queue(site: Site, size: int) -> dict[str, float]:
     """Jobs of ten pods, which wait for nodes that only an autoscaler could add."""
+    began, shown = time.perf_counter(), int(0.9 * min(size, Config().autoscalers.max_pods))
     await site.create(
-        a_pod(f"pod-{n}", names.SCHEDULER, "100", {names.JOB: f"job-{n // 10}"}) for n in range(size - 1)
+        a_pod(f"pod-{n}", names.SCHEDULER, "100", {names.JOB: f"job-{n // 10}"}) for n in range(size)
     )
-    await site.create([a_pod("last", names.SCHEDULER, "101", {})])
-    began, timed = time.perf_counter(), {}
     path, query = f"/api/v1/namespaces/{names.DEFAULT_NAMESPACE}/pods", {"labelSelector": names.PLACEHOLDER}
     async with asyncio.timeout(PATIENCE):
-        while len(await list_all(site.writer.client, path, Pod, query)) < 100:
-            await asyncio.sleep(0.25)
-    timed["its last pod is created, until autoscalers see 100 placeholders"] = time.perf_counter() - began
+        while len(await list_all(site.writer.client, path, Pod, query)) < shown:
+            await asyncio.sleep(0.5)
+    timed = {f"all are created, and autoscalers see {shown} placeholders": time.perf_counter() - began}
     viewer = await asyncio.to_thread(_viewer, site.plane)
-    command = [sys.executable, "-m", "cpushare", "explain", "pod/last", f"--kubeconfig={viewer}"]
+    command = [sys.executable, "-m", "cpushare", "explain", f"pod/pod-{size - 1}", f"--kubeconfig={viewer}"]
     for name in "a team's `explain`, which may wait for the Event", "the same again":
         began = time.perf_counter()
         done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)

@@ -73,6 +73,7 @@ class Controller:
             self.wake,
             self.placeholders.make_way,
         )
+        self.overtaking = self._writer.overtaking
         self._waiting = Waiting(cluster, self._events, config, self.background.count)
         self._holder = NodeHolder(patcher.client, cluster, config.autoscalers.hold_nodes, metrics)
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake, stands_by)

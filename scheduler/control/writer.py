@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -13,6 +13,7 @@ from scheduler.cluster.cluster import Cluster
 from scheduler.cluster.pods import Entry
 from scheduler.config import Config
 from scheduler.control.events import Events
+from scheduler.control.overtaking import Overtaking
 from scheduler.control.pod_writes import Patcher, outcome_of, recount_may_help
 from scheduler.kube import ApiError
 from scheduler.kube.records import Pod
@@ -74,6 +75,7 @@ class Writer:
         self._resting: set[str] = set()
         self._any_stale = asyncio.Event()
         self._recount_at: dict[str, float] = {}  # by namespace
+        self.overtaking = Overtaking()
 
     def carry_out(self, plan: Plan) -> None:
         entries = self._cluster.pods.by_id
@@ -189,7 +191,8 @@ class Writer:
         fact, entry = write.fact, write.entry
         if node == NO_NODE and self._before_letting_out:
             await self._before_letting_out(entry)
-        async with self._attempt(write, node):
+        turn = self.overtaking.turn(entry, write.share == write.spec) if fact.gated else nullcontext()
+        async with turn, self._attempt(write, node):
             if write.share != write.spec and not (write.reading.parked and node == NO_NODE):
                 await self._set_share(write, node, None)  # which also wakes the pod
             elif not fact.gated and (fact.unschedulable or entry.turned_away):
@@ -197,6 +200,8 @@ class Writer:
             if fact.gated:
                 self._took(write, await self._patcher.ungate(write.pod))
             entry.turned_away = False
+        if write.outcome != Outcome.DONE:
+            self.overtaking.forget(entry)
         self._metrics.releases.labels(write.outcome.name.lower()).inc()
         await asyncio.sleep(write.retry_after)
         self._cluster.policy.released([fact.id], write.outcome, self._cluster.clock.now())

@@ -116,6 +116,7 @@ class Extender:
         if entry is None or self._term is None:
             return {"Error": self._why_not()}
         controller = self._term[0]
+        controller.overtaking.forget(entry)
         if is_news := controller.cluster.pods.note_offer(entry, names):
             controller.wake()
         if is_news or not entry.released:

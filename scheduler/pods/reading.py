@@ -47,6 +47,8 @@ def _once_for_like_pods(
     known: dict[tuple[Any, ...], tuple[Reading, object]] = {}
 
     def read_once(pod: Pod, /, *context: P.args, **named: P.kwargs) -> Reading:
+        if names.ORIGINAL in pod.metadata.annotations:  # no other pod has this record
+            return read(pod, *context, **named)
         metadata = replace(pod.metadata, name="", uid="", resource_version="0", creation_timestamp=None)
         nameless = Pod(metadata, replace(pod.spec, node_name=pod.spec.node_name and "a node"), pod.status)
         key = (_encode(nameless), *map(id, context), *named.values())

@@ -14,7 +14,7 @@ command = typer.Typer(
 @command.callback()
 def every_part(context: typer.Context) -> None:
     if context.invoked_subcommand is None:
-        for part in scale, rate, arrival, start:
+        for part in scale, rate, arrival, writes, crowds, start:
             part()
             print()
 
@@ -68,6 +68,14 @@ def arrival(pods: Annotated[int, typer.Option(min=1)] = 200) -> None:
     from benchmarks.extender import arrival
 
     print(*arrival.run(pods), sep="\n")
+
+
+@command.command()
+def writes() -> None:
+    """The API writes for a pod that starts in full, for one that starts shrunken, and for a resize."""
+    from benchmarks.extender import arrival
+
+    print(*arrival.writes(), sep="\n")
 
 
 class Crowd(StrEnum):
