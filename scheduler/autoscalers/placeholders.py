@@ -34,7 +34,7 @@ ALERT_SECONDS = 0.1  # between looks while there are any, since pods then wait f
 MOST_DELAY_SECONDS = 3.0  # of such a pod
 REST = 20  # times as long as a look took
 STEADY_SECONDS = 2.0  # for which one must be wanted, since what looks free comes and goes
-CREATES_A_LOOK = 32
+CREATES_A_LOOK, MOST_LOOKS = 32, 10
 CONCURRENT_WRITES = 8
 RETRY_SECONDS = 30.0
 TIMEOUT = 10
@@ -129,9 +129,8 @@ class Placeholders:
             and not (name in present and present[name].condition("PodScheduled"))
             and name.rpartition("-")[0] not in self._retry_at
         )
-        await _in_batches(
-            self._show(name, wanted[name], name in present) for name in islice(due, CREATES_A_LOOK)
-        )
+        most = max(CREATES_A_LOOK, len(wanted) // MOST_LOOKS)  # the rest after a look grows with them too
+        await _in_batches(self._show(name, wanted[name], name in present) for name in islice(due, most))
 
     async def _delete(self, pod: Pod) -> None:
         try:
