@@ -1,6 +1,7 @@
 """`cpushare serve`: check, listen, and lead whenever it is our turn, until told to stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -213,6 +214,7 @@ class Server:
                     await self._take_turn(client, election, seal)
             finally:
                 await election.resign()
+            gc.collect()  # the last copy, or it would be frozen with the next
         log.info("stopped")
 
     async def _take_turn(self, client: Client, election: Election, seal: Seal) -> None:
