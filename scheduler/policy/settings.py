@@ -11,7 +11,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
     """The operator's choices about admission and resizing."""
 
     headroom: Fraction = 0.05  # of a crowded node's CPU stays unallocated, so that a newcomer binds at once
-    express_room: Fraction = 0.0  # ignored; files of the first release name it
+    express_room: Fraction = 0.0  # of a node's memory, pod slots and floors is kept for small jobs
     small_job_seconds: Seconds = 20.0  # the most work that one has left, in seconds of the whole cluster
     saturation: Annotated[float, Meta(gt=0)] = 0.95  # expected use over CPU that fills a crowded node
     max_passed_over_seconds: Timeout = 120.0

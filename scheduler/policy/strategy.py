@@ -53,6 +53,7 @@ class Switches(NamedTuple):
     avoids_saturation: bool  # a node whose cores are busy takes no pod beyond its requests
     places_by_need: bool  # else on the least allocated node, as kube-scheduler does
     prices_newcomers: bool  # a pod's first share is what it would buy at the node's last price
+    holds_back_shares: bool  # on a busy node, so that a small job's full share counts for more
     shrinks_idle_first: bool  # an idle pod on a crowded node goes to its floor
     orders_by_scarcity: bool  # else CPU, memory and pod slots count alike in a job's work left
     sends_scouts: bool  # a few pods of each stage go ahead of their job
@@ -90,7 +91,7 @@ class Strategy:
         return waiting.floor
 
     def is_small(self, waiting: Waiting, settings: Settings) -> np.ndarray:
-        """Which pods may go to a node that larger jobs saturate."""
+        """Which pods may use the express room, and go to a node that larger jobs saturate."""
         has_few_pods = waiting.job_running_pods + waiting.job_waiting_pods <= FEW_PODS
         return has_few_pods | (waiting.job_work_left <= settings.small_job_seconds)
 

@@ -16,10 +16,14 @@ LINGER_SECONDS = 120.0  # for an ended pod's late facts, and for an empty job's 
 
 # Measured use
 SATURATED_PART = 0.95  # of a node's CPU; above it, use shows what pods get and not what they want
+NEARLY_SATURATED_PART = 0.8  # from here on, some pods are slowed now and then
 BUSY_PART = 0.9  # of its share; a pod that uses more may be throttled
 IDLE_PART = 0.1  # of its request; a pod that uses less loses nothing at its floor
+PEER_COST = 2.0  # on a saturated node, what the use of jobs that will not give way counts for besides
 
 # Shares
+HELD_BACK_PART = 0.4  # of a busy node's CPU above the floors; with more, too few pods rise above theirs
+UNLIKE_WEIGHTS = 8.0  # a millicore's weight in one pod over another's; like jobs stay below it
 WORTHWHILE_NODE_PART = 0.1  # of a node; so that a pod larger than the node's free CPU can still grow
 HEADROOM_SLACK_PART = 0.5  # of the headroom may be used before it is topped up, which saves resizes
 FOREIGN_MARGIN_PART = 0.5  # of the headroom stays free for another scheduler's pod that we have not seen

@@ -136,11 +136,24 @@ def test_an_urgent_pod_is_let_out_though_its_sibling_and_older_pods_fit_nowhere(
 
 
 def test_a_large_job_gets_the_last_of_a_node_s_room_at_once():
-    world = World(memory=1000, small_job_seconds=0, express_room=0.03)  # as a file of the first release says
+    world = World(memory=1000, small_job_seconds=0)
     world.create(memory=975, node=0)
     pods = [world.create(memory=10, job=1) for _ in range(20)]
     world.run(1)
     assert sum(map(world.is_bound, pods)) == 2
+
+
+def test_express_room_goes_to_small_jobs_and_to_a_large_one_that_has_waited_too_long():
+    world = World(memory=1000, small_job_seconds=0, express_room=0.03, max_passed_over_seconds=20)
+    world.create(memory=975, node=0)
+    large = [world.create(memory=10, job=1) for _ in range(20)]
+    world.run(1)
+    small = world.create(memory=10)
+    world.run(15, step=1)
+    assert world.is_bound(small)
+    assert not any(map(world.is_bound, large))
+    world.run(10, step=1)
+    assert world.is_bound(large[0])
 
 
 def test_no_quota_is_kept_for_a_pod_that_fits_no_node():

@@ -68,6 +68,19 @@ def test_idle_pods_shrink_first(full):
     assert shares(full) == [250, 250, 1000, 1000, 1000]
 
 
+@pytest.mark.parametrize(
+    ("large", "small", "use", "handed_out"), [(19, 1, 500, 7700), (19, 1, 200, 9500), (12, 8, 500, 9500)]
+)
+def test_shares_are_held_back_only_on_a_busy_node_with_unlike_jobs(large, small, use, handed_out):
+    world = World(nodes=(10_000,), saturation=9)
+    pods = [world.create(job=1) for _ in range(large)] + [world.create(job=2) for _ in range(small)]
+    world.run(10)
+    world.policy.observe_use(pods, [use] * 20, world.now)
+    world.run(20)
+    assert sum(shares(world)) == pytest.approx(handed_out, abs=350)
+    assert small > 1 or world[pods[-1]].actual == 1000
+
+
 def test_only_a_pod_with_beta_above_one_grows_and_it_gives_the_cpu_back():
     world = World()
     plain, greedy = world.create(), world.create(beta=4)

@@ -34,6 +34,7 @@ class Candidate:
     expected_use: float
     size_class: int
     saturation: float
+    express_room: float  # the part of a node that it must leave to small jobs
     patience: float  # the seconds for which it may be passed over
     in_flight: int  # its job's pods between the queue and a node
     missing: int  # the members that its gang must have admitted together; 0 for a pod that may go alone
@@ -88,12 +89,14 @@ def candidates_of(
     waiting = Waiting._make((*_COLUMNS(described), cpu, memory))
     candidates["key"], candidates["step"] = strategy.order(waiting)
     candidates["share"] = strategy.entry_share(waiting)
-    saturation = np.inf
-    if switches.avoids_saturation and ledger.header.is_measured:
-        saturation, candidates["is_small"] = float(settings.saturation), strategy.is_small(waiting, settings)
+    is_avoiding = switches.avoids_saturation and ledger.header.is_measured
+    saturation = float(settings.saturation) if is_avoiding else np.inf
+    express_room = float(settings.express_room) if strategy.elastic else 0.0
+    if is_avoiding or express_room:
+        candidates["is_small"] = strategy.is_small(waiting, settings)
     lowest = ledger.lowest_priorities(highest, now)
     patience = float(settings.max_passed_over_seconds)
-    _complete(t, candidates, queue.classes, active, *lowest, saturation, patience, now)
+    _complete(t, candidates, queue.classes, active, *lowest, saturation, express_room, patience, now)
     return candidates
 
 
@@ -144,6 +147,7 @@ def _complete(
     lowest_priority: int,
     our_lowest_priority: int,
     saturation: float,
+    express_room: float,
     patience: float,
     now: float,
 ) -> None:
@@ -166,3 +170,5 @@ def _complete(
         it.patience = min(patience, t.namespaces[like.namespace].patience) if is_bounded else np.inf
         if it.missing and it.patience > tuning.GANG_PATIENCE_SECONDS:
             it.patience = max(tuning.GANG_PATIENCE_SECONDS, tuning.GANG_PATIENCE_PART * it.patience)
+        is_starved = now - min(job.served_at, it.passed_at) >= it.patience
+        it.express_room = 0.0 if it.is_small or is_raised or is_starved or like.is_member else express_room

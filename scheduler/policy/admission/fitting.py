@@ -3,6 +3,7 @@
 import numpy as np
 
 from allocator.compiled import inner, kernel
+from scheduler.policy import tuning
 from scheduler.policy.admission.candidates import Candidate
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import Table
@@ -19,6 +20,27 @@ def holds(node: NodeRow, share: int, memory: int) -> bool:
 
 
 @inner
+def _is_kept_for_small_jobs(node: NodeRow, it: Candidate) -> bool:
+    if it.express_room == 0:
+        return False
+    most = 1 - it.express_room
+    return (
+        node.floors > most * node.cpu
+        or node.used_memory > most * node.memory
+        or node.pods > most * node.slots
+    )
+
+
+@inner
+def _use_of_peers(node: NodeRow, it: Candidate) -> float:
+    """The expected use of the jobs that are no larger than this one."""
+    use = 0.0
+    for smaller in range(it.size_class + 1):
+        use += node.use_by_size_class[smaller]
+    return use
+
+
+@inner
 def _is_saturated(node: NodeRow, it: Candidate) -> bool:
     """Pods of larger jobs give way by weight, so their use keeps no small job out.
 
@@ -27,10 +49,7 @@ def _is_saturated(node: NodeRow, it: Candidate) -> bool:
     limit = it.saturation * node.cpu
     if node.expected_use <= limit or not it.is_small:
         return node.expected_use > limit
-    of_peers = 0.0
-    for smaller in range(it.size_class + 1):
-        of_peers += node.use_by_size_class[smaller]
-    return of_peers > limit
+    return _use_of_peers(node, it) > tuning.NEARLY_SATURATED_PART * limit  # the others keep their floors
 
 
 @inner
@@ -48,6 +67,8 @@ def pressure_on(
     memory_fill = (node.used_memory + memory) / max(node.memory, 1) + memory_need
     if not by_need:  # kube-scheduler's own score weighs both alike
         return cpu_fill + memory_fill
+    if it.is_small and node.expected_use > it.saturation * node.cpu:
+        cpu_fill += tuning.PEER_COST * _use_of_peers(node, it) / max(node.cpu, 1)
     slot_need = 1 / max(node.slots, 1)
     return cpu_need * cpu_fill + memory_need * memory_fill + slot_need * (node.pods + pods + 1) * slot_need
 
@@ -59,6 +80,8 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
     for i in range(len(nodes)):
         node = nodes[i]
         if node.is_draining or not allowed[i] or not holds(node, it.share, like.memory):
+            continue
+        if _is_kept_for_small_jobs(node, it):
             continue
         if node.wanted + like.request > node.cpu and _is_saturated(node, it):
             continue
@@ -79,6 +102,7 @@ def best_node(t: Tables, it: Candidate, advised: int) -> int:
 def has_no_more_choice(it: Candidate, than: Candidate) -> bool:
     """Whether, size apart, every node that is shut to `than` is shut to this one."""
     is_as_strict = it.is_small <= than.is_small and it.saturation <= than.saturation
+    is_as_strict &= it.express_room >= than.express_room
     is_as_large = it.size_class >= than.size_class or than.is_overdue
     return it.like.node_set == than.like.node_set and not than.awaits_turn and is_as_strict and is_as_large
 
@@ -93,7 +117,8 @@ def rule_out(t: Tables, candidates: Table[Candidate], like: int) -> None:
     free_memory, by_memory = np.empty((2, len(nodes)), np.int64)
     for i in range(len(nodes)):
         node = nodes[i]
-        if t.node_sets[than.like.node_set, i] and not node.is_draining and holds(node, 0, 0):
+        is_shut = node.is_draining or _is_kept_for_small_jobs(node, than)
+        if t.node_sets[than.like.node_set, i] and not is_shut and holds(node, 0, 0):
             free_memory[count], by_memory[count], count = node.memory - node.used_memory, i, count + 1
     order = np.argsort(free_memory[:count])
     # From each node on: the most that an unsaturated one takes as a share, and a saturated one as a request.

@@ -331,8 +331,9 @@ def _end(r: Round, classes: Table[PodClass], nodes: Table[NodeRow]) -> float:
                 it.passed_at = min(it.passed_at, now)
             is_first_for_quota = r.lines[it.like.namespace].first == index + 1
             wake = min(wake, starvation.next_change(progress.drains, it, is_first_for_quota))
-            gang = r.t.jobs[it.like.job].gang
-            for at in (it.like.not_before, gang.retry_at, gang.preempts_until):
+            job = r.t.jobs[it.like.job]
+            starves_at = job.served_at + it.patience + tuning.WAKE_SLACK_SECONDS if it.express_room else 0.0
+            for at in (it.like.not_before, job.gang.retry_at, job.gang.preempts_until, starves_at):
                 wake = min(wake, at) if now < at else wake
         classes[it.pod_class].obstacle, classes[it.pod_class].passed_at = it.obstacle, it.passed_at
     return wake

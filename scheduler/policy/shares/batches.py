@@ -11,7 +11,7 @@ from allocator.rounding import whole_shares
 from scheduler.policy import tuning
 from scheduler.policy.facts import Cause
 from scheduler.policy.settings import Settings
-from scheduler.policy.shares.prices import weights
+from scheduler.policy.shares.prices import hold_back, weights
 from scheduler.policy.shares.targets import ceiling_of, choose_resizes, expected_share
 from scheduler.policy.state import resize
 from scheduler.policy.state.ledger import Ledger
@@ -51,13 +51,16 @@ class Batcher:
         if not len(nodes):
             return None, min(wake, refresh_at)
         request, floor, ceiling, shape, start = columns
+        weight = weights(t, rows)
+        if self._ledger.header.switches.holds_back_shares:
+            hold_back(t, nodes, offsets, weight, request, floor, capacity)
         problems = Problems(
             capacity=capacity,
             offsets=offsets,
             request=request,
             floor=floor,
             ceiling=ceiling,
-            weight=weights(t, rows),
+            weight=weight,
             shape=shape,
             curve=curve,
             table=self._curves,
