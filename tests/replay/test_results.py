@@ -96,14 +96,26 @@ def test_a_baseline_is_reported_at_the_best_ratio_that_finished_every_job():
         ({"cpushare": a_run(2), "stock": a_run(1)}, "loses to 15.50 s under stock"),
         ({"mine.py:Mine": a_run(2), "fair": a_run(1)}, "loses to 15.50 s under fair"),
         ({"stock": a_run(0, capacity_violations=1)}, "capacity violations: 1"),
-        ({"cpushare": a_run(1), "fair-static:0.06": a_run(0.5)}, None),
-        ({"cpushare": a_run(2), "fair-static:0.06": a_run(0.5)}, "under fair-static"),
+        ({"cpushare": a_run(1), "fair-static:0.06": a_run(0.9)}, "under fair-static"),
         ({"cpushare": a_run(np.nan)}, "unfinished jobs: 1"),
     ],
 )
 def test_the_check_finds_violations_and_losses_and_nothing_else(runs, fault):
     found = faults(results_of(runs).document())
     assert [fault in line for line in found] == [True] if fault else not found
+
+
+@pytest.mark.parametrize(
+    ("rival", "waits", "fails"),
+    [
+        ("fair-static:0.06", (1, 2.2, 1.9), False),
+        ("fair-static:0.06", (1.9, 1.9, 1.89), True),
+        ("fair", (1, 2.2, 1.9), True),
+    ],
+)
+def test_the_check_forgives_only_a_loss_to_fair_static_that_is_within_the_noise(rival, waits, fails):
+    seeds = [{"cpushare": a_run(2), rival: a_run(wait)} for wait in waits]
+    assert bool(faults(results_of(*seeds).document())) == fails
 
 
 def test_unfinished_jobs_and_missing_runs_are_called_out_and_the_files_stay_valid(tmp_path, capsys):

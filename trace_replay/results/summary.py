@@ -12,7 +12,6 @@ from trace_replay.results.measure import Measures
 from trace_replay.workload import Floats, Ints, Scenario
 
 FORMAT_VERSION = 1
-TIE_WITH_FAIR_STATIC = 0.03  # where CPU does not bind it is the same policy, and chance decides
 JOB_SIZES = {"1": 1, "2-10": 10, "11-100": 100, "101-1000": 1000, "over 1000": np.inf}  # most pods
 WITH_SPREAD = (
     "mean_jct_s",
@@ -180,8 +179,13 @@ def faults(document: Document) -> list[str]:
                 continue
             for rival, theirs in policies.items():
                 whole = theirs["jobs_finished"] == theirs["jobs"]
-                most = 1 + (TIE_WITH_FAIR_STATIC if rival.startswith("fair-static") else 1e-9)
-                if theirs["baseline"] and whole and figures["mean_jct_s"] > theirs["mean_jct_s"] * most:
+                loses = (
+                    theirs["baseline"] and whole and figures["mean_jct_s"] > theirs["mean_jct_s"] * (1 + 1e-9)
+                )
+                # Where CPU does not bind, fair-static is the same policy, and chance decides.
+                if loses and not (
+                    rival.startswith("fair-static") and compare(figures, theirs)["within_noise"]
+                ):
                     found.append(
                         f"{where}: mean completion time {figures['mean_jct_s']:.2f} s "
                         f"loses to {theirs['mean_jct_s']:.2f} s under {rival}"
