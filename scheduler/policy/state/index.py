@@ -20,7 +20,7 @@ class Entry:
 
 class Index:
     def __init__(self) -> None:
-        self.entries: Table[Entry] = np.repeat(blank(Entry), 2)  # type: ignore[assignment]
+        self.entries: Table[Entry] = np.repeat(blank(Entry), 2)
         self._sizes = self.entries.view()["id"]
 
     @property

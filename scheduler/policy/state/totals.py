@@ -9,6 +9,7 @@ from scheduler.policy import tuning
 from scheduler.policy.facts import NO_NODE, Kubelet
 from scheduler.policy.records import NO_ROW
 from scheduler.policy.state import stages
+from scheduler.policy.state.prefetching import prefetch
 from scheduler.policy.state.rows import Counted, JobRow, NamespaceRow, NodeRow, PodRow, Resize, Stage, Tables
 
 
@@ -185,6 +186,7 @@ def residents(t: Tables, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 at = offsets[i] + depth
                 if at < offsets[i + 1]:
                     rows[at] = pods[rows[at - 1]].counted.after if depth else t.nodes[nodes[i]].first
+                    prefetch(pods, rows[at])
                     going = True
             depth += 1
     return rows, offsets

@@ -4,6 +4,7 @@ import numpy as np
 
 from allocator.compiled import kernel
 from scheduler.policy import tuning
+from scheduler.policy.state.prefetching import AHEAD, prefetch
 from scheduler.policy.state.rows import UNMEASURED, Stage, Tables
 from scheduler.policy.state.totals import mark_due, residents, update_totals
 
@@ -42,6 +43,7 @@ def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, 
         elif not header.is_measured:
             jobs[job].use_ratio = UNMEASURED
     for at, row in enumerate(placed):
+        prefetch(pods, placed[min(at + AHEAD, len(placed) - 1)])
         node = nodes[pods[row].lifecycle.node]
         if node.is_priced and abs(pods[row].measured_use - before[at]) >= 1:
             mark_due(node, now)
