@@ -20,6 +20,7 @@ from scheduler.kube.records import Object, Record
 log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 2.0  # a new pod can call before its kubelet has reported its address
+ANSWER_SECONDS = 2.4  # after 3, the API server goes on without the webhook's answer
 TRUST_SECONDS, DOUBT_SECONDS = 600.0, 20.0  # for which an answer is kept
 UNKNOWN = ""  # the namespace of a caller that could not be looked up
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
@@ -40,15 +41,17 @@ class _Pods(Record, frozen=True):
 
 class _Known(NamedTuple):
     since: float
+    was_trusted: bool  # by the look-up before. One alone may have come before the kubelet's report
     tenant: asyncio.Task[str | None]
 
     @property
     def is_trusted(self) -> bool:
-        return self.tenant.done() and self.tenant.result() is None
+        return self.tenant.result() is None if self.tenant.done() else self.was_trusted
 
     @property
     def is_fresh(self) -> bool:
-        return time.monotonic() < self.since + (TRUST_SECONDS if self.is_trusted else DOUBT_SECONDS)
+        seconds = TRUST_SECONDS if self.was_trusted and self.is_trusted else DOUBT_SECONDS
+        return time.monotonic() < self.since + seconds
 
     @property
     def is_long_gone(self) -> bool:
@@ -63,7 +66,13 @@ class Callers:
     async def tenant(self, address: str | None = None) -> str | None:
         """The one namespace that the caller may hear of; None if it may hear of all."""
         known = self._look_up(address or _address.get())
-        return await asyncio.shield(known.tenant) if known else None
+        if known is None:
+            return None
+        if not known.tenant.done():
+            await asyncio.wait([known.tenant], timeout=known.since + ANSWER_SECONDS - time.monotonic())
+        if known.tenant.done():
+            return known.tenant.result()
+        return None if known.was_trusted else UNKNOWN
 
     @web.middleware
     async def note(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -78,8 +87,9 @@ class Callers:
         last = self._known.get(address)
         if not (last and last.is_fresh):
             self._known = {key: known for key, known in self._known.items() if not known.is_long_gone}
-            finding = self._find(address, is_new=not (last and last.is_trusted))
-            self._known[address] = _Known(time.monotonic(), asyncio.create_task(finding))
+            was_trusted = bool(last and last.is_trusted)
+            finding = asyncio.create_task(self._find(address, is_new=not was_trusted))
+            self._known[address] = _Known(time.monotonic(), was_trusted, finding)
         return self._known[address]
 
     async def _find(self, address: str, is_new: bool) -> str | None:

@@ -1,14 +1,17 @@
 """What a team sees of its own pods, and does not see of others'."""
 
+import asyncio
 import json
 import time
 from threading import Timer
 
+import msgspec
 import pytest
 import urllib3
 
 from allocator.errors import UserError
 from scheduler.commands import explain as explaining
+from scheduler.endpoints import callers
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import wait_for
 from tests.support.scheduler_proxy import Proxy
@@ -137,3 +140,29 @@ def test_a_teams_pod_learns_nothing_of_another_team_from_our_ports(rig, node, po
 
     assert (shown_to(team), shown_to(scraper)) == ({others.namespace}, {pods.namespace, others.namespace})
     assert (is_refused(team), is_refused(scraper)) == (False, True)
+
+
+class SlowPods:
+    """An API server that knows no pod at any address until `items` says so, and grants no right."""
+
+    items, seconds = (), 0.0
+
+    async def get(self, _, kind, **__):
+        await asyncio.sleep(self.seconds)
+        return msgspec.convert({"items": self.items}, kind)
+
+    async def post(self, *_, **__):
+        return b'{"status": {"allowed": false}}'
+
+
+async def test_a_slow_look_up_does_not_hold_the_webhook_and_a_late_address_is_soon_known(monkeypatch):
+    for name in ("REPORT_SECONDS", "ANSWER_SECONDS", "DOUBT_SECONDS"):
+        monkeypatch.setattr(callers, name, 0.2 if name == "DOUBT_SECONDS" else 0.02)
+    server = SlowPods()
+    known = callers.Callers(server, "home")
+    await known.tenant("127.0.0.7")
+    await asyncio.sleep(0.25)
+    server.items = [{"metadata": {"name": "late", "namespace": "team"}}]
+    assert await known.tenant("127.0.0.7") == "team"
+    server.seconds = 60
+    assert await asyncio.wait_for(known.tenant("127.0.0.8"), 5) == callers.UNKNOWN
