@@ -8,11 +8,11 @@ from functools import lru_cache
 from scheduler.kube.records import Named, NodeSelector, Object, Pod, Record
 from scheduler.kube.store import Store
 from scheduler.placement.node_set import Site, is_selected
-from scheduler.placement.selectors import Device, may_select
+from scheduler.placement.selectors import Device, context, may_select
 
 _API = "/apis/resource.k8s.io/v1"
 MOST_DEVICES = 32  # that Kubernetes allocates to one claim
-EVALUATION_SECONDS = 0.1  # at a time; the devices that are left count as selected until the next
+EVALUATION_SECONDS = 0.1  # of each second; the devices that are left count as selected until the next
 
 
 class _Expression(Record, frozen=True):
@@ -90,6 +90,7 @@ class Devices:
         self._selected: Callable[[tuple[str, ...]], dict[str, tuple[_Slice, list[Device]]]] = lru_cache(64)(
             lambda _: {}
         )
+        self._second, self._spent = 0, 0.0  # on expressions, in that second
 
     def ruled_out(self, pod: Pod, sites: dict[str, Site]) -> set[str]:
         found: set[str] = set()
@@ -104,32 +105,29 @@ class Devices:
             for request in claim.spec.devices.requests or ():
                 if not (request.exactly and request.exactly.admin_access):
                     wanted[(request.exactly,) if request.exactly else request.first_available] += 1
-        deadline = time.monotonic() + EVALUATION_SECONDS
         for alternatives, times in wanted.items():
             lacking = set(sites if alternatives else ())
             for choice in alternatives:
-                free = Counter(self._nodes_of_free(choice, deadline))
+                free = Counter(self._nodes_of_free(choice))
                 needed = choice.count * (times if len(alternatives) == 1 else 1)
                 lacking = {name for name in lacking if free[name] + free[""] < needed}
             found |= lacking
         return found
 
-    def _nodes_of_free(self, request: _Exactly, deadline: float) -> Iterator[str]:
+    def _nodes_of_free(self, request: _Exactly) -> Iterator[str]:
         """The node of each free device that may serve the request."""
         allocations = filter(None, (claim.status.allocation for claim in self._claims.values()))
         taken = {result for allocation in allocations for result in allocation.devices.results}
         of_class = self._classes.get(("", request.device_class_name), _DeviceClass()).spec.selectors
         expressions = tuple(selector.cel.expression for selector in of_class + request.selectors)
-        for spec, devices in self._select(expressions, deadline):
+        for spec, devices in self._select(expressions):
             for device in devices:
                 if device.allow_multiple_allocations:
                     yield from [spec.node_name] * MOST_DEVICES
                 elif _Result(spec.driver, spec.pool.name, device.name) not in taken:
                     yield spec.node_name
 
-    def _select(
-        self, expressions: tuple[str, ...], deadline: float
-    ) -> Iterator[tuple[_SliceSpec, list[Device]]]:
+    def _select(self, expressions: tuple[str, ...]) -> Iterator[tuple[_SliceSpec, list[Device]]]:
         selected = self._selected(expressions)
         for uid in selected.keys() - {found.metadata.uid for found in self._slices.values()}:
             del selected[uid]
@@ -138,13 +136,22 @@ class Devices:
             if last and last[0] is found:
                 yield spec, last[1]
                 continue
+            if self._second != int(time.monotonic()):
+                self._second, self._spent = int(time.monotonic()), 0.0
             devices = [
                 device
                 for device in spec.devices
-                if all(
-                    time.monotonic() > deadline or may_select(one, spec.driver, device) for one in expressions
-                )
+                if all(self._may_select(one, spec.driver, device) for one in expressions)
             ]
-            if time.monotonic() <= deadline:
+            if self._spent < EVALUATION_SECONDS:
                 selected[found.metadata.uid] = found, devices
             yield spec, devices
+
+    def _may_select(self, expression: str, driver: str, device: Device) -> bool:
+        if self._spent >= EVALUATION_SECONDS:
+            return True
+        context()  # its first use is not the expression's cost
+        began = time.monotonic()
+        answer = may_select(expression, driver, device)
+        self._spent += time.monotonic() - began
+        return answer

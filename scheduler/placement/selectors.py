@@ -37,7 +37,7 @@ def _quantity(text: str) -> float:
 
 
 def _semver(text: str) -> list[int]:
-    return [int(part) for part in text.split(".")]
+    return [int(part) for part in text.partition("+")[0].split(".")]
 
 
 def _as_variable(driver: str, device: Device) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def _as_variable(driver: str, device: Device) -> dict[str, Any]:
         return domains
 
     attributes = {
-        key: _semver(value) if kind == "version" and re.fullmatch(r"[\d.]+", value) else value
+        key: _semver(value) if kind == "version" and re.fullmatch(r"[\d.]+(\+.*)?", value) else value
         for key, typed in device.attributes.items()
         for kind, value in typed.items()
     }
@@ -62,7 +62,7 @@ def _as_variable(driver: str, device: Device) -> dict[str, Any]:
 
 
 @cache
-def _context() -> Any:
+def context() -> Any:
     import cel  # a quarter of a second, which clusters without DRA are spared
 
     kubernetes: dict[str, Callable[..., Any]] = {
@@ -80,10 +80,10 @@ def _context() -> Any:
 def _compiled(expression: str) -> Callable[[dict[str, Any]], Any]:
     import cel
 
-    program, context = cel.compile(_BIND.sub(r"[\2].all(\1,", expression)), _context()
+    program = cel.compile(_BIND.sub(r"[\2].all(\1,", expression))
 
     def run(device: dict[str, Any]) -> Any:
-        context.add_variable("device", device)
-        return program.execute(context)
+        context().add_variable("device", device)
+        return program.execute(context())
 
     return run

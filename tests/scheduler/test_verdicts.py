@@ -1,9 +1,12 @@
 """From kube-scheduler's messages, and the constraints of a pod, to the nodes where room may be made."""
 
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 
 from scheduler.kube import Changes, records
+from scheduler.placement import devices
 from scheduler.placement.selectors import Device, may_select
 from tests.support.builders import a_cluster, a_pod, container, show, stored
 
@@ -132,6 +135,22 @@ def test_nodes_that_change_places_under_one_message_are_told_apart_afresh(view):
 )
 def test_a_device_is_ruled_out_only_by_a_selector_that_is_surely_false(expression, selected):
     attributes = {"model": {"string": "Big"}, "links.test/lanes": {"int": 8}, "isNew": {"bool": False}}
-    attributes["firmware"] = {"version": "1.10.0"}
+    attributes["firmware"] = {"version": "1.10.0+7"}
     device = msgspec.convert({"attributes": attributes, "capacity": {"memory": {"value": "40Gi"}}}, Device)
     assert may_select(expression, "cards.test", device) == selected
+
+
+def test_many_pods_with_a_slow_selector_share_one_allowance_of_time(view, monkeypatch):
+    asked = []
+    monkeypatch.setattr(devices, "time", SimpleNamespace(monotonic=lambda: 0.06 * len(asked)))
+    monkeypatch.setattr(devices, "may_select", lambda *_: asked.append(True) or True)
+    claims, slices, _ = view.pods.verdicts.stores[-3:]
+    request = {"exactly": {"selectors": [{"cel": {"expression": "slow"}}]}}
+    for store, spec in (
+        (claims, {"devices": {"requests": [request]}}),
+        (slices, {"nodeName": "a", "devices": [{"name": str(n)} for n in range(8)]}),
+    ):
+        store.apply(Changes([stored({"metadata": {"name": "card"}, "spec": spec}, store.kind)], []))
+    pod = stored(a_pod(container(cpu="1"), resourceClaims=[{"name": "a", "resourceClaimName": "card"}]))
+    assert {view.pods.verdicts.ruled_out(pod) for _ in range(50)} == {frozenset("bc")}
+    assert len(asked) == 2
