@@ -9,12 +9,12 @@ from scheduler.cluster.ids import Ids
 from scheduler.kube import Changes
 from scheduler.kube.quantities import LARGEST, MOST_BYTES, count, memory_bytes, millicores
 from scheduler.kube.records import Node, Pod, PodSpec
-from scheduler.placement.constraints import shuts_out_its_like
+from scheduler.placement.constraints import apart_by, shuts_out_its_like
 from scheduler.placement.node_set import NodeSet, Site
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.policy import Policy
-from scheduler.policy.facts import ANYWHERE
+from scheduler.policy.facts import ANYWHERE, MOST_RESOURCES, WHOLE, Allowed
 
 ANY_NUMBER = 2**30
 
@@ -25,6 +25,7 @@ class Allowance(NamedTuple):
     node_set: NodeSet
     most: int
     topology_key: str  # if it must be in one domain with other members
+    apart_by: str
 
 
 class Nodes:
@@ -37,6 +38,7 @@ class Nodes:
         self.node_sets: Ids[NodeSet] = Ids(first=ANYWHERE + 1)
         self.allowances: Ids[Allowance] = Ids(first=1)
         self._counts: dict[Allowance, np.ndarray] = {}
+        self._shared: dict[str, int] = {}  # the scarce resources that members have asked for, numbered
         self._names: dict[str, str] = {}  # by UID
         self._seen: dict[int, tuple[str, tuple[int, int, int]]] = {}  # UID and figures
         self.sites: dict[int, Site] = {}
@@ -68,9 +70,8 @@ class Nodes:
         node_set, most = NodeSet.of(pod.spec), 1 if shuts_out_its_like(pod) else ANY_NUMBER
         if most == ANY_NUMBER and not (node_set.scarce or topology_key):
             return 0
-        return self.allowances.hold(
-            Allowance(node_set._replace(selector=node_set.selector + self._pool), most, topology_key)
-        )
+        node_set = node_set._replace(selector=node_set.selector + self._pool)
+        return self.allowances.hold(Allowance(node_set, most, topology_key, apart_by(pod)))
 
     def count_scarce(self, node: int, spec: PodSpec, sign: int) -> None:
         """A pod has come to the node (1) or left it (-1)."""
@@ -127,25 +128,33 @@ class Nodes:
             self._counts.pop(allowance, None)
 
     def _count(self, allowance: Allowance, nodes: set[int]) -> None:
-        counts, (node_set, most, key) = np.zeros((3, self.ids.end), np.int32), allowance
+        node_set, most, key, apart = allowance
+        wanted = {name: amount for name, amount in node_set.scarce if name in self._scarce_offered and amount}
+        numbers = {name: self._shared.setdefault(name, len(self._shared)) for name in wanted}
+        counts = np.zeros(
+            (Allowed.PARTS + 2 * min(len(self._shared), MOST_RESOURCES), self.ids.end), np.int32
+        )
         if (old := self._counts.get(allowance)) is not None:
-            counts[:, : old.shape[1]] = old
-        wanted = [
-            (name, amount) for name, amount in node_set.scarce if name in self._scarce_offered and amount
-        ]
+            counts[: len(old), : old.shape[1]] = old
         for node in nodes:
             site = self.sites.get(node)
             now = when_empty = (
                 most if site and node_set.allows(site) and (not key or key in site.labels) else 0
             )
-            for name, amount in wanted if site else ():
+            for name, amount in wanted.items() if site else ():
                 offered = self.sites[node].scarce.get(name, 0)
-                now = min(now, max(0, offered - self._scarce_used[node, name]) // amount)
-                when_empty = min(when_empty, offered // amount)
+                free, row = max(0, offered - self._scarce_used[node, name]), Allowed.PARTS + 2 * numbers[name]
+                now, when_empty = min(now, free // amount), min(when_empty, offered // amount)
+                if row < len(counts):
+                    counts[row : row + 2, node] = [
+                        WHOLE * amount // max(of, amount) for of in (free, offered)
+                    ]
             counts[:2, node] = now, when_empty
-        firsts: dict[str | None, int] = {}
-        for node, site in self.sites.items() if key and (self._moved or old is None) else ():
-            counts[2, node] = firsts.setdefault(site.labels.get(key), node)
+        for row, label in ((Allowed.DOMAIN, key), (Allowed.APART, apart)):
+            firsts: dict[str | None, int] = {}
+            for node, site in self.sites.items() if label and (self._moved or old is None) else ():
+                first = firsts.setdefault(site.labels.get(label), node)
+                counts[row, node] = first if row == Allowed.DOMAIN else (1 + first) * (label in site.labels)
         self._counts[allowance] = counts
         self._policy.observe_allowance(self.allowances.of[allowance], counts)
 

@@ -224,12 +224,12 @@ class Pods:
         )
         if member:
             fact = fact._replace(job=member.job, min_pods=member.size, follows=follows)
+        to_reread = []
         if member and waits:
-            ties = self.gangs.ties_of(pod, member, partial(self._is_met, metadata.namespace))
+            ties = self.gangs.ties_of(pod, member, partial(self._meeting, metadata.namespace), self.by_uid)
             allowance = nodes.hold_allowance(pod, ties.topology_key)
             fact = fact._replace(allowance=allowance, leads=ties.leads, joins=ties.joins)
-            for uid in ties.to_reread:
-                self.read_again(self.by_uid[uid])
+            to_reread = ties.to_reread
         fact = self.untold[ids.pod] = (
             asking_for_room(fact, predecessor.fact if predecessor else None) if is_ours else fact
         )
@@ -253,6 +253,8 @@ class Pods:
             self._count_children(metadata.owner_references, 1, metadata.namespace)
         if managed:
             self.on_change(entry, last, before)
+        for uid in to_reread:
+            self.read_again(self.by_uid[uid])
 
     def _read_managed(
         self,
@@ -303,9 +305,9 @@ class Pods:
                 entry.pod for entry in self.by_name.get(namespace, {}).values() if entry.pod.spec.node_name
             )
 
-    def _is_met(self, namespace: str, term: PodTerm) -> bool:
+    def _meeting(self, namespace: str, term: PodTerm) -> str:
         others = self._bound_in(constraints.namespaces_of(term, namespace))
-        return any(constraints.names(term, namespace, other) for other in others)
+        return next((other.metadata.uid for other in others if constraints.names(term, namespace, other)), "")
 
     def _still_counts(self, pod: Pod) -> bool:
         until = counted_until(pod)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from msgspec import field
@@ -45,7 +45,7 @@ class Ties(NamedTuple):
     leads: int
     joins: int
     topology_key: str
-    to_reread: list[str]  # members that lead by a term that was not known before
+    to_reread: list[str]  # members that a term is news to
 
 
 class _Gang:
@@ -57,7 +57,8 @@ class _Gang:
         self.succeeded: Counter[str] = Counter()  # by owner
         self.deleted: Counter[str] = Counter()  # of those; they count for as long as any member lives
         self.awaited: dict[PodTerm, bool] = {}  # whether a term names an unbound member; a cache
-        self.bits: dict[PodTerm, int] = {}  # of its members' affinity terms; 0 if a bound pod met it
+        self.bits: dict[PodTerm, int] = {}  # of its members' affinity terms
+        self.met_by: dict[PodTerm, str] = {}  # the UID of a bound pod, while which the term ties nobody
 
     def count(self, member: Member, sign: int) -> None:
         self.owners[member.owner] += sign
@@ -68,6 +69,12 @@ class _Gang:
                 del self.awaited[term]
         if not self.owners[member.owner]:
             del self.owners[member.owner]
+
+    def tied_by(self, term: PodTerm, own: str) -> Iterator[str]:
+        for uid, member in self.live.items():
+            pod = member.unbound
+            if pod and (names(term, own, pod) or term in pod.spec.affinity.pod_affinity.required):
+                yield uid
 
     def elsewhere(self) -> int:
         """Other owners' pods may be an earlier run under the same name, such as a CronJob's.
@@ -131,22 +138,30 @@ class Roster:
             gang.awaited[term] = any(other and names(term, own, other) for other in others)
         return any(gang.awaited[term] for term in terms)
 
-    def ties_of(self, pod: Pod, member: Member, is_met: Callable[[PodTerm], bool]) -> Ties:
-        """Which members must share a domain, because only a member can meet their required affinity."""
-        gang, own, terms = (
-            self._gangs[member.job],
-            pod.metadata.namespace,
-            pod.spec.affinity.pod_affinity.required,
-        )
-        to_reread = []
+    def ties_of(
+        self, pod: Pod, member: Member, meets: Callable[[PodTerm], str], pods: Container[str]
+    ) -> Ties:
+        """Which members must share a domain, because only a member can meet their required affinity.
+
+        `meets` gives the UID of a bound pod that a term is about, if any, and `pods` has the UIDs of all.
+        """
+        gang, own = self._gangs[member.job], pod.metadata.namespace
+        terms, to_reread = pod.spec.affinity.pod_affinity.required, {}
         for term in terms:
-            if term not in gang.bits and len(gang.bits) < MOST_TERMS:
-                gang.bits[term] = 0 if is_met(term) else 1 << len(gang.bits)
-                others = (other.unbound for other in gang.live.values() if other.unbound is not pod)
-                to_reread += [other.metadata.uid for other in others if other and names(term, own, other)]
-        leads = sum(bit for term, bit in gang.bits.items() if names(term, own, pod))
-        joined = ((gang.bits[term], term.topology_key) for term in terms if gang.bits.get(term))
-        return Ties(leads, *next(joined, (0, "")), to_reread)
+            is_new = term not in gang.bits and len(gang.bits) < MOST_TERMS
+            if is_new or (term in gang.met_by and gang.met_by[term] not in pods):
+                gang.bits.setdefault(term, 1 << len(gang.bits))
+                gang.met_by[term] = meets(term)
+                if not gang.met_by[term]:
+                    del gang.met_by[term]
+                    to_reread |= dict.fromkeys(gang.tied_by(term, own))
+        to_reread.pop(pod.metadata.uid, None)
+        unmet = {term: bit for term, bit in gang.bits.items() if term not in gang.met_by}
+        led = [term for term in unmet if names(term, own, pod)]
+        joined = [term for term in terms if term in unmet][:1]
+        # A leader's node must be in some domain too.
+        key = next((term.topology_key for term in joined + led), "")
+        return Ties(sum(map(unmet.__getitem__, led)), sum(map(unmet.__getitem__, joined)), key, [*to_reread])
 
     def apply_succeeded(self, changes: Changes[Pod]) -> bool:
         for uid in self._succeeded.keys() & changes.deleted:

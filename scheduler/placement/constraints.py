@@ -38,6 +38,12 @@ def shuts_out_its_like(pod: Pod) -> bool:
     return bool(_host_ports(pod.spec) or [*_repelling(pod, pod)])
 
 
+def apart_by(pod: Pod) -> str:
+    """The label, if any, of domains wider than a node that take only one pod like it."""
+    keys = (term.topology_key for term in _repelling(pod, pod))
+    return next((key for key in keys if key != "kubernetes.io/hostname"), "")
+
+
 def claims(pod: Pod) -> list[str]:
     volumes = (volume for volume in pod.spec.volumes if volume.claim or volume.ephemeral)
     return [

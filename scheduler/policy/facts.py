@@ -17,6 +17,24 @@ ANYWHERE = 0  # the node set of a pod that every node accepts
 UNKNOWN_SIZE = 2**31  # the `min_pods` of a member whose PodGroup does not exist
 
 
+class Allowed(IntEnum):
+    """The rows of an allowance, which has a column for each node. Those that it lacks are zero."""
+
+    NOW = 0  # how many like members the node takes
+    WHEN_EMPTY = 1
+    DOMAIN = 2  # the first node of its topology domain, which members may have to share
+    APART = 3  # 1 + the first node of a domain that takes only one of them
+    PARTS = (
+        4  # two rows for each scarce resource: the part of what is free, now and when empty, that one takes
+    )
+
+
+WHOLE, MOST_RESOURCES = (
+    2**30,
+    8,
+)  # the unit of those parts; further resources are counted for like members only
+
+
 class Pod(NamedTuple):
     """A pod that has not ended, as the API server shows it. CPU figures are the whole pod's.
 

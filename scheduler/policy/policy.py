@@ -63,7 +63,7 @@ class Policy:
         self._ledger.observe_node_set(node_set, nodes)
 
     def observe_allowance(self, allowance: int, pods: np.ndarray) -> None:
-        """Say how many like members each node's devices and ports take: a row for now, and one if empty."""
+        """Say how many like members each node's devices and ports take, in the rows of `facts.Allowed`."""
         self._ledger.observe_allowance(allowance, pods)
 
     def observe_gang(self, job: int, elsewhere: int) -> None:

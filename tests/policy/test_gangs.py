@@ -121,6 +121,16 @@ def test_members_that_must_share_a_zone_get_the_one_that_holds_them(head, worker
     assert {world[pod].node for pod in gang} == nodes
 
 
+@pytest.mark.parametrize("head", [{"leads": 1}, {"leads": 1, "joins": 1}])
+def test_members_that_must_share_a_node_find_the_only_one_of_many_that_holds_them(head):
+    world = World(nodes=(1000,) * 777 + (4000,) + (1000,) * 222)
+    world.policy.observe_allowance(1, np.array([[9] * 1000, [9] * 1000, range(1000)]))
+    member = {"job": 1, "min_pods": 4, "alpha": 1, "allowance": 1}
+    gang = [world.create(**member, **head), *(world.create(**member, joins=1) for _ in range(3))]
+    world.run(2)
+    assert {world[pod].node for pod in gang} == {777}
+
+
 def test_members_beyond_the_gang_s_size_start_as_room_allows():
     world = World(memory=5)
     gang = a_gang(world, 8, min_pods=3, memory=1)
@@ -237,6 +247,18 @@ def test_a_gang_gathers_its_room_on_many_nodes_and_sooner_than_a_lone_pod_would(
         if bound(world, gang):
             break
     assert bound(world, gang) == 4
+
+
+def test_members_that_have_room_get_no_drained_node_each():
+    world = World(nodes=(4000,) * 6, memory=10, max_passed_over_seconds=4)
+    for node in range(6):
+        world.create(memory=3, node=node)
+    gang = [world.create(job=1, min_pods=6, memory=memory) for memory in (8, 1, 1, 1, 1, 1)]
+    for _ in range(10):
+        small = world.create(request=100)
+        world.run(1)
+        assert world.is_bound(small)
+    assert world.policy._ledger.t.nodes.view()["is_draining"].sum() == 2 and not bound(world, gang)
 
 
 def test_a_drain_for_a_gang_ends_and_does_not_wait_twice_for_the_same_pod():

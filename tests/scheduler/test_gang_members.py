@@ -2,10 +2,10 @@
 
 import pytest
 
-from scheduler.kube import Changes
+from scheduler.kube import Changes, records
 from tests.support.builders import a_cluster, a_pod, container, owner, show, stored, terms
 
-KUEUE = "kueue.x-k8s.io/pod-group-"
+KUEUE, GPU = "kueue.x-k8s.io/pod-group-", "example.com/gpu"
 
 
 def member(name, size=3, **more):
@@ -99,3 +99,67 @@ def test_a_deleted_success_counts_while_any_member_lives():
     assert not is_short(cluster, last)
     cluster.pods.forget("uid-c")
     assert is_short(cluster, show(cluster, member("first-of-the-next")))
+
+
+def near(app):
+    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": app}}}
+    return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def test_members_are_tied_together_once_the_pod_that_met_their_affinity_has_gone():
+    cluster, train = a_cluster(), {"app": "train"}
+    earlier = show(cluster, a_pod(container(cpu="1"), name="earlier", labels=train, nodeName="node"))
+    gang = [show(cluster, member(name, labels=train, affinity=near("train"))) for name in "abc"]
+    assert not any(entry.fact.joins for entry in gang)
+    cluster.pods.forget(earlier.pod.metadata.uid)
+    cluster.pods.read_again(gang[1])
+    assert all(entry.fact.joins & entry.fact.leads for entry in gang)
+
+
+def test_a_head_shares_the_count_of_a_node_s_devices_with_the_members_that_join_it():
+    cluster = a_cluster()
+    head = show(cluster, member("head", labels={"app": "head"}, containers=with_gpus(1)))
+    worker = show(cluster, member("worker", affinity=near("head"), containers=with_gpus(1)))
+    assert head.fact.allowance == worker.fact.allowance > 0
+
+
+def placed(nodes, *manifests):
+    """The node of each member, or why it has none. `nodes` gives each one's zone and GPUs."""
+    cluster = a_cluster()
+    for name, (zone, gpus) in nodes.items():
+        status = {"allocatable": {"cpu": "8", "memory": "8Gi", "pods": "110", GPU: str(gpus)}}
+        node = {"metadata": {"name": name, "labels": {"zone": zone} if zone else {}}}
+        cluster.apply_nodes(Changes([stored(node, records.Node, status=status)], []))
+    short = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    vetted = {"status": {"conditions": [short | {"message": "0/1 nodes are available: 1 Insufficient cpu."}]}}
+    pods = [show(cluster, manifest | vetted).fact.id for manifest in manifests]
+    cluster.policy.tick(cluster.clock.now())
+    node_of = cluster.nodes.ids.keys
+    return [
+        node_of.get(cluster.policy.describe_pod(pod).node) or cluster.policy.obstacle_of(pod).name
+        for pod in pods
+    ]
+
+
+def with_gpus(count):
+    return [container(cpu="1") | {"resources": {"requests": {"cpu": "1"}, "limits": {GPU: str(count)}}}]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "members", "fits"),
+    [([4], [4, 1], False), ([7], [3, 3, 1], True), ([7], [3, 3, 2], False), ([8, 8], [5, 3, 4, 2, 2], True)],
+)
+def test_members_that_need_different_numbers_of_a_device_share_what_a_node_has(nodes, members, fits):
+    gang = [member(f"m{n}", len(members), containers=with_gpus(gpus)) for n, gpus in enumerate(members)]
+    found, free = placed({str(n): ("", gpus) for n, gpus in enumerate(nodes)}, *gang), list(nodes)
+    assert ("TOO_LARGE" not in found) == fits
+    for node, gpus in zip(found, members, strict=True) if fits else ():
+        free[int(node)] -= gpus
+    assert free == ([0] * len(nodes) if fits else nodes)
+
+
+@pytest.mark.parametrize(("last", "nodes"), [("x", {"TOO_LARGE"}), ("y", {"a", "c"}), ("", {"a", "c"})])
+def test_members_that_shut_each_other_out_of_a_zone_get_one_each(last, nodes):
+    apart = {"labels": {"app": "train"}, "affinity": {"podAntiAffinity": near("train")["podAffinity"]}}
+    gang = [member(name, 2, **apart) for name in "12"]
+    assert set(placed({"a": ("x", 0), "b": ("x", 0), "c": (last, 0)}, *gang)) == nodes

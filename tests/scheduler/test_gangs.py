@@ -164,8 +164,11 @@ def test_gangs_among_lone_pods_all_finish_though_a_leader_leaves_one_half_bound(
 
 def test_no_member_binds_while_kube_scheduler_refuses_one_because_of_the_others(rig, pods):
     rig.nodes(3, prefix="east", labels={"zone": "east"}, memory=1024)
-    apart = {"labels": {"app": "train"}, "affinity": {"podAntiAffinity": about("train", "zone")}}
-    gang = a_gang(pods, "train", 2, memory="1Gi", **apart)
+    member = {"annotations": terms(job="train", **{"min-pods": 2}), "memory": "1Gi"}
+    gang = [
+        submit(pods, own, labels={"app": own}, affinity={"podAntiAffinity": about(other, "zone")}, **member)
+        for own, other in ("ab", "ba")
+    ]
     wait_for(
         lambda: any(
             "anti-affinity" in condition(pod, "PodScheduled").get("message", "") for pod in pods.all()

@@ -51,6 +51,7 @@ class Candidate:
     preempts: bool  # it may, and some pod has a lower priority
     is_overdue: bool  # it has, itself
     is_settled: bool  # its gang has had its turn
+    has_room_alone: bool  # the members of its shape would fit now, but for the rest of their gang
     fits_nowhere: bool
     blocks_overdue: bool
     awaits_turn: bool  # a node holds it, once another solitary pod is bound there

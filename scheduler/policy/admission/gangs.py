@@ -9,11 +9,12 @@ from scheduler.policy.admission.candidates import NO_ALLOWANCE, Candidate
 from scheduler.policy.admission.packing import Packing, View, pack, spread
 from scheduler.policy.admission.queue import Obstacle
 from scheduler.policy.admission.starvation import Drains, QuotaLine
+from scheduler.policy.facts import Allowed
 from scheduler.policy.records import Table
 from scheduler.policy.state import gangs
 from scheduler.policy.state.ledger import Ledger
 
-_NO_GANGS = np.zeros(0, np.int64), np.zeros((0, 3, 0), np.int32)
+_NO_GANGS = np.zeros(0, np.int64), np.zeros((0, 0, 0), np.int32)
 
 
 def gather(ledger: Ledger, candidates: Table[Candidate]) -> tuple[np.ndarray, np.ndarray]:
@@ -33,10 +34,10 @@ def gather(ledger: Ledger, candidates: Table[Candidate]) -> tuple[np.ndarray, np
     columns["end_member"][members] = np.searchsorted(job, job, side="right")
     used, row = np.unique(wanted, return_inverse=True)
     columns["allowance"][members] = np.where(wanted > 0, row, NO_ALLOWANCE)
-    allowances = np.zeros((len(used), 3, len(nodes)), np.int32)
-    for of_nodes, known in zip(allowances, map(ledger.allowances.get, used.tolist()), strict=True):
-        if known is not None:
-            of_nodes[: len(known), : known.shape[1]] = known
+    known = {at: ledger.allowances[one] for at, one in enumerate(used.tolist()) if one in ledger.allowances}
+    allowances = np.zeros((len(used), max([Allowed.PARTS, *map(len, known.values())]), len(nodes)), np.int32)
+    for at, rows in known.items():
+        allowances[at, : len(rows), : rows.shape[1]] = rows
     return members, allowances
 
 
@@ -110,7 +111,7 @@ def find_room(p: Packing, it: Candidate, quota: int) -> Obstacle:
 
 @kernel
 def drain(p: Packing, drains: Drains, line: QuotaLine, it: Candidate) -> bool:
-    """Keep the emptiest nodes, one for each member of an overdue gang. Returns whether any are kept.
+    """Keep the emptiest nodes that will hold an overdue gang. Returns whether any are kept.
 
     That may be most of the cluster. So a pod that has outlasted one drain is not waited for again.
     """

@@ -7,7 +7,7 @@ drawn at random. Saturation keeps no gang out.
 
 from enum import IntEnum
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,12 @@ from allocator.compiled import inner
 from scheduler.policy import tuning
 from scheduler.policy.admission.candidates import NO_ALLOWANCE, Candidate
 from scheduler.policy.admission.fitting import GOLDEN_RATIO, pressure_on
-from scheduler.policy.facts import NO_NODE
+from scheduler.policy.facts import MOST_RESOURCES, NO_NODE, WHOLE, Allowed
 from scheduler.policy.records import NO_ROW, Table
 from scheduler.policy.state.rows import PodRow, Tables
 
 _inlined = partial(inner, inlined=True)  # a call would copy the whole Packing, for each node
-_DOMAIN = 2  # the row of an allowance that has, for each node, the first node of its topology domain
+_DOMAIN, _APART, _PARTS = Allowed.DOMAIN.value, Allowed.APART.value, Allowed.PARTS.value
 
 
 class View(IntEnum):
@@ -48,6 +48,9 @@ class Room:
 
     staying: Staying
     tie: int  # the last for which the domain that this node stands for held a leader
+    in_domain: int  # how many members that domain holds, while `_roomiest` counts
+    shut_in: int  # the last attempt in which a domain that takes one member got it, and that one's allowance
+    shut_to: int
     attempt: int  # the rest is stale unless this is the present one
     cpu: int
     memory: int
@@ -57,6 +60,7 @@ class Room:
     added_pods: int
     allowance: int  # of the class that came last
     taken: int  # of that allowance
+    parts: Annotated[np.ndarray, MOST_RESOURCES]  # of each scarce resource, that members of all kinds take
     in_flight: int  # solitary members that are on their way there, and that no allowance counts yet
     has_devices_free: bool  # no solitary pod is taken to be there
     awaits_turn: bool  # another job's solitary pod is on its way there
@@ -78,17 +82,20 @@ class Attempt:
     now: float
     batches: int
     awaits_turn: bool
-    tie: int  # counts the classes that had to join others
+    tie: int  # changes whenever a class joins otherwise than the last
+    joins: int  # the last class's, as is the next
+    allowance: int
     is_tied: bool  # the present class may go only to the domains that are marked with that
     random: int
     steps: int  # nodes that it may still look at, while it draws packings
+    wasted: int  # steps of all draws in vain for the gangs of this round, but on empty nodes
 
 
 class Packing(NamedTuple):
     t: Tables
     candidates: Table[Candidate]
     members: np.ndarray  # candidates, gang after gang, and of each the largest first
-    allowances: np.ndarray  # allowance x (now, when empty, domain) x node
+    allowances: np.ndarray  # allowance x Allowed x node
     order: np.ndarray  # in which nodes are filled
     rooms: Table[Room]
     batches: Table[Batch]  # the answer
@@ -106,7 +113,8 @@ def pack(p: Packing, it: Candidate, view: View, threshold: float) -> int:
     attempt.random, attempt.steps = 1, steps
     # One member's room on each of many nodes comes free far sooner than the whole of a few.
     placed = _place(p, it, 0, 0, int(view == View.DRAINED))
-    if placed == it.missing or spare < 0 or not _might_fit(p, it, spare):
+    may_draw = view == View.EMPTY or attempt.wasted < tuning.ADMISSION_STEPS
+    if placed == it.missing or spare < 0 or not (_might_fit(p, it, spare) and may_draw):
         return placed
     attempt.steps, draw = steps, 0
     while attempt.steps > 0:
@@ -114,6 +122,7 @@ def pack(p: Packing, it: Candidate, view: View, threshold: float) -> int:
         if _place(p, it, spare if draw % 3 < 2 else _random(attempt, spare + 1), 0, draw) == it.missing:
             return it.missing
         draw += 1
+    attempt.wasted += steps * (view != View.EMPTY)
     return _place(p, it, 0, 0, 0)
 
 
@@ -146,7 +155,7 @@ def _is_alike(member: Candidate, other: Candidate) -> bool:
 def _might_fit(p: Packing, it: Candidate, spare: int) -> bool:
     """Whether the members of each shape fit by themselves, and all of them in the sum of the room."""
     attempt, end, alike, cpu, memory, most = p.attempt[0], it.end_member, 0, 0, 0, 0
-    attempt.number, attempt.is_tied, shapes = attempt.number + 1, False, 0
+    attempt.number, attempt.is_tied, shapes, first = attempt.number + 1, False, 0, it.first_member
     for at in range(it.first_member, end):
         member = p.candidates[p.members[at]]
         pods = _available(attempt, member)
@@ -155,7 +164,10 @@ def _might_fit(p: Packing, it: Candidate, spare: int) -> bool:
             held, shapes = 0, shapes + 1
             for i in range(len(p.order) if shapes <= tuning.MOST_UNPLACED_CLASSES else 0):
                 held += _holds(p, member, i)
-            most, alike = most + (min(held, alike) if shapes <= tuning.MOST_UNPLACED_CLASSES else alike), 0
+            if attempt.seen_as == View.NOW:
+                p.candidates[p.members[first]].has_room_alone = held >= alike
+            most += min(held, alike) if shapes <= tuning.MOST_UNPLACED_CLASSES else alike
+            alike, first = 0, at + 1
     slots = 0
     for room in p.rooms:
         if room.attempt == attempt.number and room.slots > 0:
@@ -168,24 +180,26 @@ def _place(p: Packing, it: Candidate, skipped: int, at_once: int, draw: int) -> 
     """With `at_once` 0, nodes are filled one after another, unless `draw` is above 0.
 
     Then each shape is dealt out a few at a time: round the nodes in odd draws, and at random in even ones.
-    The first draw deals one at a time, from the first node.
+    The first draw deals one at a time, from the first node, but for a drain only the shapes that lack room.
     """
     attempt, nodes = p.attempt[0], len(p.order)
     attempt.number, attempt.batches, attempt.steps = attempt.number + 1, 0, attempt.steps - 1
+    attempt.joins = 0
     left, quota, failures, leads = it.missing, attempt.quota, 0, 0
     cursor, dealt = int(max(0, draw - 1) * GOLDEN_RATIO % 1.0 * nodes), at_once or left
     for at in range(it.first_member, it.end_member):
         member = p.candidates[p.members[at]]
         pods, skipped = _available(attempt, member) - skipped, max(0, skipped - _available(attempt, member))
         charge = member.like.request * (member.like.waits_for_quota and attempt.seen_as == View.NOW)
-        pods, visited, leads = (
-            min(pods, left, quota // charge if charge else left),
-            0,
-            leads | member.like.leads,
-        )
+        pods, visited = min(pods, left, quota // charge if charge else left), 0
         if draw and (at == it.first_member or not _is_alike(member, p.candidates[p.members[at - 1]])):
             dealt = 1 + _random(attempt, 1 << _random(attempt, 5)) * (draw > 1)
+            if draw == 1 and member.has_room_alone and attempt.seen_as == View.DRAINED:
+                dealt = left
         _tie(p, member, leads)
+        if member.like.leads and pods > 0 and not (leads or at_once or draw > 1):
+            cursor = _roomiest(p, member, p.candidates[p.members[it.end_member - 1]], cursor)
+        leads, attempt.steps = leads | member.like.leads, attempt.steps - 1
         while pods > 0 and visited < nodes and (attempt.steps > 0 or not draw):
             node = _best_node(p, member) if at_once else p.order[cursor]
             if node == NO_NODE:
@@ -209,9 +223,29 @@ def _place(p: Packing, it: Candidate, skipped: int, at_once: int, draw: int) -> 
 def _tie(p: Packing, member: Candidate, leads: int) -> None:
     """Keep the class to the domains of the members that it joins. As one of those, it may be the first."""
     attempt, joins = p.attempt[0], member.like.joins
-    attempt.tie, attempt.is_tied = attempt.tie + 1, joins & leads & ~member.like.leads != 0
-    for at in range(attempt.batches if joins else 0):
-        _mark(p, member, p.batches[at])
+    if not joins or joins != attempt.joins or member.allowance != attempt.allowance:
+        attempt.joins, attempt.allowance = joins, member.allowance
+        attempt.tie, attempt.is_tied = attempt.tie + 1, False
+        for at in range(attempt.batches if joins else 0):
+            _mark(p, member, p.batches[at])
+    attempt.is_tied |= joins & leads & ~member.like.leads != 0
+
+
+@inner
+def _roomiest(p: Packing, leader: Candidate, follower: Candidate, cursor: int) -> int:
+    """Where in the order the leader has room, in the domain that holds most of those who join it."""
+    if not leader.like.leads & follower.like.joins:
+        return cursor
+    domains, most = p.allowances[follower.allowance, _DOMAIN], 0
+    for room in p.rooms:
+        room.in_domain = 0
+    for i in range(len(domains)):
+        p.rooms[domains[i]].in_domain += max(0, _holds(p, follower, i))
+    for at in range(len(p.order)):
+        held = p.rooms[domains[p.order[at]]].in_domain
+        if held > most and _holds(p, leader, p.order[at]) > 0:
+            cursor, most = at, held
+    return cursor
 
 
 @_inlined
@@ -261,6 +295,12 @@ def _holds(p: Packing, member: Candidate, i: int) -> int:
     if has_allowance:
         taken = room.in_flight + room.taken * (room.allowance == member.allowance)
         count = min(count, p.allowances[member.allowance, int(room.has_devices_free), i] - taken)
+        for resource in range((p.allowances.shape[1] - _PARTS) // 2):
+            part = p.allowances[member.allowance, _PARTS + 2 * resource + int(room.has_devices_free), i]
+            count = min(count, int((WHOLE - room.parts[resource]) // part)) if part else count
+        if apart := p.allowances[member.allowance, _APART, i]:
+            domain = p.rooms[apart - 1]
+            count = 0 if domain.shut_in == attempt.number and domain.shut_to == member.allowance else count
     return count
 
 
@@ -276,6 +316,11 @@ def _take(p: Packing, index: int, node: int, count: int) -> None:
     if member.allowance != NO_ALLOWANCE:
         room.taken = count + room.taken * (room.allowance == member.allowance)
         room.allowance = member.allowance
+        for resource in range((p.allowances.shape[1] - _PARTS) // 2):
+            row = _PARTS + 2 * resource + int(room.has_devices_free)
+            room.parts[resource] += count * int(p.allowances[member.allowance, row, node])
+        if apart := p.allowances[member.allowance, _APART, node]:
+            p.rooms[apart - 1].shut_in, p.rooms[apart - 1].shut_to = attempt.number, member.allowance
     batch, attempt.batches = p.batches[attempt.batches], attempt.batches + 1
     batch.candidate, batch.node, batch.pods = index, node, count
     _mark(p, member, batch)
@@ -288,6 +333,8 @@ def _measure(p: Packing, i: int, job: int) -> None:
     room.attempt, room.cpu, room.memory, room.slots = attempt.number, node.cpu, node.memory, node.slots
     room.added_use, room.added_memory, room.added_pods, room.taken, room.in_flight = 0.0, 0, 0, 0, 0
     room.has_devices_free = not is_now
+    for resource in range((p.allowances.shape[1] - _PARTS) // 2):
+        room.parts[resource] = 0
     if is_now:
         room.cpu -= max(node.floors, node.committed + node.promised if node.is_foreign_waiting else 0)
         room.memory -= node.used_memory
