@@ -1,31 +1,20 @@
 """Tells the policy of nodes, and of the nodes that each kind of waiting pod may go to."""
 
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Hashable
 
 import numpy as np
 
 from scheduler.cluster.ids import Ids
+from scheduler.gangs.allowances import Allowance
 from scheduler.kube import Changes
 from scheduler.kube.quantities import LARGEST, MOST_BYTES, count, memory_bytes, millicores
 from scheduler.kube.records import Node, Pod, PodSpec
-from scheduler.placement.constraints import apart_by, shuts_out_its_like
 from scheduler.placement.node_set import NodeSet, Site
 from scheduler.placement.verdict import Verdict
 from scheduler.pods import footprint
 from scheduler.policy import Policy
-from scheduler.policy.facts import ANYWHERE, MOST_RESOURCES, WHOLE, Allowed
-
-ANY_NUMBER = 2**30
-
-
-class Allowance(NamedTuple):
-    """What limits the members of a gang that one node takes, beside CPU, memory and pod slots."""
-
-    node_set: NodeSet
-    most: int
-    topology_key: str  # if it must be in one domain with other members
-    apart_by: str
+from scheduler.policy.facts import ANYWHERE
 
 
 class Nodes:
@@ -38,7 +27,7 @@ class Nodes:
         self.node_sets: Ids[NodeSet] = Ids(first=ANYWHERE + 1)
         self.allowances: Ids[Allowance] = Ids(first=1)
         self._counts: dict[Allowance, np.ndarray] = {}
-        self._shared: dict[str, int] = {}  # the scarce resources that members have asked for, numbered
+        self._shared: Ids[Hashable] = Ids()  # the resources of those
         self._names: dict[str, str] = {}  # by UID
         self._seen: dict[int, tuple[str, tuple[int, int, int]]] = {}  # UID and figures
         self.sites: dict[int, Site] = {}
@@ -66,12 +55,14 @@ class Nodes:
             self._new.add(node_set)
         return self.node_sets.hold(node_set)
 
-    def hold_allowance(self, pod: Pod, topology_key: str) -> int:
-        node_set, most = NodeSet.of(pod.spec), 1 if shuts_out_its_like(pod) else ANY_NUMBER
-        if most == ANY_NUMBER and not (node_set.scarce or topology_key):
-            return 0
+    def hold_allowance(self, pod: Pod, topology_key: str, spread_among: int) -> int:
+        node_set = NodeSet.of(pod.spec)
         node_set = node_set._replace(selector=node_set.selector + self._pool)
-        return self.allowances.hold(Allowance(node_set, most, topology_key, apart_by(pod)))
+        if not (allowance := Allowance.of(pod, node_set, topology_key, spread_among)):
+            return 0
+        for resource in allowance.resources if allowance not in self.allowances.of else ():
+            self._shared.hold(resource)
+        return self.allowances.hold(allowance)
 
     def count_scarce(self, node: int, spec: PodSpec, sign: int) -> None:
         """A pod has come to the node (1) or left it (-1)."""
@@ -126,35 +117,23 @@ class Nodes:
             self._masks.pop(node_set, None)
         for allowance in self.allowances.sweep():
             self._counts.pop(allowance, None)
+            for resource in allowance.resources:
+                self._shared.drop(self._shared.of[resource])
+        self._shared.sweep()
 
     def _count(self, allowance: Allowance, nodes: set[int]) -> None:
-        node_set, most, key, apart = allowance
-        wanted = {name: amount for name, amount in node_set.scarce if name in self._scarce_offered and amount}
-        numbers = {name: self._shared.setdefault(name, len(self._shared)) for name in wanted}
-        counts = np.zeros(
-            (Allowed.PARTS + 2 * min(len(self._shared), MOST_RESOURCES), self.ids.end), np.int32
-        )
+        counts = allowance.blank(self._shared.of, self.ids.end)
         if (old := self._counts.get(allowance)) is not None:
-            counts[: len(old), : old.shape[1]] = old
+            counts[:, : old.shape[1]] = old
+        wanted = [name for name, _ in allowance.node_set.scarce if name in self._scarce_offered]
         for node in nodes:
-            site = self.sites.get(node)
-            now = when_empty = (
-                most if site and node_set.allows(site) and (not key or key in site.labels) else 0
-            )
-            for name, amount in wanted.items() if site else ():
-                offered = self.sites[node].scarce.get(name, 0)
-                free, row = max(0, offered - self._scarce_used[node, name]), Allowed.PARTS + 2 * numbers[name]
-                now, when_empty = min(now, free // amount), min(when_empty, offered // amount)
-                if row < len(counts):
-                    counts[row : row + 2, node] = [
-                        WHOLE * amount // max(of, amount) for of in (free, offered)
-                    ]
-            counts[:2, node] = now, when_empty
-        for row, label in ((Allowed.DOMAIN, key), (Allowed.APART, apart)):
-            firsts: dict[str | None, int] = {}
-            for node, site in self.sites.items() if label and (self._moved or old is None) else ():
-                first = firsts.setdefault(site.labels.get(label), node)
-                counts[row, node] = first if row == Allowed.DOMAIN else (1 + first) * (label in site.labels)
+            if site := self.sites.get(node):
+                free = {name: site.scarce.get(name, 0) - self._scarce_used[node, name] for name in wanted}
+                allowance.count(counts[:, node], site, free, self._shared.of)
+            else:
+                counts[:, node] = 0
+        if self._moved or old is None:
+            allowance.draw_domains(counts, self.sites)
         self._counts[allowance] = counts
         self._policy.observe_allowance(self.allowances.of[allowance], counts)
 

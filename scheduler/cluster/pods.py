@@ -227,7 +227,8 @@ class Pods:
         to_reread = []
         if member and waits:
             ties = self.gangs.ties_of(pod, member, partial(self._meeting, metadata.namespace), self.by_uid)
-            allowance = nodes.hold_allowance(pod, ties.topology_key)
+            is_free_to_spread = verdict is not None and verdict.ruled_out == frozenset()
+            allowance = nodes.hold_allowance(pod, ties.topology_key, member.size * is_free_to_spread)
             fact = fact._replace(allowance=allowance, leads=ties.leads, joins=ties.joins)
             to_reread = ties.to_reread
         fact = self.untold[ids.pod] = (

@@ -25,7 +25,7 @@ def has_constraints(spec: PodSpec) -> bool:
 
 def is_exclusive(spec: PodSpec) -> bool:
     """Whether it keeps other pods off its node."""
-    return bool(spec.affinity.pod_anti_affinity.required or _host_ports(spec))
+    return bool(spec.affinity.pod_anti_affinity.required or host_ports(spec))
 
 
 def is_solitary(spec: PodSpec) -> bool:
@@ -35,13 +35,18 @@ def is_solitary(spec: PodSpec) -> bool:
 
 def shuts_out_its_like(pod: Pod) -> bool:
     """Whether a node takes only one pod like it."""
-    return bool(_host_ports(pod.spec) or [*_repelling(pod, pod)])
+    return bool(host_ports(pod.spec) or [*_repelling(pod, pod)])
 
 
 def apart_by(pod: Pod) -> str:
     """The label, if any, of domains wider than a node that take only one pod like it."""
     keys = (term.topology_key for term in _repelling(pod, pod))
     return next((key for key in keys if key != "kubernetes.io/hostname"), "")
+
+
+def spread_of_its_like(pod: Pod) -> Spread | None:
+    spreads = _hard_spreads(pod.spec)
+    return next((found for found in spreads if selects(found.label_selector, pod.metadata.labels)), None)
 
 
 def claims(pod: Pod) -> list[str]:
@@ -140,7 +145,7 @@ def _repelling(pod: Pod, other: Pod) -> Iterator[PodTerm]:
     return (term for term in terms if names(term, pod.metadata.namespace, other))
 
 
-def _host_ports(spec: PodSpec) -> list[tuple[int, str, str]]:
+def host_ports(spec: PodSpec) -> list[tuple[int, str, str]]:
     return _host_ports_of(spec.containers + spec.init_containers)
 
 
@@ -151,5 +156,5 @@ def _host_ports_of(containers: Containers) -> list[tuple[int, str, str]]:
 
 
 def _share_a_port(pod: Pod, other: Pod) -> bool:
-    pairs = ((mine, its) for mine in _host_ports(pod.spec) for its in _host_ports(other.spec))
+    pairs = ((mine, its) for mine in host_ports(pod.spec) for its in host_ports(other.spec))
     return any(mine == its or (mine[:2] == its[:2] and "0.0.0.0" in (mine[2], its[2])) for mine, its in pairs)

@@ -23,16 +23,13 @@ class Allowed(IntEnum):
     NOW = 0  # how many like members the node takes
     WHEN_EMPTY = 1
     DOMAIN = 2  # the first node of its topology domain, which members may have to share
-    APART = 3  # 1 + the first node of a domain that takes only one of them
-    PARTS = (
-        4  # two rows for each scarce resource: the part of what is free, now and when empty, that one takes
-    )
+    APART = 3  # 1 + the first node of a domain that takes only so many of them
+    IN_EACH = 4  # that number
+    PARTS = 5  # and on: for each scarce resource, the part that one takes of what is free, now and when empty
 
 
-WHOLE, MOST_RESOURCES = (
-    2**30,
-    8,
-)  # the unit of those parts; further resources are counted for like members only
+WHOLE = 2**30  # such a part, if it takes all
+MOST_RESOURCES = 8  # at a time; further ones are counted among like members only
 
 
 class Pod(NamedTuple):

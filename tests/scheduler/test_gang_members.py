@@ -163,3 +163,21 @@ def test_members_that_shut_each_other_out_of_a_zone_get_one_each(last, nodes):
     apart = {"labels": {"app": "train"}, "affinity": {"podAntiAffinity": near("train")["podAffinity"]}}
     gang = [member(name, 2, **apart) for name in "12"]
     assert set(placed({"a": ("x", 0), "b": ("x", 0), "c": (last, 0)}, *gang)) == nodes
+
+
+def test_unlike_members_with_one_host_port_get_a_node_each():
+    port = {"ports": [{"containerPort": 80, "hostPort": 80}]}
+    gang = [member(f"m{gpus}", 2, containers=[with_gpus(gpus)[0] | port]) for gpus in (1, 2)]
+    assert placed({"a": ("", 8)}, *gang) == ["TOO_LARGE"] * 2
+    assert sorted(placed({"a": ("", 8), "b": ("", 2)}, *gang)) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("gpus", "nodes"), [(1, ["TOO_LARGE"] * 4), (2, ["a", "a", "b", "b"])])
+def test_members_under_a_spread_constraint_need_room_in_each_zone(gpus, nodes):
+    spread = near("train")["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][0]
+    spec = {
+        "containers": with_gpus(1),
+        "topologySpreadConstraints": [spread | {"whenUnsatisfiable": "DoNotSchedule"}],
+    }
+    gang = [member(name, 4, labels={"app": "train"}, **spec) for name in "1234"]
+    assert sorted(placed({"a": ("x", 8), "b": ("y", gpus)}, *gang)) == nodes

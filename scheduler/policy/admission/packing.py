@@ -20,7 +20,7 @@ from scheduler.policy.records import NO_ROW, Table
 from scheduler.policy.state.rows import PodRow, Tables
 
 _inlined = partial(inner, inlined=True)  # a call would copy the whole Packing, for each node
-_DOMAIN, _APART, _PARTS = Allowed.DOMAIN.value, Allowed.APART.value, Allowed.PARTS.value
+_DOMAIN, _APART, _IN_EACH, _PARTS = map(int, (Allowed.DOMAIN, Allowed.APART, Allowed.IN_EACH, Allowed.PARTS))
 
 
 class View(IntEnum):
@@ -43,14 +43,21 @@ class Staying:
     any_solitary: bool
 
 
+class Apart:
+    """The members in a domain that takes only so many."""
+
+    attempt: int  # the count is stale unless this is the present one
+    allowance: int  # theirs
+    pods: int
+
+
 class Room:
     """What one node has left for the gang, with all its pods at their floors."""
 
     staying: Staying
     tie: int  # the last for which the domain that this node stands for held a leader
     in_domain: int  # how many members that domain holds, while `_roomiest` counts
-    shut_in: int  # the last attempt in which a domain that takes one member got it, and that one's allowance
-    shut_to: int
+    apart: Apart
     attempt: int  # the rest is stale unless this is the present one
     cpu: int
     memory: int
@@ -298,9 +305,10 @@ def _holds(p: Packing, member: Candidate, i: int) -> int:
         for resource in range((p.allowances.shape[1] - _PARTS) // 2):
             part = p.allowances[member.allowance, _PARTS + 2 * resource + int(room.has_devices_free), i]
             count = min(count, int((WHOLE - room.parts[resource]) // part)) if part else count
-        if apart := p.allowances[member.allowance, _APART, i]:
-            domain = p.rooms[apart - 1]
-            count = 0 if domain.shut_in == attempt.number and domain.shut_to == member.allowance else count
+        domain = p.allowances[member.allowance, _APART, i]
+        if domain:
+            taken = _apart(p.rooms[domain - 1].apart, attempt, member).pods
+            count = min(count, p.allowances[member.allowance, _IN_EACH, i] - taken)
     return count
 
 
@@ -319,11 +327,19 @@ def _take(p: Packing, index: int, node: int, count: int) -> None:
         for resource in range((p.allowances.shape[1] - _PARTS) // 2):
             row = _PARTS + 2 * resource + int(room.has_devices_free)
             room.parts[resource] += count * int(p.allowances[member.allowance, row, node])
-        if apart := p.allowances[member.allowance, _APART, node]:
-            p.rooms[apart - 1].shut_in, p.rooms[apart - 1].shut_to = attempt.number, member.allowance
+        domain = p.allowances[member.allowance, _APART, node]
+        if domain:
+            _apart(p.rooms[domain - 1].apart, attempt, member).pods += count
     batch, attempt.batches = p.batches[attempt.batches], attempt.batches + 1
     batch.candidate, batch.node, batch.pods = index, node, count
     _mark(p, member, batch)
+
+
+@inner
+def _apart(apart: Apart, attempt: Attempt, member: Candidate) -> Apart:
+    if apart.attempt != attempt.number or apart.allowance != member.allowance:
+        apart.attempt, apart.allowance, apart.pods = attempt.number, member.allowance, 0
+    return apart
 
 
 @_inlined
