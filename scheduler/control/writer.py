@@ -75,7 +75,7 @@ class Writer:
         self._resting: set[str] = set()
         self._any_stale = asyncio.Event()
         self._recount_at: dict[str, float] = {}  # by namespace
-        self.overtaking = Overtaking()
+        self.overtaking = Overtaking(cluster.pods.by_id)
 
     def carry_out(self, plan: Plan) -> None:
         entries = self._cluster.pods.by_id
