@@ -70,7 +70,7 @@ class Allowance(NamedTuple):
         rows[Allowed.IN_EACH] = 1
         if self.spread:
             usable = rows[Allowed.APART][rows[Allowed.WHEN_EMPTY] > 0]
-            (members, skew), domains = self.spread, max(1, np.count_nonzero(np.unique(usable)))
+            (members, skew), domains = self.spread, max(1, len({*usable.tolist()} - {0}))
             rows[Allowed.IN_EACH] = min(members, (members + (domains - 1) * skew) // domains)
 
 

@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from typing import cast
+from collections.abc import Awaitable, Callable, Iterable
 
 from scheduler.gangs.roster import PodGroup, Roster
-from scheduler.kube import Changes, Client, Watch
+from scheduler.kube import Client, Watch
 from scheduler.kube.records import Pod
 
 POD_GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
@@ -28,9 +27,7 @@ async def follow_pod_groups(
     while True:
         roster.lacks_pod_group.clear()
         asking, watch = roster.naming_pod_groups(), Watch(client, POD_GROUPS, PodGroup, optional=True)
-        async with contextlib.aclosing(
-            cast(AsyncGenerator[Changes[PodGroup], None], aiter(watch))
-        ) as batches:
+        async with contextlib.aclosing(aiter(watch)) as batches:
             async for changes in batches:
                 await reread(roster.apply_pod_groups(changes))
                 if changes.listed and watch.behind:

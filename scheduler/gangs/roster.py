@@ -146,7 +146,8 @@ class Roster:
         `meets` gives the UID of a bound pod that a term is about, if any, and `pods` has the UIDs of all.
         """
         gang, own = self._gangs[member.job], pod.metadata.namespace
-        terms, to_reread = pod.spec.affinity.pod_affinity.required, {}
+        terms = pod.spec.affinity.pod_affinity.required
+        to_reread: dict[str, None] = {}  # an ordered set
         for term in terms:
             is_new = term not in gang.bits and len(gang.bits) < MOST_TERMS
             if is_new or (term in gang.met_by and gang.met_by[term] not in pods):
