@@ -129,7 +129,7 @@ class Nodes:
         for node in nodes:
             if site := self.sites.get(node):
                 free = {name: site.scarce.get(name, 0) - self._scarce_used[node, name] for name in wanted}
-                allowance.count(counts[:, node], site, free, self._shared.of)
+                allowance.fill(counts[:, node], site, free, self._shared.of)
             else:
                 counts[:, node] = 0
         if self._moved or old is None:

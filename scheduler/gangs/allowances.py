@@ -39,11 +39,11 @@ class Allowance(NamedTuple):
         return [*(name for name, _ in self.node_set.scarce), *self.ports]
 
     def blank(self, numbers: Mapping[Hashable, int], nodes: int) -> np.ndarray:
-        """`numbers` has one for each of its resources, as in `count`."""
+        """`numbers` has one for each of its resources, as in `fill`."""
         resources = max((1 + numbers[name] for name in self.resources), default=0)
         return np.zeros((Allowed.PARTS + 2 * min(resources, MOST_RESOURCES), nodes), np.int32)
 
-    def count(
+    def fill(
         self, column: np.ndarray, site: Site, free: Mapping[str, int], numbers: Mapping[Hashable, int]
     ) -> None:
         """Fill in a node's column, but for its domains. A resource that `free` lacks is no limit."""
@@ -61,7 +61,7 @@ class Allowance(NamedTuple):
                 column[row : row + 2] = part
 
     def draw_domains(self, rows: np.ndarray, sites: Mapping[int, Site]) -> None:
-        """Call it after `count`."""
+        """Call it after `fill`."""
         for node, first in _firsts(sites, self.topology_key):
             rows[Allowed.DOMAIN, node] = first
         rows[Allowed.APART] = 0
