@@ -71,7 +71,7 @@ class RecordedSite(LocalSite):
 
 @pytest.mark.parametrize("policy", ["stock", "cpushare"])
 def test_both_recordings_give_the_mean_completion_time_within_a_tenth(policy, tmp_path):
-    original, contender = scenarios.build(max_pods=300, load=1.4, seed=2), Contender(policy)
+    original, contender = scenarios.build(max_pods=600, load=1.4, seed=2), Contender(policy)
     live = measure(original, LiveCluster(RecordedSite(tmp_path), None).replay(original, contender, speed=1))
     means = {}
     for way in "watch", "prometheus":

@@ -218,8 +218,8 @@ def test_a_recorded_stage_follows_the_one_before_and_not_the_clock(completions):
     assert completions(rows.format("")) == [513 + 1 + 20]
 
 
-def test_unmeasured_pods_of_an_overcommitted_recording_use_no_more_than_the_nodes_had(build):
+def test_unmeasured_pods_of_an_overcommitted_recording_do_no_more_work_than_the_nodes_could(build):
     rows = "submitted,started,finished,cpu_request,cpu_used,kind"
     rows += " | 0,0,10,4,1,{0} | 1,5,15,4,,{0} | 2,20,30,4,,{0}"
-    assert build(rows.format("job"), "cpu | 4").workload.pod_demand.tolist() == [1000, 3500, 4000]
-    assert build(rows.format(""), "cpu | 4").workload.pod_demand.tolist() == [1000, 4000, 4000]
+    assert build(rows.format("job"), "cpu | 4").workload.pod_duration.tolist() == [10, 8.75, 10]
+    assert build(rows.format(""), "cpu | 4").workload.pod_duration.tolist() == [10, 10, 10]

@@ -24,7 +24,7 @@ ASSUMED_CORES = 32
 LEAD_SECONDS = 1.0  # for which the pods that were there before the first job are placed ahead of it
 LONGEST_PAUSE = 1800  # seconds, within a job
 LONGEST_LAG = 15  # seconds for a controller to start a job's next stage; Argo's looks every 10
-LEAST_USE = 0.25  # of its request, for a pod without measurements on a crowded cluster
+LEAST_PACE = 0.25  # of its request, for a pod without measurements on a crowded cluster
 SHORTEST_RUN = 0.001
 _VERSION_MARK = re.compile(r"(?:cpushare.*?|^\W*#\W*(?:format\W?)?)(?:version|\bv)\W*(\d+)", re.IGNORECASE)
 
@@ -58,8 +58,8 @@ def read(path: Path, selection: Selection) -> Trace:
     _check_version(path)
     pods, namespaces = _parse(path)
     notes = [_contents(path, PODS, f"{len(pods):,} pods")]
-    if nodes := _nodes_beside(path, notes):
-        pods["used"] = _within_capacity(pods, float(nodes.cpu.sum()), notes)
+    nodes = _nodes_beside(path, notes)
+    pods["pace"] = _pace(pods, float(nodes.cpu.sum()), notes) if nodes else 1.0
     daemons = pods[pods.kind == Kind.daemon]
     pods, window = _in_window(path, _assume(pods[pods.kind != Kind.daemon], notes), selection, notes)
     workload = selection.take_sample(_workload(pods, window, namespaces, notes))
@@ -145,8 +145,8 @@ def _parse(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
     return pods, tuple(namespaces) if any(table.names("namespace")[1]) else ()
 
 
-def _within_capacity(pods: pd.DataFrame, capacity: float, notes: list[str]) -> pd.Series:
-    """Where a recorded cluster's requests exceeded its cores, unmeasured pods cannot have used them all."""
+def _pace(pods: pd.DataFrame, capacity: float, notes: list[str]) -> pd.Series:
+    """The part of its demand that each pod got. Requests may have exceeded a recorded cluster's cores."""
     ran = pods[(pods.kind == Kind.job) & (pods.finished > pods.started)]
     times, places = np.unique(np.concatenate([ran.started, ran.finished]), return_inverse=True)
     start, end = np.split(places, 2)
@@ -156,17 +156,15 @@ def _within_capacity(pods: pd.DataFrame, capacity: float, notes: list[str]) -> p
 
     blank = ran.used.isna()
     asked, left = level(ran.request * blank), capacity - level(ran.used.fillna(0))
-    part = np.where(level(ran.request) > capacity, left / np.maximum(asked, 1), 1).clip(LEAST_USE, 1)
+    part = np.where(level(ran.request) > capacity, left / np.maximum(asked, 1), 1).clip(LEAST_PACE, 1)
     lost = np.append(0, np.cumsum((1 - part) * np.diff(times)))
-    used = (ran.request * (1 - (lost[end] - lost[start]) / (ran.finished - ran.started)))[
-        blank & (lost[end] > lost[start])
-    ]
-    if len(used):
+    pace = (1 - (lost[end] - lost[start]) / (ran.finished - ran.started))[blank & (lost[end] > lost[start])]
+    if len(pace):
         notes.append(
-            f"{len(used):,} pods have no `cpu_used` and ran while requests exceeded the nodes' cores: "
-            "they use their part of what the measured pods left."
+            f"{len(pace):,} pods have no `cpu_used` and ran while requests exceeded the nodes' cores: "
+            "they got their part of what the measured pods left, and with more they end sooner."
         )
-    return pods.used.fillna(used)
+    return pace.reindex(pods.index, fill_value=1.0)
 
 
 def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -208,7 +206,7 @@ def _assume(pods: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     if pods.priority.nunique() > 1:
         notes.append("A higher priority goes first, and preempts nobody.")
     return pods.assign(
-        duration=duration * demand / capped,
+        duration=duration * pods.pace * demand / capped,
         demand=capped,
         untimed=untimed,
         fixed=pods.fixed | (pods.request == 0),
