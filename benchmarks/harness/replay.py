@@ -21,7 +21,9 @@ from trace_replay.simulator.unlimited import run_unlimited
 from trace_replay.traces import synthetic
 
 
-def run(trace: Path | None, pods: int, policies: Sequence[str], load: float) -> Iterator[str]:
+def run(
+    trace: Path | None, pods: int, policies: Sequence[str], load: float, slots: int | None
+) -> Iterator[str]:
     """The lines of a Markdown table. Each row has a fresh process, so that the peak memory is its own."""
     contenders = [group[0] for name, group in choose(policies).items() if name != "unlimited"]
     yield header(
@@ -30,17 +32,19 @@ def run(trace: Path | None, pods: int, policies: Sequence[str], load: float) -> 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for contender in contenders:
             for scale in (1, 10):
-                yield pool.submit(_row, trace, pods, scale, contender, load).result()
+                yield pool.submit(_row, trace, pods, scale, contender, load, slots).result()
 
 
-def _row(trace: Path | None, pods: int, scale: int, contender: Contender, load: float) -> str:
+def _row(
+    trace: Path | None, pods: int, scale: int, contender: Contender, load: float, slots: int | None
+) -> str:
     os.environ["OMP_NUM_THREADS"] = "1"
     warm_up = scenarios.build(max_pods=200, load=2)  # compiling and loading are not what is timed
     simulate(warm_up, contender.strategy(), solver=contender.solver)
     if trace:
-        scenario = scenarios.build(trace, sample=scale / 10, load=load)
+        scenario = scenarios.build(trace, sample=scale / 10, load=load, pods_per_node=slots)
     else:
-        scenario = scenarios.build(synthetic.generate(0, scale * pods), load=load)
+        scenario = scenarios.build(synthetic.generate(0, scale * pods), load=load, pods_per_node=slots)
 
     cpu = time.process_time()
     record = simulate(scenario, contender.strategy(), solver=contender.solver)
