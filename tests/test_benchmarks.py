@@ -5,7 +5,7 @@ import pytest
 from allocator.solvers.devices import has_gpu
 from benchmarks import growth
 from benchmarks.extender import arrival, crowds, largest, rate, scale, start
-from benchmarks.harness import traces
+from benchmarks.harness import commands, traces
 from benchmarks.solvers import devices, effort, grpc, solve_command
 from benchmarks.solvers import speed as solver
 
@@ -74,8 +74,9 @@ def test_the_stand_in_carries_serve_through_a_relist_and_a_rebalance():
         (grpc.run, 10),
         (lambda: growth.run(0.05), 7),
         (lambda: traces.run(0.01), 28),
+        (lambda: commands.run(0.02), 8),
     ],
-    ids=["rate", "arrival", "writes", "crowds", "start", "grpc", "growth", "traces"],
+    ids=["rate", "arrival", "writes", "crowds", "start", "grpc", "growth", "traces", "commands"],
 )
 def test_a_benchmark_fills_its_table(run, rows):
     header, *body = cells(run())

@@ -22,7 +22,7 @@ from trace_replay.traces import synthetic
 
 
 def run(
-    trace: Path | None, pods: int, policies: Sequence[str], load: float, slots: int | None
+    trace: Path | None, pods: int, policies: Sequence[str], load: float, slots: int | None = None
 ) -> Iterator[str]:
     """The lines of a Markdown table. Each row has a fresh process, so that the peak memory is its own."""
     contenders = [group[0] for name, group in choose(policies).items() if name != "unlimited"]
