@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +67,7 @@ def writes() -> Iterator[str]:
             for name, cpu in ("resident", "4"), ("newcomer", "2"):
                 before = log.stat().st_size
                 plane.request("POST", PODS, a_pod(name, names.SCHEDULER, cpu, {}))
-                wait_for(
-                    lambda it=name: plane.request("GET", f"{PODS}/{it}")["status"]["phase"] == "Running", name
-                )
+                wait_for(partial(_is_running, plane, name), f"{name} to run")
                 time.sleep(SETTLE_SECONDS)
         calls = [json.loads(line) for line in log.read_text().splitlines()]
         first = log.read_bytes()[:before].count(b"\n")
@@ -80,6 +79,10 @@ def writes() -> Iterator[str]:
     ):
         made = Counter(_kind_of(call) for call in some if call["objectRef"]["name"].startswith(name))
         yield row(what, made.total(), ", ".join(made.elements()))
+
+
+def _is_running(plane: ControlPlane, pod: str) -> bool:
+    return bool(plane.request("GET", f"{PODS}/{pod}")["status"]["phase"] == "Running")
 
 
 def _kind_of(call: dict) -> str:
