@@ -26,7 +26,9 @@ _OBSTACLES = {
         "its gang is short of members: it needs {size} and has {members}. "
         "Members have one pod group, one cpushare.io/job or one owner"
     ),
-    Obstacle.TOO_LARGE: "its gang of {size} is too large for the nodes that it may use, even when empty",
+    Obstacle.TOO_LARGE: (
+        "its gang of {size} is too large for the nodes that its members' constraints allow, even when empty"
+    ),
     Obstacle.GANG_ROOM: "its gang of {size} starts when there is room for all together",
 }
 NO_NODES = "its constraints rule out every node"

@@ -13,7 +13,7 @@ from scheduler.policy.admission import gangs, starvation
 from scheduler.policy.admission import ranking as ranks
 from scheduler.policy.admission.candidates import Candidate
 from scheduler.policy.admission.fitting import best_node, has_no_more_choice, rule_out
-from scheduler.policy.admission.gangs.packing import Attempt, Batch, Packing, Room
+from scheduler.policy.admission.gangs.rooms import Attempt, Batch, Packing, Room
 from scheduler.policy.admission.queue import Obstacle, PodClass
 from scheduler.policy.admission.ranking import NOBODY, Ranking
 from scheduler.policy.admission.starvation import Drains, QuotaLine

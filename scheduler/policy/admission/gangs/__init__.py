@@ -6,7 +6,8 @@ from allocator.compiled import inner, kernel
 from scheduler.policy import tuning
 from scheduler.policy.admission import starvation
 from scheduler.policy.admission.candidates import NO_ALLOWANCE, Candidate
-from scheduler.policy.admission.gangs.packing import Packing, View, pack, spread
+from scheduler.policy.admission.gangs.packing import pack, spread
+from scheduler.policy.admission.gangs.rooms import Packing, View
 from scheduler.policy.admission.queue import Obstacle
 from scheduler.policy.admission.starvation import Drains, QuotaLine
 from scheduler.policy.facts import Allowed
