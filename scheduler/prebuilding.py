@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
@@ -30,7 +31,11 @@ def warm_up() -> None:
 def prebuild(use_kernels: Callable[[], None]) -> None:
     """Kernels run only here. For other levels they are compiled alone, as this processor may lack those."""
     use_kernels()
-    wanted = [(kernel.__module__, kernel.__name__, kernel.signatures) for kernel in compiled.KERNELS]
+    # A kernel need not stand under its function's name, or in its module.
+    homes = {
+        id(it): (name, key) for name, module in list(sys.modules.items()) for key, it in vars(module).items()
+    }
+    wanted = [(*homes[id(kernel)], kernel.signatures) for kernel in compiled.KERNELS if kernel.signatures]
     with ExitStack() as stack:
         builds = []
         for level in processors.levels():

@@ -70,7 +70,7 @@ def test_python_can_call_what_kernels_call():
 def test_prebuilt_kernels_serve_this_processor_and_older_ones(tmp_path):
     (tmp_path / "package").mkdir()
     (tmp_path / "package/outer.py").write_text(
-        "from allocator.compiled import kernel\n@kernel\ndef outer(): return 7"
+        "from allocator.compiled import kernel\ndef unlike(): return 7\nouter = kernel(unlike)"
     )
     build = "from scheduler.prebuilding import prebuild; from package.outer import outer; prebuild(outer)"
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
