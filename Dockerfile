@@ -22,13 +22,14 @@ WORKDIR /source
 # The pattern may match nothing.
 COPY constraints.txt wheel[s]/*.whl wheels/
 COPY --from=requirements /requirements.txt ./
-# Of the Kubernetes client we use the asynchronous half, and the other's generated API is 23 MB.
+# Of the Kubernetes client we use only the credentials, and its generated APIs are 55 MB.
 RUN python3 -m venv /installer && python3 -m venv --without-pip /opt/cpushare \
  && /installer/bin/pip --python /opt/cpushare/bin/python install --no-compile \
       --constraint wheels/constraints.txt --requirement requirements.txt $EXTRA_PACKAGES \
  && find /opt/cpushare/lib/*/site-packages/numba /opt/cpushare/lib/*/site-packages/numpy \
       -name tests -prune -exec rm -r {} + \
- && rm -r /opt/cpushare/lib/*/site-packages/kubernetes/client/api
+ && rm -r /opt/cpushare/lib/*/site-packages/kubernetes/client/api \
+      /opt/cpushare/lib/*/site-packages/kubernetes/aio/client/api
 
 FROM packages AS project
 COPY pyproject.toml LICENSE README.md project/

@@ -3,7 +3,7 @@
 import numpy as np
 
 from allocator.solvers import solve_batch
-from scheduler.policy.facts import Outcome, Pod, as_facts
+from scheduler.policy.facts import NO_NODE, Outcome, Pod, as_facts
 from scheduler.policy.policy import Policy
 from scheduler.policy.settings import Settings
 from scheduler.policy.strategy import Strategy
@@ -41,3 +41,14 @@ def warm_up() -> None:
     policy.starts_early(0)
     policy.shortage().our_pods_on([0])
     policy.forget_pods([0], 3)
+    _price_a_newcomer(pods[0])
+
+
+def _price_a_newcomer(resident: Pod) -> None:
+    policy = Policy(Settings(), Strategy())
+    policy.observe_node(0, 1000, 1000, 10)
+    policy.observe_pods(as_facts([resident, resident._replace(id=1)]), 0)
+    if batch := policy.tick(0).batch:
+        policy.accept(batch, solve_batch(batch.problems, "price"), 0)
+    policy.observe_pods(as_facts([resident._replace(id=2, node=NO_NODE)]), 0)
+    policy.tick(0)

@@ -144,7 +144,15 @@ class Life:
 
     def schedules(self):
         gates = self.submit("probe", 10)["spec"].get("schedulingGates")
-        self.pods.wait_until("probe", lambda pod: pod["spec"].get("nodeName"))
+
+        def why():
+            events = self.plane.kubectl("events", "--namespace", self.pods.namespace, "--for=pod/probe")
+            leases = self.plane.kubectl("get", "leases", "--namespace", NAMESPACE)
+            logs = ("logs", "--namespace", NAMESPACE, "--container=cpushare", "--tail=30", "--ignore-errors")
+            said = "".join(self.plane.kubectl(*logs, name) for name in self.replicas())
+            return f"the probe to be bound:\n{events}\n{leases}\n{self.describe()}\n{said}"
+
+        wait_for(lambda: self.pods.get("probe")["spec"].get("nodeName"), why, seconds=60)
         self.pods.delete("probe")
         return bool(gates)
 
