@@ -152,7 +152,7 @@ class Life:
             said = "".join(self.plane.kubectl(*logs, name) for name in self.replicas())
             return f"the probe to be bound:\n{events}\n{leases}\n{self.describe()}\n{said}"
 
-        wait_for(lambda: self.pods.get("probe")["spec"].get("nodeName"), why, seconds=60)
+        wait_for(lambda: self.pods.get("probe")["spec"].get("nodeName"), why)
         self.pods.delete("probe")
         return bool(gates)
 
