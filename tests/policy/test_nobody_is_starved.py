@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from allocator.solvers import solve_batch
 from scheduler.policy.facts import Kubelet, Outcome
 from tests.support.world import World
 
@@ -255,3 +258,49 @@ def test_quota_is_kept_from_no_other_tenant_and_only_for_a_while():
     assert (world.is_bound(own), world.is_bound(other)) == (False, True)
     world.run(4)
     assert world.is_bound(own)
+
+
+def test_cpu_above_requests_is_taken_back_for_a_newcomer_while_another_scheduler_s_pod_waits():
+    world = World()
+    residents = [world.create(beta=2) for _ in range(5)]
+    world.run(5)
+    world.create(request=20, managed=False)  # it takes some of the headroom
+    world.run(5)
+    world.create(request=3900, managed=False)
+    for pod in residents[2:]:
+        world.end(pod)
+    world.run(20)
+    newcomer = world.create(request=600)
+    assert world[newcomer].floor <= 4000 - world.committed(0) < 600
+    world.run(5)
+    assert world.is_bound(newcomer)
+
+
+def test_a_node_is_solved_again_while_a_planned_pod_lacks_room():
+    world = World()
+    for _ in range(4):
+        world.create(node=0)
+    pod = world.create()
+    world.deliver_all()
+    batch = world.tick().batch
+    in_vain = replace(solve_batch(batch.problems, "price"), shares=batch.start)
+    world.batch = None
+    world.policy.accept(batch, in_vain, world.now)
+    world.run(20)
+    assert world.is_bound(pod)
+
+
+def test_a_replica_that_a_standby_saw_start_has_not_used_up_the_node_s_headroom():
+    world = World()
+    for _ in range(5):
+        world.create(node=0, request=1000)
+    world.run(5)
+    world.restart()
+    replica = world.create(request=200, managed=False, replica=True, unschedulable=True)
+    world.deliver_all()
+    world.update(replica, node=0, replica=False, unschedulable=False)
+    world.create(request=500, managed=False)
+    world.run(5)
+    tiny = world.create(request=10, alpha=1)
+    world.run(3)
+    assert world.is_bound(tiny)

@@ -10,7 +10,7 @@ from scheduler.policy.facts import NO_NODE, Reservation
 from scheduler.policy.records import Table
 from scheduler.policy.state import gangs, lifecycle, resize
 from scheduler.policy.state.rows import PodRow, Stage, Tables
-from scheduler.policy.state.totals import is_crowded, needs_watching, room_of
+from scheduler.policy.state.totals import is_crowded, mark_due, needs_watching, room_of
 
 
 @kernel
@@ -148,9 +148,11 @@ def release(
             least = min(fact.floor, fact.spec) if node.is_priced else node.cpu + 1
         elif life.share != least:
             lifecycle.replan(t, row, life.node, least, now)
-        if free < least and node.solved_at <= life.since:
-            node.solved_at = -np.inf
-        elif free >= least and (most - header.members_let_out if pod.counted.min_pods else lone) > 0:
+        if free < least:
+            mark_due(node, now + tuning.REFRESH_SECONDS)  # it has no deadline, so no solve may be the last
+            if node.solved_at <= life.since:
+                node.solved_at = -np.inf
+        elif (most - header.members_let_out if pod.counted.min_pods else lone) > 0:
             if pod.counted.min_pods:  # the floors of the members after it must still fit
                 free = min(free, max(least, node.cpu - node.floors + pod.counted.floor))
             lifecycle.release(t, row, min(max(life.share, least), free, fact.spec), now)

@@ -56,7 +56,7 @@ def choose_resizes(
                 surplus[at] = holding - shares[at]
             shortfall += holding - pod.fact.unresizable
         cause = Cause.EXCESS if node.committed > node.cpu else Cause.CONTENTION
-        would_feed_foreign = node.is_foreign_waiting and cause != Cause.EXCESS
+        would_feed_foreign = node.is_foreign_waiting and node.is_priced and cause != Cause.EXCESS
         if shortfall <= tuning.HEADROOM_SLACK_PART * headroom_of(node) or would_feed_foreign:
             continue
         while shortfall > 0:

@@ -32,8 +32,9 @@ def _enter(t: Tables, row: int, stage: Stage, now: float) -> None:
 def follow_fact(t: Tables, row: int, has_other_nodes: bool, now: float) -> None:
     pod = t.pods[row]
     fact, life, job = pod.fact, pod.lifecycle, t.jobs[pod.job]
+    life.is_replica |= fact.replica  # the room that it takes was made for it, if only by another leader
     if fact.node != NO_NODE and life.stage != Stage.BOUND:
-        if Stage.GONE < life.stage < Stage.PLANNED and not fact.managed:
+        if Stage.GONE < life.stage < Stage.PLANNED and not (fact.managed or life.is_replica):
             node = t.nodes[fact.node]
             node.has_foreign, life.took_our_room = True, node.wanted + fact.request > node.cpu
         if life.stage != Stage.GONE and pod.resizing.is_refused:

@@ -52,6 +52,7 @@ class Lifecycle:
     has_passed_filter: bool  # since its release, so kube-scheduler is about to bind it
     is_binding_done: bool
     outranks: bool  # kube-scheduler would preempt for it
+    is_replica: bool  # of cpushare, and it has asked for room
     took_our_room: bool  # it is another scheduler's, and came to a crowded node
 
 
