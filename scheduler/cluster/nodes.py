@@ -86,11 +86,11 @@ class Nodes:
     def flush(self) -> None:
         """Bring the node sets up to date. Call it before the policy hears of pods that use them."""
         for allowance in self.allowances.of:
-            if nodes := self._moved | self._recounted if allowance in self._counts else set(self.sites):
+            if nodes := self._changed(allowance.node_set) if allowance in self._counts else set(self.sites):
                 self._count(allowance, nodes)
         if self._moved or self._recounted:
             for node_set, mask in self._masks.items():
-                if nodes := self._moved | self._recounted if node_set.scarce else self._moved:
+                if nodes := self._changed(node_set):
                     self._draw(node_set, mask, nodes)
             self._moved, self._recounted = set(), set()
         while self._new:
@@ -120,6 +120,9 @@ class Nodes:
             for resource in allowance.resources:
                 self._shared.drop(self._shared.of[resource])
         self._shared.sweep()
+
+    def _changed(self, node_set: NodeSet) -> set[int]:
+        return self._moved | self._recounted if node_set.scarce else self._moved
 
     def _count(self, allowance: Allowance, nodes: set[int]) -> None:
         counts = allowance.blank(self._shared.of, self.ids.end)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.kube.records import Pod
+from scheduler.kube.records import Pod, PodTerm
 from scheduler.placement import constraints
 from scheduler.placement.node_set import NodeSet, Site
 from scheduler.policy.facts import MOST_RESOURCES, WHOLE, Allowed
@@ -20,6 +20,7 @@ class Allowance(NamedTuple):
     topology_key: str  # if it must be in one domain with other members
     apart_by: str  # the label of domains that take only so many
     spread: tuple[int, int] | None  # how many members, with what skew; None for one in each
+    repels: frozenset[PodTerm]  # members with other terms, such as another role's, are counted by themselves
 
     @classmethod
     def of(cls, pod: Pod, node_set: NodeSet, topology_key: str, spread_among: int) -> "Allowance | None":
@@ -31,7 +32,9 @@ class Allowance(NamedTuple):
             apart_by, spread = found.topology_key, (spread_among, 2 * found.max_skew - 1)
         if most == ANY_NUMBER and not (node_set.scarce or topology_key or apart_by):
             return None
-        return cls(node_set, most, tuple(constraints.host_ports(pod.spec)), topology_key, apart_by, spread)
+        ports = tuple(constraints.host_ports(pod.spec))
+        repels = frozenset(pod.spec.affinity.pod_anti_affinity.required if most == 1 else ())
+        return cls(node_set, most, ports, topology_key, apart_by, spread, repels)
 
     @property
     def resources(self) -> list[Hashable]:

@@ -101,8 +101,8 @@ def test_a_deleted_success_counts_while_any_member_lives():
     assert is_short(cluster, show(cluster, member("first-of-the-next")))
 
 
-def near(app):
-    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": app}}}
+def near(app, key="zone"):
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
     return {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
@@ -163,6 +163,17 @@ def test_members_that_shut_each_other_out_of_a_zone_get_one_each(last, nodes):
     apart = {"labels": {"app": "train"}, "affinity": {"podAntiAffinity": near("train")["podAffinity"]}}
     gang = [member(name, 2, **apart) for name in "12"]
     assert set(placed({"a": ("x", 0), "b": ("x", 0), "c": (last, 0)}, *gang)) == nodes
+
+
+@pytest.mark.parametrize("key", ["zone", "kubernetes.io/hostname"])
+def test_roles_that_each_shut_out_only_their_own_like_share_nodes(key):
+    def of_role(name, role):
+        apart = near(role, key)["podAffinity"]
+        return member(name, 4, labels={"app": role}, affinity={"podAntiAffinity": apart})
+
+    gang = [of_role(f"{role}-{n}", role) for role in ("server", "worker") for n in range(2)]
+    found = placed({"a": ("x", 0), "b": ("y", 0)}, *gang)
+    assert sorted(found[:2]) == sorted(found[2:]) == ["a", "b"]
 
 
 def test_unlike_members_with_one_host_port_get_a_node_each():

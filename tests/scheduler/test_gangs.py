@@ -182,6 +182,17 @@ def test_no_member_binds_while_kube_scheduler_refuses_one_because_of_the_others(
     run_all(pods, *gang)
 
 
+def test_roles_that_each_shut_out_only_their_own_like_start_on_the_same_nodes(rig, pods):
+    rig.nodes(2)
+    member = {"annotations": terms(job="train", **{"min-pods": 4}), "cpu": "3"}
+    gang = [
+        submit(pods, f"{role}-{n}", labels={"app": role}, affinity={"podAntiAffinity": about(role)}, **member)
+        for role in ("server", "worker")
+        for n in range(2)
+    ]
+    run_all(pods, *gang)
+
+
 def test_members_that_need_another_s_node_start_with_it_once_a_node_holds_them_all(rig, pods):
     rig.nodes(2, memory=2048)
     member = {"annotations": terms(job="train", **{"min-pods": 3}), "memory": "1Gi"}
