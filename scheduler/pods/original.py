@@ -94,8 +94,8 @@ def find(pod: Pod, seal: Seal, known: Original | None = None, *, first_sight: bo
     """
     condition = pod.condition(names.ORIGINAL)
     texts = (condition.message if condition else None, pod.metadata.annotations.get(names.ORIGINAL))
-    if texts == (None, None) and known is None:
-        return _NOTHING
+    if texts == (None, None) and not (known and _differs(pod, known)):
+        return _NOTHING  # as `restore` leaves it, while a replica that knew the record stands by
     believed, doubt = [], ""
     for text in () if known and texts[0] == texts[1] == known.text else dict.fromkeys(texts):
         try:

@@ -91,6 +91,16 @@ def test_another_pods_record_counts_only_on_a_pod_that_was_created_with_it():
     assert entry.fact.request == 1000 and entry.reading.record_is_stale, "or the next leader would believe it"
 
 
+@pytest.mark.parametrize(("cpu", "is_put_back"), [("2", False), ("700m", False), ("1", True)])
+def test_a_record_that_restore_has_removed_is_put_back_only_on_a_pod_that_we_left_shrunken(cpu, is_put_back):
+    standby, bare = a_cluster(), a_pod(container(cpu=cpu), nodeName="n")
+    show(standby, resized("1", 2))
+    bare["metadata"]["generation"] = 2 + (not is_put_back)
+    entry = show(standby, bare)
+    assert entry.reading.record_is_stale == is_put_back
+    assert entry.fact.request == (2000 if is_put_back else millicores(cpu))
+
+
 def test_a_record_under_our_former_key_is_believed_and_sealed_anew():
     seal, pod = original.Seal(SEAL.key), stored(resized("1", 2))
     seal.change_key(b"another")
