@@ -49,7 +49,11 @@ def _once_for_like_pods(
     def read_once(pod: Pod, /, *context: P.args, **named: P.kwargs) -> Reading:
         if names.ORIGINAL in pod.metadata.annotations:  # no other pod has this record
             return read(pod, *context, **named)
-        metadata = replace(pod.metadata, name="", uid="", resource_version="0", creation_timestamp=None)
+        rules = next(found for found in reversed(context) if isinstance(found, PodRules))
+        labels = _labels_that_matter(pod.metadata.labels, rules)
+        metadata = replace(
+            pod.metadata, name="", uid="", resource_version="0", creation_timestamp=None, labels=labels
+        )
         nameless = Pod(metadata, replace(pod.spec, node_name=pod.spec.node_name and "a node"), pod.status)
         key = (_encode(nameless), *map(id, context), *named.values())
         if key not in known:
@@ -59,6 +63,17 @@ def _once_for_like_pods(
         return known[key][0]
 
     return read_once
+
+
+def _labels_that_matter(labels: dict[str, str], rules: PodRules) -> dict[str, str]:
+    """Others may name the pod itself, as those of Spark and of an indexed Job do."""
+    producer = producer_of(labels, rules.producers)
+    keys = (
+        fixed_load.KUEUE_MANAGED,
+        fixed_load.KUEUE_GROUP,
+        *(pair.split("=")[0] for pair in producer.leaders),
+    )
+    return {producer.label: ""} | {key: labels[key] for key in keys if key in labels}
 
 
 @_once_for_like_pods

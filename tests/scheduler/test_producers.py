@@ -51,6 +51,18 @@ def test_the_pods_of_one_run_are_one_job_whoever_owns_them():
     assert show(a_cluster(), manifest("verify", namespace="other")).fact.job != jobs["verify"]
 
 
+def test_a_label_of_its_own_does_not_keep_a_pod_from_sharing_the_reading_of_its_like():
+    cluster = a_cluster()
+    first, second, driver = (
+        show(
+            cluster, a_pod(container(cpu="2"), name=name, labels={"spark-role": role, "spark-exec-id": name})
+        )
+        for name, role in (("1", "executor"), ("2", "executor"), ("3", "driver"))
+    )
+    assert first.reading is second.reading
+    assert driver.reading.fixed_because and not first.reading.fixed_because
+
+
 def test_on_a_crowded_node_the_work_shrinks_and_drivers_heads_and_sidecars_keep_their_requests(rig, pods):
     manifests = [manifest(name) for name in PRODUCED] + [
         a_pod(container("runner", "1"), name="actions", initContainers=[sidecar("dind", "1")]),
