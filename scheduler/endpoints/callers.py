@@ -31,8 +31,13 @@ class _Spec(Record, frozen=True):
     service_account_name: str = "default"
 
 
+class _Status(Record, frozen=True):
+    addresses: list[dict[str, str]] = msgspec.field(default_factory=list, name="podIPs")
+
+
 class _Pod(Object, frozen=True):
     spec: _Spec = _Spec()
+    status: _Status = _Status()
 
 
 class _Pods(Record, frozen=True):
@@ -94,7 +99,12 @@ class Callers:
 
     async def _find(self, address: str, is_new: bool) -> str | None:
         try:
-            if not (pod := await self._pod_at(address)) and is_new:
+            if not (pod := await self._pod_at(address)) and await self._is_of_second_family(address):
+                log.info(
+                    "a caller by the pods' second IP family is shown no namespace", extra={"address": address}
+                )
+                return UNKNOWN
+            if not pod and is_new:
                 await asyncio.sleep(REPORT_SECONDS)
                 pod = await self._pod_at(address)
             # The API server's tunnel to the nodes ends in kube-system.
@@ -107,9 +117,18 @@ class Callers:
         return pod.metadata.namespace
 
     async def _pod_at(self, address: str) -> _Pod | None:
-        fields = f"status.podIP={address},spec.hostNetwork=false,{NOT_ENDED['fieldSelector']}"
+        return await self._first_pod("/api/v1/pods", f"status.podIP={address}")
+
+    async def _is_of_second_family(self, address: str) -> bool:
+        """The API server finds a pod only by its first address. One of our own shows if pods have two."""
+        own = await self._first_pod(f"/api/v1/namespaces/{self._home}/pods", "status.podIP!=")
+        later = own.status.addresses[1:] if own else []
+        return any((":" in found["ip"]) == (":" in address) for found in later)
+
+    async def _first_pod(self, path: str, field: str) -> _Pod | None:
+        fields = f"{field},spec.hostNetwork=false,{NOT_ENDED['fieldSelector']}"
         query = {"fieldSelector": fields, "resourceVersion": "0"}
-        pods = await self._client.get("/api/v1/pods", _Pods, query=query, timeout=REPORT_SECONDS)
+        pods = await self._client.get(path, _Pods, query=query, timeout=REPORT_SECONDS)
         return pods.items[0] if pods.items else None
 
     async def _monitors(self, pod: _Pod) -> bool:

@@ -12,6 +12,7 @@ import urllib3
 from allocator.errors import UserError
 from scheduler.commands import explain as explaining
 from scheduler.endpoints import callers
+from scheduler.kube import Client
 from tests.support.builders import a_pod, container, terms
 from tests.support.cluster import wait_for
 from tests.support.scheduler_proxy import Proxy
@@ -140,6 +141,19 @@ def test_a_teams_pod_learns_nothing_of_another_team_from_our_ports(rig, node, po
 
     assert (shown_to(team), shown_to(scraper)) == ({others.namespace}, {pods.namespace, others.namespace})
     assert (is_refused(team), is_refused(scraper)) == (False, True)
+
+
+async def test_a_pods_second_address_does_not_pass_for_a_caller_that_is_no_pod(rig, pods, monkeypatch):
+    monkeypatch.setattr(callers, "REPORT_SECONDS", 0.5)
+    home = rig.pods()
+    for owner, last in (home, 1), (pods, 2):
+        owner.create("dual", "1m", scheduler="nobody")
+        status = {"podIPs": [{"ip": f"192.0.2.{last}"}, {"ip": f"2001:db8::{last}"}]}
+        rig.plane.request("PATCH", f"{owner.path}/dual/status", {"status": status})
+    async with Client(rig.access) as client:
+        asking = callers.Callers(client, home.namespace)
+        known = await asyncio.gather(*map(asking.tenant, ("192.0.2.2", "2001:db8::2", "192.0.2.3")))
+    assert known == [pods.namespace, callers.UNKNOWN, None]
 
 
 class SlowPods:
