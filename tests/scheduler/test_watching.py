@@ -39,23 +39,28 @@ async def test_a_watch_that_stays_open_and_silent_is_dropped_and_nothing_is_miss
     assert len(proxy.seen("^WATCH")) >= 2 and len(proxy.seen("^GET")) == 1
 
 
-@pytest.mark.parametrize("proof", ["an event", "a list"])
+@pytest.mark.parametrize("proof", ["an event", "a bookmark", "a list"])
 async def test_catching_up_yields_all_that_came_before_it(cluster, proxy, pods, monkeypatch, proof):
     monkeypatch.setattr(watching, "PAGE", 1)  # so that two pods are many
+    monkeypatch.setattr(watching, "BOOKMARK_PATIENCE", 4)  # time for the write that the bookmark must follow
     gone, _ = (pods.create(name, "1", **ELSEWHERE)["metadata"]["uid"] for name in "ab")
     async with Client(proxy.kubeconfig(cluster.access)) as client:
         watch = Watch(client, pods.path, Pod)
         async with aclosing(aiter(watch)) as batches:
             await until(batches, lambda changes: changes.listed)
         pods.delete("a")
+        for letter in "xyz":  # so that what was missed takes several reads
+            bulk = {"metadata": {"annotations": {"bulk": letter * 250_000}}}
+            cluster.plane.request("PATCH", f"{pods.path}/b", bulk)
         resize = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}}
         cluster.plane.request("PATCH", f"{pods.path}/b/resize", resize)
-        cluster.plane.create_namespace(f"{pods.namespace}-later")  # so that no pod has the latest version
+        later, missed = cluster.pods(), []  # a new namespace, so that no pod has the latest version
         if proof == "a list":
             proxy.inject("^WATCH", status=410)
-        else:
-            asyncio.get_running_loop().call_later(0.2, lambda: pods.create("c", "1", **ELSEWHERE))
-        missed = [changes async for changes in watch.catch_up()]
+        async for changes in watch.catch_up():
+            if not missed:  # of a pod in another namespace, this watch hears only through a bookmark
+                (pods if proof == "an event" else later).create("c", "1", **ELSEWHERE)
+            missed.append(changes)
     assert gone in [uid for changes in missed for uid in changes.deleted]
     last = [pod for changes in missed for pod in changes.updated if pod.metadata.name == "b"][-1]
     assert last.spec.containers[0].resources.requests.cpu == "2"
