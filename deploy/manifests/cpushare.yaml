@@ -39,61 +39,6 @@ metadata:
     app.kubernetes.io/name: cpushare
     app.kubernetes.io/version: 0.1.0
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: cpushare
-  namespace: cpushare-system
-  labels:
-    app.kubernetes.io/instance: cpushare
-    app.kubernetes.io/name: cpushare
-    app.kubernetes.io/version: 0.1.0
-data:
-  cpushare.yaml: |
-    version: 1
-  kube-scheduler.yaml: |
-    apiVersion: kubescheduler.config.k8s.io/v1
-    clientConnection:
-      burst: 1000
-      qps: 500
-    extenders:
-    - bindVerb: bind
-      filterVerb: filter
-      httpTimeout: 5m
-      ignorable: false
-      nodeCacheCapable: true
-      preemptVerb: preempt
-      prioritizeVerb: prioritize
-      urlPrefix: http://127.0.0.1:8888
-      weight: 1
-    kind: KubeSchedulerConfiguration
-    leaderElection:
-      leaderElect: true
-      leaseDuration: 10s
-      renewDeadline: 8s
-      resourceName: cpushare-scheduler
-      resourceNamespace: cpushare-system
-      retryPeriod: 1s
-    percentageOfNodesToScore: 100
-    podInitialBackoffSeconds: 1
-    podMaxBackoffSeconds: 1
-    profiles:
-    - plugins:
-        multiPoint:
-          disabled:
-          - name: NodeResourcesFit
-          enabled:
-          - name: NodeResourcesFit
-        preScore:
-          disabled:
-          - name: NodeResourcesFit
-          - name: NodeResourcesBalancedAllocation
-        score:
-          disabled:
-          - name: NodeResourcesFit
-          - name: NodeResourcesBalancedAllocation
-      schedulerName: cpushare
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -368,7 +313,50 @@ spec:
         app.kubernetes.io/name: cpushare
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: ce99f9b9d75b73bc63ce924e70d41c4dcb2ed65bdec4749d9c13938a8caa1ed6
+        cpushare.io/cpushare.yaml: |
+          version: 1
+        cpushare.io/kube-scheduler.yaml: |
+          apiVersion: kubescheduler.config.k8s.io/v1
+          clientConnection:
+            burst: 1000
+            qps: 500
+          extenders:
+          - bindVerb: bind
+            filterVerb: filter
+            httpTimeout: 5m
+            ignorable: false
+            nodeCacheCapable: true
+            preemptVerb: preempt
+            prioritizeVerb: prioritize
+            urlPrefix: http://127.0.0.1:8888
+            weight: 1
+          kind: KubeSchedulerConfiguration
+          leaderElection:
+            leaderElect: true
+            leaseDuration: 10s
+            renewDeadline: 8s
+            resourceName: cpushare-scheduler
+            resourceNamespace: cpushare-system
+            retryPeriod: 1s
+          percentageOfNodesToScore: 100
+          podInitialBackoffSeconds: 1
+          podMaxBackoffSeconds: 1
+          profiles:
+          - plugins:
+              multiPoint:
+                disabled:
+                - name: NodeResourcesFit
+                enabled:
+                - name: NodeResourcesFit
+              preScore:
+                disabled:
+                - name: NodeResourcesFit
+                - name: NodeResourcesBalancedAllocation
+              score:
+                disabled:
+                - name: NodeResourcesFit
+                - name: NodeResourcesBalancedAllocation
+            schedulerName: cpushare
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
     spec:
@@ -505,8 +493,14 @@ spec:
           readOnly: true
       volumes:
       - name: config
-        configMap:
-          name: cpushare
+        downwardAPI:
+          items:
+          - path: cpushare.yaml
+            fieldRef:
+              fieldPath: metadata.annotations['cpushare.io/cpushare.yaml']
+          - path: kube-scheduler.yaml
+            fieldRef:
+              fieldPath: metadata.annotations['cpushare.io/kube-scheduler.yaml']
       - name: tmp
         emptyDir: {}
 ---

@@ -41,19 +41,6 @@ metadata:
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: cpushare
-  namespace: cpushare-system
-  labels:
-    app.kubernetes.io/instance: cpushare
-    app.kubernetes.io/name: cpushare
-    app.kubernetes.io/version: 0.1.0
-data:
-  cpushare.yaml: |
-    version: 1
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -170,7 +157,8 @@ spec:
         app.kubernetes.io/name: cpushare
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: a7539dbc36081193b257fb0363c057e10589149636c8830b58dfdfbbf86a16a3
+        cpushare.io/cpushare.yaml: |
+          version: 1
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
     spec:
@@ -266,7 +254,10 @@ spec:
           mountPath: /tmp
       volumes:
       - name: config
-        configMap:
-          name: cpushare
+        downwardAPI:
+          items:
+          - path: cpushare.yaml
+            fieldRef:
+              fieldPath: metadata.annotations['cpushare.io/cpushare.yaml']
       - name: tmp
         emptyDir: {}

@@ -23,7 +23,14 @@ from scheduler.metrics import Metrics
 from scheduler.support.tasks import race
 from tests.support.builders import SEAL, a_webhook
 from tests.support.cluster import Pods, a_pod, virtual_nodes, wait_for
-from tests.support.kubelet_helm import CALL_ENDPOINTS, create_restricted_namespace, helm, installed, must_helm
+from tests.support.kubelet_helm import (
+    CALL_ENDPOINTS,
+    create_restricted_namespace,
+    helm,
+    installed,
+    mounted_file,
+    must_helm,
+)
 from tests.support.rollout import change_namespace
 from tests.support.scheduler_rig import is_gated
 from trace_replay.clusters.binaries import KUBERNETES_VERSION, program
@@ -59,8 +66,9 @@ def authorities(plane):
 
 def start_as_configured(plane):
     """A replica with the release's ServiceAccount and configuration, which makes its own certificate."""
-    config = yaml.safe_load(plane.request("GET", f"{HERE}/configmaps/cpushare")["data"]["cpushare.yaml"])
-    args = plane.request("GET", DEPLOYMENT)["spec"]["template"]["spec"]["initContainers"][0]["args"]
+    deployment = plane.request("GET", DEPLOYMENT)
+    config = yaml.safe_load(mounted_file(deployment, "cpushare.yaml"))
+    args = deployment["spec"]["template"]["spec"]["initContainers"][0]["args"]
     kubeconfig = plane.service_account_kubeconfig(NAMESPACE, "cpushare")
     flags = [flag for flag in args if flag == "--webhook-self-signed"]
     replica = Replica(plane.processes, kubeconfig, namespace=NAMESPACE, config=config, flags=flags)

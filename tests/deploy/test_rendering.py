@@ -7,6 +7,7 @@ import yaml
 from deploy import render
 from scheduler import manifests
 from scheduler.config import load_config
+from tests.support.kubelet_helm import mounted_file
 from trace_replay.clusters.binaries import program
 
 
@@ -20,7 +21,7 @@ def pod(objects):
 
 
 def configuration(objects, name):
-    return yaml.safe_load(one(objects, "ConfigMap")["data"][f"{name}.yaml"])
+    return yaml.safe_load(mounted_file(one(objects, "Deployment"), f"{name}.yaml"))
 
 
 @pytest.fixture(scope="module")
@@ -113,9 +114,7 @@ def test_no_pod_of_the_chart_preempts_or_needs_spare_room(values):
 def test_a_dry_run_can_only_read():
     objects = render.render("--set=dryRun=true")
     kinds = {"ClusterRole", "ClusterRoleBinding", "ConfigMap", "Deployment", "Service", "ServiceAccount"}
-    assert sorted(item["kind"] for item in objects) == sorted(
-        [*kinds, "ConfigMap", "PriorityClass", "Secret"]
-    )
+    assert sorted(item["kind"] for item in objects) == sorted([*kinds, "PriorityClass", "Secret"])
     verbs = {verb for rule in one(objects, "ClusterRole")["rules"] for verb in rule["verbs"]}
     assert verbs <= {"get", "list", "watch"}
     (container,) = pod(objects)["containers"]
@@ -174,7 +173,7 @@ def test_monitoring_objects_carry_the_files_and_the_labels_that_select_them():
 def test_a_node_pool_reaches_both_cpushare_and_kube_scheduler(tmp_path):
     toleration = "nodePool.tolerations[0].key=pool,nodePool.tolerations[0].value=batch"
     objects = render.render("--set=nodePool.labels.pool=batch", f"--set={toleration}")
-    (tmp_path / "config").write_text(one(objects, "ConfigMap")["data"]["cpushare.yaml"])
+    (tmp_path / "config").write_text(mounted_file(one(objects, "Deployment"), "cpushare.yaml"))
     pool = load_config(tmp_path / "config").node_pool
     assert (pool.labels, len(pool.tolerations)) == ({"pool": "batch"}, 1)
     (plugin,) = configuration(objects, "kube-scheduler")["profiles"][0]["pluginConfig"]

@@ -156,10 +156,10 @@ class Life:
         self.pods.delete("probe")
         return bool(gates)
 
-    def hang(self, pod):
-        """Stop the pod's cpushare, from its node."""
+    def signal(self, pod, name):
+        """The pod's cpushare, from its node."""
         script = f"""for p in $(pgrep -f "cpushare serve"); do
-            ! grep -qz ^POD_NAME={pod} /proc/$p/environ || kill -STOP $p
+            ! grep -qz ^POD_NAME={pod} /proc/$p/environ || kill -{name} $p
         done"""
         node = self.replicas()[pod]["spec"]["nodeName"]
         subprocess.run([self.cluster.engine.name, "exec", node, "sh", "-c", script], check=True)
@@ -257,7 +257,7 @@ def test_scheduling_outlasts_a_wider_upgrade_a_hung_leader_and_a_bad_config_unti
     life.crowd()
     with life.step("upgrade from the release to two replicas", 2, replaces=True):
         must_helm(life.plane, "upgrade", "--reuse-values", *life.values(2))
-    life.hang(life.leader())
+    life.signal(life.leader(), "STOP")
     began = time.monotonic()
     life.schedules()
     print(f"from a hung leader to the next binding: {time.monotonic() - began:.0f} s")
@@ -265,6 +265,11 @@ def test_scheduling_outlasts_a_wider_upgrade_a_hung_leader_and_a_bad_config_unti
 
     must_helm(life.plane, "upgrade", *life.values(2, "config.pods.defaults.alfa=0.5"))
     wait_for(lambda: "unknown key `alfa`" in str(life.replicas()), "a replica to name the key", every=0.5)
+    life.schedules()
+    survivor = wait_for(life.leader, life.describe)
+    # Any change to a pod makes its kubelet refresh its volumes at once.
+    life.plane.kubectl("annotate", "pod", "--namespace", NAMESPACE, survivor, "about-to=crash")
+    life.signal(survivor, "KILL")
     life.schedules()
 
     must_helm(life.plane, "upgrade", "--no-hooks", *life.values(1, "dryRun=true"))

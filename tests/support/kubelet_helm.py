@@ -45,3 +45,11 @@ def installed(plane):
     return set(
         plane.kubectl("get", kinds, "-A", "-l", "app.kubernetes.io/name=cpushare", "-o", "name").split()
     )
+
+
+def mounted_file(deployment, name):
+    """As the kubelet would write it into the volume `config`, from the pod alone."""
+    template = deployment["spec"]["template"]
+    (volume,) = (found for found in template["spec"]["volumes"] if found["name"] == "config")
+    (item,) = (found for found in volume["downwardAPI"]["items"] if found["path"] == name)
+    return template["metadata"]["annotations"][item["fieldRef"]["fieldPath"].split("'")[1]]

@@ -95,7 +95,7 @@ description: For cpushare's own pods, which go first when there is room, and evi
 {{- if or .Values.nodePool.labels .Values.nodePool.tolerations }}
 {{- $_ := set $config "nodePool" .Values.nodePool }}
 {{- end -}}
-cpushare.yaml: |
+cpushare.io/cpushare.yaml: |
   {{- toYaml $config | nindent 2 }}
 {{- if not .Values.dryRun }}
 {{- $scheduler := .Files.Get "files/kube-scheduler.yaml" | fromYaml }}
@@ -109,7 +109,7 @@ cpushare.yaml: |
 {{- $profile := first $scheduler.profiles }}
 {{- $_ := set $profile "pluginConfig" (append ($profile.pluginConfig | default list) (dict "name" "NodeAffinity" "args" (dict "addedAffinity" $affinity))) }}
 {{- end }}
-kube-scheduler.yaml: |
+cpushare.io/kube-scheduler.yaml: |
   {{- toYaml $scheduler | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -22,7 +22,8 @@ spec:
       labels:
         {{- merge (include "cpushare.selector" . | fromYaml) (include "cpushare.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        checksum/config: {{ include "cpushare.config" . | sha256sum }}
+        {{- /* Not a ConfigMap: an old replica that restarts during an upgrade must not meet the new configuration. */}}
+        {{- include "cpushare.config" . | nindent 8 }}
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
         kubectl.kubernetes.io/default-container: cpushare
         {{- with .Values.podAnnotations }}
@@ -159,7 +160,12 @@ spec:
             - {name: config, mountPath: /etc/cpushare, readOnly: true}
             {{- end }}
       volumes:
-        - {name: config, configMap: {name: cpushare}}
+        - name: config
+          downwardAPI:
+            items:
+              {{- range $annotation, $_ := include "cpushare.config" . | fromYaml }}
+              - {path: {{ base $annotation }}, fieldRef: {fieldPath: "metadata.annotations['{{ $annotation }}']"}}
+              {{- end }}
         - {name: tmp, emptyDir: {}}
         {{- if $mountsCertificate }}
         - {name: webhook, secret: {secretName: cpushare-webhook}}
