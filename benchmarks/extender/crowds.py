@@ -9,11 +9,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import uvloop
 
 from allocator.errors import UserError
-from benchmarks.extender.measuring import PATIENCE, PODS, Bindings, a_pod, writing
+from benchmarks.extender.measuring import PATIENCE, PODS, Bindings, a_pod, cpu_seconds, writing
 from benchmarks.markdown import header, row
 from scheduler.config import Config
 from scheduler.kube import list_all
@@ -36,13 +35,15 @@ CREATORS = 4
 PROBE_SECONDS = 0.25
 EXPOSE_SECONDS = 2  # in place of 30, which would be most of what is measured
 HEADER = header(
-    "Crowd | Size | Timed | Seconds | `serve`, CPU s | Another tenant's pod, s: median | worst | Pods timed"
+    "Crowd | Size | Timed | Seconds | `serve`, CPU s | API writes"
+    " | Another tenant's pod, s: median | worst | Pods timed"
 )
 
 
 class Result(NamedTuple):
     timed: dict[str, float]  # seconds, by what took them
     cpu: float
+    writes: int  # by anyone
     waits: list[float]  # of the other tenant's pods
 
 
@@ -138,10 +139,10 @@ CROWDS: dict[str, Crowd] = {"gang": _gang, "job": _job, "namespaces": _namespace
 def run(crowds: Iterable[str], sizes: list[int]) -> Iterator[str]:
     yield HEADER
     for crowd, size in itertools.product(crowds, sizes):
-        timed, cpu, waits = measure(crowd, size)
-        first = (f"{cpu:.1f}", f"{np.median(waits):.2f}", f"{max(waits):.2f}", len(waits))
+        timed, cpu, writes, waits = measure(crowd, size)
+        first = (f"{cpu:.1f}", f"{writes:,}", f"{np.median(waits):.2f}", f"{max(waits):.2f}", len(waits))
         for index, (what, seconds) in enumerate(timed.items()):
-            label, rest = (("", ""), [""] * 4) if index else ((crowd, f"{size:,}"), first)
+            label, rest = (("", ""), [""] * len(first)) if index else ((crowd, f"{size:,}"), first)
             yield row(*label, what, f"{seconds:.3g}", *rest)
 
 
@@ -157,10 +158,14 @@ def measure(crowd: str, size: int) -> Result:
         install_webhook(plane, replica)
         for namespace in TEAM, names.DEFAULT_NAMESPACE:
             plane.create_namespace(namespace)
-        serve = psutil.Process(replica.serve.pid)
-        before = sum(serve.cpu_times()[:2])
+        cpu, version = cpu_seconds(replica.serve), _version(plane)
         timed, waits = uvloop.run(_beside(plane, list(nodes.allocatable), CROWDS[crowd], size))
-        return Result(timed, sum(serve.cpu_times()[:2]) - before, waits)
+        return Result(timed, cpu_seconds(replica.serve) - cpu, _version(plane) - version, waits)
+
+
+def _version(plane: ControlPlane) -> int:
+    """etcd's revision, which each write raises by one."""
+    return int(plane.request("GET", "/api/v1/namespaces?limit=1")["metadata"]["resourceVersion"])
 
 
 async def _beside(

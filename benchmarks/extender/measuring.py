@@ -48,6 +48,10 @@ def cold_start(start: Callable[[], Process], idle_seconds: float) -> Start:
     return Start(seconds, running.memory_info().rss, idle)
 
 
+def cpu_seconds(process: Process) -> float:
+    return float(sum(psutil.Process(process.pid).cpu_times()[:2]))
+
+
 def serve_alone(replica: Replica) -> Process:
     """Start `serve` without its kube-scheduler, and wait until it schedules."""
     replica.serve.start()
@@ -81,6 +85,10 @@ class Bindings:
     async def of(self, pod: str) -> float:
         async with asyncio.timeout(PATIENCE), self._changed:
             return await self._changed.wait_for(lambda: self.at.get(pod, 0.0))
+
+    async def reach(self, count: int) -> None:
+        async with asyncio.timeout(PATIENCE), self._changed:
+            await self._changed.wait_for(lambda: len(self.at) >= count)
 
     async def _follow(self) -> None:
         async for changes in self._watch:

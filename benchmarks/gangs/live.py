@@ -129,7 +129,7 @@ async def _fail_over(site: _Site) -> list[Check]:
 
 
 def huge(pods: int) -> Iterator[Check]:
-    timed, _, waits = crowds.measure("gang", pods)
+    timed, *_, waits = crowds.measure("gang", pods)
     for what, seconds in timed.items():
         yield True, f"a gang of {pods:,}: {what}: {seconds:.1f} s"
     usual, longest = np.median(waits), max(waits)
