@@ -96,7 +96,8 @@ def test_a_baseline_is_reported_at_the_best_ratio_that_finished_every_job():
         ({"cpushare": a_run(2), "stock": a_run(1)}, "loses to 15.50 s under stock"),
         ({"mine.py:Mine": a_run(2), "fair": a_run(1)}, "loses to 15.50 s under fair"),
         ({"stock": a_run(0, capacity_violations=1)}, "capacity violations: 1"),
-        ({"cpushare": a_run(1), "fair-static:0.06": a_run(0.9)}, "under fair-static"),
+        ({"cpushare": a_run(1), "fair-static:0.06": a_run(0.9)}, None),
+        ({"cpushare": a_run(3), "fair-static:0.06": a_run(1)}, "under fair-static"),
         ({"cpushare": a_run(np.nan)}, "unfinished jobs: 1"),
     ],
 )
@@ -127,6 +128,16 @@ def test_unfinished_jobs_and_missing_runs_are_called_out_and_the_files_stay_vali
         assert "stock at load 1 left 1 of 2 jobs unfinished" in text
         assert "stock at load 1 has only 1 of 2 seeds" in text
         assert "15.5" in text
+
+
+def test_a_long_namespace_is_folded_so_that_its_table_fits_the_terminal(capsys):
+    document = results_of(dict.fromkeys(("cpushare", "stock", "fair", "fifo"), a_run(1))).document()
+    for figures in document["policies"].values():
+        figures["by_namespace"] = dict.fromkeys(("z" * 63, "short"), figures)
+    print_results(document, Console(width=80))
+    rows = [line for line in capsys.readouterr().out.splitlines() if "zz" in line]
+    assert max(map(len, rows)) <= 80
+    assert ("".join(rows).count("z"), rows[0].count("15.5")) == (63, 4)
 
 
 def test_a_job_name_stays_text_in_a_spreadsheet():

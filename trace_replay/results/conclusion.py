@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 Document = dict[str, Any]
 CONFIDENCE = 0.95
 LEVEL = 0.0005  # a smaller difference would print as 0.0%
+CHANCE = 0.05  # of a mean completion time, between two runs of policies that are equally good
 
 
 def protagonist(policies: Document, key: str) -> str:
@@ -29,6 +30,11 @@ def compare(own: Document, rival: Document) -> Document:
     margin = stdtrit(len(logs) - 1, (1 + CONFIDENCE) / 2) * logs.std(ddof=1) / np.sqrt(len(logs))
     low, high = np.exp([logs.mean() - margin, logs.mean() + margin]).tolist()
     return found | {"interval": [low, high], "within_noise": low <= 1 <= high}
+
+
+def may_be_chance(own: Document, rival: Document) -> bool:
+    found = compare(own, rival)
+    return found["within_noise"] if found["interval"] else abs(found["ratio"] - 1) <= CHANCE
 
 
 def comparable(policies: Document) -> Document:

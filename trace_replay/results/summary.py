@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trace_replay.contenders import Contender
-from trace_replay.results.conclusion import comparable, compare, conclusion
+from trace_replay.results.conclusion import comparable, compare, conclusion, may_be_chance
 from trace_replay.results.measure import Measures
 from trace_replay.workload import Floats, Ints, Scenario
 
@@ -183,9 +183,7 @@ def faults(document: Document) -> list[str]:
                     theirs["baseline"] and whole and figures["mean_jct_s"] > theirs["mean_jct_s"] * (1 + 1e-9)
                 )
                 # Where CPU does not bind, fair-static is the same policy, and chance decides.
-                if loses and not (
-                    rival.startswith("fair-static") and compare(figures, theirs)["within_noise"]
-                ):
+                if loses and not (rival.startswith("fair-static") and may_be_chance(figures, theirs)):
                     found.append(
                         f"{where}: mean completion time {figures['mean_jct_s']:.2f} s "
                         f"loses to {theirs['mean_jct_s']:.2f} s under {rival}"

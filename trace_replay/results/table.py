@@ -20,6 +20,7 @@ SHOWN = {
     "capacity_violations": "Over\ncap.",
 }
 MOST_NAMESPACES, POLICIES_ABREAST = 10, 5
+WIDEST_NAMESPACE = 24  # characters; a longer one goes on in the next line
 
 
 def print_results(document: Document, console: Console) -> None:
@@ -39,10 +40,13 @@ def print_results(document: Document, console: Console) -> None:
         console.print(Text(warning, style="bold red"), soft_wrap=True)
 
 
-def print_table(console: Console, titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(
+    console: Console, titles: Sequence[str], rows: Iterable[Sequence[str]], widest_name: int | None = None
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False, pad_edge=False)
-    for index, title in enumerate(titles):
-        table.add_column(Text(title), justify="right" if index else "left")
+    table.add_column(Text(titles[0]), max_width=widest_name, overflow="fold")
+    for title in titles[1:]:
+        table.add_column(Text(title), justify="right")
     for name, *cells in rows:
         table.add_row(Text("".join(filter(str.isprintable, name))), *cells)
     # A narrow terminal must wrap the lines, not cut digits off the figures.
@@ -70,4 +74,5 @@ def _print_namespaces(console: Console, policies: Document, names: list[str]) ->
             [name, *(text(found[name]) if name in found else "-" for found in groups)]
             for name in names[:MOST_NAMESPACES]
         )
-        print_table(console, ["Namespace", *(policy.replace("-", "-\n") for policy in shown)], rows)
+        titles = ["Namespace", *(policy.replace("-", "-\n") for policy in shown)]
+        print_table(console, titles, rows, WIDEST_NAMESPACE)
