@@ -40,6 +40,7 @@ def life(
     created,
     *,
     started=None,
+    pulling=0,
     ended=None,
     gone=1000,
     cores=None,
@@ -58,7 +59,8 @@ def life(
     def at(minute):
         status, use = {"phase": "Pending"}, []
         if ended is not None and minute >= ended:
-            states = [{"state": {"terminated": {"finishedAt": stamp(ended)}}}] * (phase == "Succeeded")
+            times = {"startedAt": stamp(started + pulling), "finishedAt": stamp(ended)}
+            states = [{"name": "main", "state": {"terminated": times}}] * (phase == "Succeeded")
             status = {"phase": phase, "startTime": stamp(started), "containerStatuses": states}
         elif started is not None and minute >= started:
             status = {"phase": "Running", "startTime": stamp(started)}
@@ -89,7 +91,7 @@ SOURCES = [
     life(
         "long", 30, started=32, ended=150, cores=0.5, owner=("Job", "batch"), initContainers=[sidecar("100m")]
     ),
-    life("brief", 31, started=31, ended=35, gone=40, owner=("Job", "batch"), limit="1"),
+    life("brief", 31, started=31, pulling=2, ended=35, gone=40, owner=("Job", "batch"), limit="1"),
     life("twice", 20, started=20, ended=30, gone=32, cores=0.25),
     life("twice", 40, started=40, ended=50, gone=52, cores=0.75),
     life("deleted", 70, started=70, gone=80),
@@ -168,6 +170,9 @@ def test_pods_come_back_with_their_times_use_jobs_and_originals(url, tmp_path):
         ("twice", 40, 50, "1", "750m", "false", "job"),
         ("web", -9000, "", "1", "200m", "true", "service"),
     ]
+    began = {row["pod"]: row["started"] for row in rows}
+    # A replay adds a start-up of its own, which stands for the first second of an image pull.
+    assert (began["step"], began["brief"]) == (stamp(100), stamp(31 + 1 / 60))
     jobs = {row["pod"]: row["job"] for row in rows}
     assert [jobs[pod] for pod in ("long", "brief", "step", "shrunk")] == [
         "batch",

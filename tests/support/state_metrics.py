@@ -60,6 +60,9 @@ def pod_series(pod):
     if status.get("startTime"):
         series.append(("start_time", {}, unix(status["startTime"])))
     states = [found["state"] for found in status.get("containerStatuses", ())]
+    for found in status.get("containerStatuses", ()):
+        begins = [times["startedAt"] for times in found["state"].values() if "startedAt" in times]
+        series += [("container_state_started", {"container": found["name"]}, unix(at)) for at in begins]
     if ends := [unix(state["terminated"]["finishedAt"]) for state in states if "terminated" in state]:
         series.append(("completion_time", {}, max(ends)))
     for prefix, field in ("container", "containers"), ("init_container", "initContainers"):

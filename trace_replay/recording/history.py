@@ -103,7 +103,7 @@ class History:
         return True
 
     def _read_lives(self) -> None:
-        for name in "start_time", "completion_time":
+        for name in "start_time", "container_state_started", "completion_time":
             for past, _, time in self._of_pods(self._most(f"kube_pod_{name}", POD)):
                 past.times[name] = time
         for past, _, time in self._of_pods(self._scraped("max", "kube_pod_created", POD)):

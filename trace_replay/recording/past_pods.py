@@ -52,6 +52,7 @@ def life_of(past: Past, labels: dict[str, str], annotations: dict[str, str]) -> 
         ),
     )
     created, started = past.times["created"], past.times.get("start_time")
+    running = past.times.get("container_state_started")
     # A completion time appears as soon as one container has ended.
     finished = None if past.is_running or kind_of(pod) != Kind.job else past.times.get("completion_time")
     finished = finished or past.times.get("ended")
@@ -65,7 +66,7 @@ def life_of(past: Past, labels: dict[str, str], annotations: dict[str, str]) -> 
         if measured >= 1
         else None
     )
-    return Life(pod, created, started, finished, used, past.owns_pods)
+    return Life(pod, created, started, finished, used, past.owns_pods, running)
 
 
 def _pod(past: Past, labels: Labels, annotations: Labels) -> Pod:

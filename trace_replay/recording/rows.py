@@ -18,6 +18,7 @@ from scheduler.support import names
 from trace_replay.traces.readers.pod_rows import Kind
 
 _ANY_RECORD = original.Seal(None)  # the key is in a Secret, which a reader need not see
+START_UP_SECONDS = 1.0  # the most that the node model's own start-up stands for
 
 
 @dataclass(slots=True)
@@ -30,6 +31,15 @@ class Life:
     finished: float | None = None
     used: float | None = None  # mean millicores
     owns_pods: bool = False
+    running: float | None = None  # when its containers began
+
+    @property
+    def work_began(self) -> float | None:
+        """A replay adds the usual start-up itself. What took longer, such as an image pull, is run time."""
+        if self.started is None:
+            return None
+        start_up = min(max((self.running or 0) - self.started, 0), START_UP_SECONDS)
+        return max(self.started + start_up, self.submitted)
 
 
 class Rows:
@@ -62,9 +72,9 @@ class Rows:
                 job, min_pods = (names.JOB, claim.group[-1]) if claim.group else job, size
         return {
             "submitted": _time(life.submitted),
-            "finished": _time(life.finished and max(life.finished, life.started or 0, life.submitted)),
+            "finished": _time(life.finished and max(life.finished, life.work_began or life.submitted)),
             "cpu_request": cpu_text(request),
-            "started": _time(life.started and max(life.started, life.submitted)),
+            "started": _time(life.work_began),
             "pod": metadata.name,
             "job": _job_name(pod, job),
             "namespace": space,

@@ -26,12 +26,14 @@ PODS, NODES = "/api/v1/pods", "/api/v1/nodes"
 DELETED_GROUPS = 10_000  # that are remembered, since a PodGroup may go before its pods
 
 
-class _Terminated(Record, frozen=True):
+class _Times(Record, frozen=True):
+    started_at: datetime | None = None
     finished_at: datetime | None = None
 
 
 class _State(Record, frozen=True):
-    terminated: _Terminated = _Terminated()
+    running: _Times = _Times()
+    terminated: _Times = _Times()
 
 
 class _ContainerStatus(records.ContainerStatus, frozen=True):
@@ -193,8 +195,11 @@ class _Watcher:
         was_refused = status.phase == "Failed" and not status.container_statuses
         if not was_refused and (status.start_time or status.phase in ("Running", "Succeeded")):
             life.started = status.start_time.timestamp() if status.start_time else life.started or time.time()
+        states = [found.state for found in status.container_statuses]
+        begins = (state.running.started_at or state.terminated.started_at for state in states)
+        life.running = life.running or min((at.timestamp() for at in begins if at), default=None)
         if pod.ended:
-            ends = [found.state.terminated.finished_at for found in status.container_statuses]
+            ends = [state.terminated.finished_at for state in states]
             last = max((end.timestamp() for end in ends if end), default=0)
             life.finished = last if last >= created else None
         self._note_node_of(pod)

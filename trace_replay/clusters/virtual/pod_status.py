@@ -43,6 +43,7 @@ class Resident:
     removing: bool = False
     unwritten: Status | None = None
     writing: bool = False
+    _admitted_at: str = field(default_factory=timestamp)
     _started_at: str = ""
     _restarts: dict[str, int] = field(default_factory=dict)
 
@@ -81,7 +82,7 @@ class Resident:
 
     def refused(self, reason: str) -> Status:
         message = f"Pod was rejected: Node didn't have enough resource: {reason.removeprefix('OutOf')}"
-        return {"phase": "Failed", "reason": reason, "message": message, "startTime": timestamp()}
+        return {"phase": "Failed", "reason": reason, "message": message, "startTime": self._admitted_at}
 
     def _count_restarts(self, before: RunnableSpec) -> None:
         now = (*self.actual.containers, *self.actual.init_containers)
@@ -127,7 +128,7 @@ class Resident:
         return {
             "phase": phase,
             "observedGeneration": self.pod.metadata.generation,
-            "startTime": self._started_at,
+            "startTime": self._admitted_at,
             "conditions": conditions,
             "containerStatuses": [
                 container(allocated, actual, state)
