@@ -9,11 +9,11 @@ from allocator.curves.measured import CurveTable
 from allocator.problems import Solutions
 from scheduler.policy import describing, tuning
 from scheduler.policy.admission import advice, gangs, handover
-from scheduler.policy.admission.candidates import Candidate, candidates_of
+from scheduler.policy.admission.candidates import Candidate, candidates_of, line_up_twins
 from scheduler.policy.admission.exposing import Exposer
 from scheduler.policy.admission.neighbours import Neighbours
 from scheduler.policy.admission.queue import Obstacle, Queue
-from scheduler.policy.admission.round import Admitted, choose
+from scheduler.policy.admission.round import TOO_SHALLOW, Admitted, choose
 from scheduler.policy.facts import NO_NODE, Outcome, Releases, Reservation, Resizes
 from scheduler.policy.records import Table, blank, grown
 from scheduler.policy.settings import Settings
@@ -135,24 +135,19 @@ class Policy:
         if seen == seen_before and now < until:
             self._advice = {}
             return _NO_ROWS, until
-        candidates = candidates_of(self._ledger, queue, settings, self.strategy, now)
-        advised, self._advice = advice.by_candidate(self._advice, queue, candidates), {}
-        limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(candidates) + len(t.nodes)))
+        limit = max(tuning.LEAST_ADMITTED_PODS, tuning.ADMISSION_STEPS // (len(queue) + len(t.nodes)))
         admitted = self._admitted = grown(self._admitted, queue.pods, Admitted)
-        members, allowances = gangs.gather(self._ledger, candidates)
-        count, wake = choose(
-            t,
-            queue.classes,
-            candidates,
-            advised,
-            members,
-            allowances,
-            admitted,
-            limit,
-            settings.max_released,
-            now,
-        )
-        queue.rounds += 1
+        count, depth = TOO_SHALLOW, tuning.TWINS_DEPTH
+        while count == TOO_SHALLOW:
+            candidates = candidates_of(self._ledger, queue, depth, settings, self.strategy, now)
+            advised = advice.by_candidate(self._advice, queue, candidates)
+            members, allowances = gangs.gather(self._ledger, candidates)
+            given = (queue.classes, candidates, advised, members, allowances)
+            count, wake = choose(t, *given, admitted, limit, settings.max_released, now)
+            depth *= tuning.TWINS_DEEPENING
+        queue.rounds, self._advice = queue.rounds + 1, {}
+        if len(queue) > tuning.SHORT_QUEUE:
+            line_up_twins(t, queue, candidates, now - settings.expose_after_seconds)
         if not count:
             self._standstill = seen, -np.inf if len(members) else wake  # a round itself moves a gang on
             return _NO_ROWS, wake
@@ -241,9 +236,9 @@ class Policy:
         return advice.placement_problem(self._ledger.t, self.curves, self._queue, candidates, limit)
 
     def _candidates(self) -> Table[Candidate]:
-        if not self._queue.pods:
+        if not (queue := self._queue).pods:
             return blank(Candidate)[:0]
-        return candidates_of(self._ledger, self._queue, self.settings, self.strategy, self._ticked_at)
+        return candidates_of(self._ledger, queue, len(queue), self.settings, self.strategy, self._ticked_at)
 
     def advise(self, pods: ArrayLike, nodes: ArrayLike, now: float) -> None:
         """Take a planner's nodes wherever they still fit. NO_NODE leaves a pod to the usual choice."""

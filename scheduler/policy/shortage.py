@@ -42,8 +42,8 @@ class Shortage:
         Namespaces take turns at `most`, as do their kinds of pod: one kind may be too large for any node.
         """
         t, classes = self._t, self._queue.classes.view()
-        like = classes["like"]
-        counts = np.isin(classes["obstacle"], NEEDS_NODES) & (like["created"] <= since)
+        like, obstacle = classes["like"], self._queue.obstacles()
+        counts = np.isin(obstacle, NEEDS_NODES) & (like["created"] <= since)
         counts &= (like["nominated"] == NO_NODE) & ~like["is_replica"]
         active = self._queue.active()
         if not counts[active].any():
@@ -51,7 +51,7 @@ class Shortage:
         # kube-scheduler may refuse a pod that it has not seen, say for a missing claim. A sibling tells.
         has_nodes = np.asarray(t.node_sets.any(axis=1))
         vetted = active[~like["unvetted"][active] & has_nodes[like["node_set"][active]]]
-        is_gang = classes["obstacle"] != Obstacle.ROOM  # which is not let out, so we could wait for ever
+        is_gang = obstacle != Obstacle.ROOM  # which is not let out, so we could wait for ever
         counts &= ~like["unvetted"] | is_gang | np.isin(like["job"], like["job"][vetted])
         rows, of = queued(self._queue)
         rows, of = rows[counts[of]], of[counts[of]]

@@ -7,6 +7,7 @@ from scheduler.policy.facts import NO_NODE, Outcome, Pod, as_facts
 from scheduler.policy.policy import Policy
 from scheduler.policy.settings import Settings
 from scheduler.policy.strategy import Strategy
+from scheduler.policy.tuning import SHORT_QUEUE
 
 
 def warm_up() -> None:
@@ -19,7 +20,8 @@ def warm_up() -> None:
     ]
     policy.observe_pods(as_facts([*pods, Pod(4, 1, 1, 1, 1, 1, 1, 1, managed=False)]), 0)
     policy.observe_pods(as_facts([pods[-1]._replace(id=5, priority=1)]), 0)
-    policy.observe_pods(as_facts([pods[-1]._replace(id=6, memory=2000)]), 0)  # it fits nowhere
+    too_large = [pods[-1]._replace(id=100 + job, job=job, memory=2000) for job in range(SHORT_QUEUE + 1)]
+    policy.observe_pods(as_facts(too_large), 0)
     policy.observe_use([0], [1000], 0)
     policy.observe_use([], [], 0)
     policy.placement_problem(2)

@@ -7,6 +7,7 @@ import numpy as np
 from allocator.compiled import inner, kernel
 from scheduler.policy import tuning
 from scheduler.policy.admission.queue import Likeness, Obstacle, PodClass, Queue
+from scheduler.policy.admission.twins import Link
 from scheduler.policy.facts import NO_NODE
 from scheduler.policy.records import Table, dtype_of
 from scheduler.policy.settings import Settings
@@ -50,6 +51,7 @@ class Candidate:
     is_urgent: bool  # it has preempted, or the rest of its gang has room already
     preempts: bool  # it may, and some pod has a lower priority
     is_overdue: bool  # it has, itself
+    hides_twin: bool  # the next in its line is no candidate
     is_settled: bool  # its gang has had its turn
     has_room_alone: bool  # the members of its shape would fit now, but for the rest of their gang
     fits_nowhere: bool
@@ -82,14 +84,19 @@ _CANDIDATE, _DESCRIBED, _COLUMNS = dtype_of(Candidate), dtype_of(Described), ite
 
 
 def candidates_of(
-    ledger: Ledger, queue: Queue, settings: Settings, strategy: Strategy, now: float
+    ledger: Ledger, queue: Queue, depth: int, settings: Settings, strategy: Strategy, now: float
 ) -> Table[Candidate]:
-    t, active, switches = ledger.t, queue.active(), strategy.switches
+    """`depth`: how many of each line of twins."""
+    t, switches, (active, is_cut) = (
+        ledger.t,
+        strategy.switches,
+        queue.twins.fronts(queue.twins.leaders(), depth),
+    )
     described, candidates = np.empty(len(active), _DESCRIBED), np.zeros(len(active), _CANDIDATE)
     cpu, memory, highest = _describe(t, queue.classes, active, described, now)
     waiting = Waiting._make((*_COLUMNS(described), cpu, memory))
     candidates["key"], candidates["step"] = strategy.order(waiting)
-    candidates["share"] = strategy.entry_share(waiting)
+    candidates["share"], candidates["hides_twin"] = strategy.entry_share(waiting), is_cut
     is_avoiding = switches.avoids_saturation and ledger.header.is_measured
     saturation = float(settings.saturation) if is_avoiding else np.inf
     express_room = float(settings.express_room) if strategy.elastic else 0.0
@@ -99,6 +106,25 @@ def candidates_of(
     patience = float(settings.max_passed_over_seconds)
     _complete(t, candidates, queue.classes, active, *lowest, saturation, express_room, patience, now)
     return candidates
+
+
+def line_up_twins(t: Tables, queue: Queue, candidates: Table[Candidate], created_by: float) -> None:
+    """After a round. Only jobs that have yet to start are alike in all that a strategy is told of them."""
+    if len(found := _new_twins(t, candidates, queue.twins.links, created_by)):
+        for it in sorted((candidates[i] for i in found), key=lambda it: it.like.created):
+            queue.line_up(int(it.pod_class), t.jobs[it.like.job].weight)
+
+
+@kernel
+def _new_twins(t: Tables, candidates: Table[Candidate], links: Table[Link], created_by: float) -> np.ndarray:
+    found, count = np.empty(len(candidates), np.int64), 0
+    for i, it in enumerate(candidates):
+        like, link = it.like, links[it.pod_class]
+        if it.pods and it.starved_since < np.inf and like.created <= created_by and not link.is_judged:
+            job, link.is_judged = t.jobs[like.job], True
+            is_untouched = job.pods == it.pods and job.attained == 0 and it.passed_at == np.inf
+            found[count], count = i, count + (is_untouched and not (like.is_member or like.is_replica))
+    return found[:count]
 
 
 @kernel

@@ -27,7 +27,7 @@ class Exposer:
         """The rows to let out now, and when the next may be due."""
         queue = self._queue
         if (as_of := (queue.changes, queue.rounds)) != self._as_of:
-            blocked, highest = _blocked(queue.classes, queue.active())
+            blocked, highest = _blocked(queue.classes, queue.twins.leaders())
             self._as_of, self._blocked = as_of, (blocked, highest, (queue.changes, blocked.tobytes()))
         blocked, highest, seen = self._blocked
         if not len(blocked) or now < self._paused_until:
@@ -63,7 +63,9 @@ class Exposer:
         if highest <= lowest:
             return []
         like = self._queue.classes.view()["like"]
-        urgent = blocked[like["priority"][blocked] > lowest]
+        urgent, _ = self._queue.twins.fronts(
+            blocked[like["priority"][blocked] > lowest], min(len(self._queue), self._settings.max_released)
+        )
         urgent = urgent[
             np.lexsort((like["created"][urgent], ~like["is_let_out"][urgent], -like["priority"][urgent]))
         ]
@@ -74,6 +76,7 @@ class Exposer:
     def _longest_waiting(self, blocked: np.ndarray, now: float) -> list[int]:
         """A pod that no node would take stays out for good, so each tenant and node set has an allowance."""
         like = self._queue.classes.view()["like"]
+        blocked, _ = self._queue.twins.fronts(blocked, max(1, self._settings.max_exposed))
         due = like["created"][blocked] + self._settings.expose_after_seconds
         self._due, overdue = float(due[due > now].min(initial=np.inf)), blocked[due <= now]
         group = like["namespace"][overdue] << 32 | like["node_set"][overdue]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from allocator.compiled import inner, kernel
+from scheduler.policy.admission.twins import Twins
 from scheduler.policy.records import NO_ROW, Table, blank, grown
 from scheduler.policy.state.rows import PodRow, Stage, Tables
 
@@ -76,6 +77,7 @@ class Queue:
     def __init__(self) -> None:
         self.classes: Table[PodClass] = blank(PodClass).copy()
         self.places: Table[Place] = blank(Place).copy()
+        self.twins = Twins()
         self.pods = 0
         self.changes = 0  # grows when pods have come, gone or changed class
         self.rounds = 0  # of admission, each of which writes the classes' obstacles
@@ -93,7 +95,13 @@ class Queue:
             rows, likenesses, ends = _classify(t.pods, rows)
             for like, start, end in zip(likenesses, [0, *ends], ends, strict=False):
                 number = self._numbers[like] if like in self._numbers else self._add(like)
-                self._note(*_join(self.classes, self.places, number, rows[start:end]))
+                moved, *rest = _join(self.classes, self.places, number, rows[start:end])
+                if moved:
+                    self.twins.part(like.job)
+                    self._note(moved, *rest)
+
+    def __len__(self) -> int:
+        return len(self._likeness)
 
     def active(self) -> np.ndarray:
         """The classes that hold pods."""
@@ -105,8 +113,21 @@ class Queue:
         return None if (number := self.places[row].pod_class) == NO_CLASS else int(number)
 
     def obstacle_of(self, row: int) -> Obstacle | None:
-        number = self.class_of(row)
-        return None if number is None else Obstacle(self.classes[number].obstacle)
+        if (number := self.class_of(row)) is None:
+            return None
+        return Obstacle(self.classes[self.twins.leader_of(number, self._likeness[number].job)].obstacle)
+
+    def obstacles(self) -> np.ndarray:
+        """Of all classes. A twin's is that of the first in its line."""
+        obstacles = self.classes.view()["obstacle"].copy()
+        members = self.twins.members.values()
+        obstacles[[number for number, _ in members]] = obstacles[[line.first for _, line in members]]
+        return obstacles
+
+    def line_up(self, number: int, job_weight: float) -> None:
+        like = self._likeness[number]
+        kind = like._replace(job=0, created=0), int(self.classes[number].pods), job_weight
+        self.twins.join(number, like.job, kind, like.created)
 
     def first(self, numbers: ArrayLike, most: ArrayLike) -> np.ndarray:
         """The oldest rows of these classes, class after class."""
@@ -118,6 +139,8 @@ class Queue:
     def take(self, numbers: np.ndarray) -> np.ndarray:
         """Take out the oldest row of a class, each time that it is named."""
         rows = np.array(numbers)
+        for number in set(rows.tolist()) if self.twins.members else ():
+            self.twins.part(self._likeness[number].job)
         self._note(len(rows), -len(rows), _take(self.classes, self.places, rows))
         return rows
 
@@ -127,12 +150,14 @@ class Queue:
         self.classes[number] = blank(PodClass)[0]
         self.classes[number].like = self._likeness[number] = like
         self._active = None
+        self.twins.add(number)
         return number
 
     def _note(self, moved: int, gained: int, emptied: int) -> None:
         self.changes, self.pods = self.changes + moved, self.pods + gained
         while emptied != NO_CLASS:
-            del self._numbers[self._likeness.pop(emptied)]
+            del self._numbers[like := self._likeness.pop(emptied)]
+            self.twins.remove(emptied, like.job)
             self._free.append(emptied)
             emptied, self._active = int(self.classes[emptied].last), None
 

@@ -11,6 +11,7 @@ import numpy as np
 from allocator.compiled import inner, kernel
 from scheduler.policy.admission.candidates import Candidate
 from scheduler.policy.records import Table
+from scheduler.policy.state.rows import JobRow
 
 NOBODY = -1
 
@@ -40,12 +41,14 @@ def _goes_first(one: Candidate, other: Candidate, parts: np.ndarray) -> bool:
 
 
 @kernel
-def rank(candidates: Table[Candidate], parts: np.ndarray, jobs: int) -> Ranking:
+def rank(candidates: Table[Candidate], parts: np.ndarray, jobs: Table[JobRow]) -> Ranking:
     count, leaves = len(candidates), 1
     job, namespace, by_age = np.empty((3, count), np.int64)
-    for i in range(count):
-        job[i], namespace[i], by_age[i] = candidates[i].like.job, candidates[i].like.namespace, i
-    entrants, edges = _grouped(_grouped(by_age, job, jobs)[0], namespace, len(parts))
+    for i, it in enumerate(candidates):
+        jobs[it.like.job].candidate = i
+    for i, it in enumerate(candidates):
+        job[i], namespace[i], by_age[i] = jobs[it.like.job].candidate, it.like.namespace, i
+    entrants, edges = _grouped(_grouped(by_age, job, count)[0], namespace, len(parts))
     while leaves < count:
         leaves *= 2
     ranking = Ranking(candidates, parts, entrants, edges, np.full(2 * leaves, NOBODY))

@@ -53,6 +53,7 @@ class Round(NamedTuple):
     progress: Table[Progress]  # one row
 
 
+TOO_SHALLOW = -1
 _LINE, _PROGRESS = dtype_of(QuotaLine), dtype_of(Progress)
 _ROOM, _BATCH, _ATTEMPT = dtype_of(Room), dtype_of(Batch), dtype_of(Attempt)
 
@@ -70,7 +71,10 @@ def choose(
     most_vetting: int,
     now: float,
 ) -> tuple[int, float]:
-    """Admit pods until `limit` are in `admitted`. Returns how many are, and when to look again."""
+    """Admit pods until `limit` are in `admitted`. Returns how many are, and when to look again.
+
+    It gives up with TOO_SHALLOW once a twin that is no candidate might be next. No pod is then admitted.
+    """
     scratch = Tables(t.pods, t.nodes.copy(), t.jobs, t.namespaces.copy(), t.header, t.watched, t.node_sets)
     r = Round(
         scratch, candidates, advice, admitted, np.zeros(len(t.namespaces), _LINE), np.zeros(1, _PROGRESS)
@@ -87,7 +91,7 @@ def choose(
     parts = np.empty(len(t.namespaces))
     for i in range(len(parts)):
         parts[i] = _part_of_cluster(r, t.namespaces[i])
-    ranking = ranks.rank(candidates, parts, len(t.jobs))
+    ranking = ranks.rank(candidates, parts, t.jobs)
     while progress.admitted < limit and ranks.front(ranking) != NOBODY:
         first = ranks.front(ranking)
         it, line = candidates[first], r.lines[candidates[first].like.namespace]
@@ -98,6 +102,8 @@ def choose(
         elif not _is_behind_blocker(candidates, blockers[: progress.blockers], it):
             node = _find_node(r, first)
             if node != NO_NODE:
+                if it.hides_twin:
+                    return TOO_SHALLOW, now
                 _count_in(r, first, node)
                 it.passed_at, it.is_overdue, it.advised = np.inf, False, it.advised + 1
                 _give_way(r, ranking, it, 1)
@@ -222,8 +228,7 @@ def _count_in(r: Round, index: int, number: int) -> None:
 def _give_way(r: Round, ranking: Ranking, it: Candidate, pods: int) -> None:
     """Note whom so many pods went past. Their job and their namespace give way."""
     drains, like, (first_leaf, end_leaf) = r.progress[0].drains, it.like, ranks.leaves_of_job(ranking, it)
-    r.t.jobs[like.job].served_at = now = drains.now
-    first = r.lines[like.namespace].first
+    now, first = drains.now, r.lines[like.namespace].first
     if first:
         r.candidates[first - 1].passed_at = min(r.candidates[first - 1].passed_at, now)
     for leaf in range(first_leaf, end_leaf):
@@ -323,6 +328,8 @@ def _end(r: Round, classes: Table[PodClass], nodes: Table[NodeRow]) -> float:
     for i in range(len(nodes)):
         nodes[i].is_draining = r.t.nodes[i].is_draining
     progress, wake, now = r.progress[0], r.progress[0].wake, r.progress[0].drains.now
+    for turn in range(progress.admitted):  # not sooner, since a round that gives up is made again
+        r.t.jobs[classes[r.admitted[turn].pod_class].like.job].served_at = now
     for index, it in enumerate(r.candidates):
         if it.pods:
             if not _is_held_up(r, it) and it.fits_nowhere:

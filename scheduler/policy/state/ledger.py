@@ -10,7 +10,7 @@ from scheduler.policy.state import index, lifecycle
 from scheduler.policy.state.index import Entry, Index
 from scheduler.policy.state.resize import note_status, yield_to_owner
 from scheduler.policy.state.rows import NO_QUOTA, Header, JobRow, NamespaceRow, NodeRow, PodRow, Stage, Tables
-from scheduler.policy.state.totals import mark_due
+from scheduler.policy.state.totals import mark_due, residents
 from scheduler.policy.strategy import Switches
 from scheduler.policy.tuning import LINGER_SECONDS
 
@@ -107,7 +107,8 @@ class Ledger:
         if highest <= self._lowest_seen:  # as on most clusters, so they are spared the scan
             return highest, highest
         if now >= self._lowest_at + 1:
-            before, self._lowest_bound, self._lowest_at = self._lowest_bound, _lowest_bound(self.t.pods), now
+            before, (placed, _) = self._lowest_bound, residents(self.t, np.arange(len(self.t.nodes)))
+            self._lowest_bound, self._lowest_at = _lowest_bound(self.t.pods, placed), now
             self.header.news += before != self._lowest_bound
         return self._lowest_bound
 
@@ -197,9 +198,10 @@ def _free_idle(jobs: Table[JobRow], entries: Table[Entry], now: float) -> None:
 
 
 @kernel
-def _lowest_bound(pods: Table[PodRow]) -> tuple[int, int]:
+def _lowest_bound(pods: Table[PodRow], rows: np.ndarray) -> tuple[int, int]:
     of_all = of_ours = _NO_PRIORITY
-    for pod in pods:
+    for row in rows:
+        pod = pods[row]
         if pod.lifecycle.stage == Stage.BOUND:
             of_all = min(of_all, pod.fact.priority)
             of_ours = min(of_ours, pod.fact.priority) if pod.fact.managed else of_ours

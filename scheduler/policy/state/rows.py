@@ -205,6 +205,7 @@ class JobRow:
     attained: float  # requested millicore-seconds so far; it fades
     faded_at: float
     served_at: float
+    candidate: int  # one of its own, in the round under way. Written by `ranking`
     use_ratio: float = UNMEASURED  # measured use over request
 
 

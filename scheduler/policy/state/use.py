@@ -18,10 +18,11 @@ def note_use(t: Tables, rows: np.ndarray, use: np.ndarray, now: float) -> None:
 @kernel
 def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, now: float) -> None:
     pods, nodes, jobs, header = t.pods, t.nodes, t.jobs, t.header[0]
-    used, requested, before = np.zeros(len(jobs)), np.zeros(len(jobs)), np.empty(len(placed))
+    (used, requested), before = np.empty((2, len(jobs))), np.empty(len(placed))
     all_used = all_requested = 0.0
     for at, row in enumerate(placed):
         before[at], pods[row].measured_use = pods[row].measured_use, UNMEASURED
+        used[pods[row].job] = requested[pods[row].job] = 0  # the jobs that only wait are not looked at
     for i in range(len(rows)):
         pod = pods[rows[i]]
         if pod.lifecycle.stage != Stage.BOUND:
@@ -36,15 +37,14 @@ def _note_use(t: Tables, placed: np.ndarray, rows: np.ndarray, use: np.ndarray, 
             all_used, all_requested = all_used + pod.expected_use, all_requested + fact.request
     ratio = all_used / all_requested if all_requested else 1.0
     header.news += header.is_measured != (len(rows) > 0) or abs(ratio - header.use_ratio) * all_requested >= 1
+    for job in range(len(jobs) if header.is_measured and not len(rows) else 0):
+        jobs[job].use_ratio = UNMEASURED
     header.is_measured, header.use_ratio = len(rows) > 0, ratio
-    for job in range(len(jobs)):
-        if requested[job]:
-            jobs[job].use_ratio = used[job] / requested[job]
-        elif not header.is_measured:
-            jobs[job].use_ratio = UNMEASURED
     for at, row in enumerate(placed):
         prefetch(pods, placed[min(at + AHEAD, len(placed) - 1)])
-        node = nodes[pods[row].lifecycle.node]
+        node, job = nodes[pods[row].lifecycle.node], pods[row].job
+        if requested[job]:
+            jobs[job].use_ratio = used[job] / requested[job]
         if node.is_priced and abs(pods[row].measured_use - before[at]) >= 1:
             mark_due(node, now)
         update_totals(t, row, now)
