@@ -471,7 +471,6 @@ spec:
         - --config=/etc/cpushare/kube-scheduler.yaml
         - --secure-port=0
         - --logging-format=json
-        - --pod-max-in-unschedulable-pods-duration=15s
         lifecycle:
           preStop:
             sleep:

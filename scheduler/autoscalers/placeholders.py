@@ -40,6 +40,8 @@ RETRY_SECONDS = 30.0
 TIMEOUT = 10
 _SIZES = {"requests.cpu", "requests.memory", "limits.cpu", "limits.memory"}  # in a quota, as are the next
 _COUNTS = {"pods", "count/pods"}
+_NO_NODE = "no-node.cpushare.io"
+_AT_ONCE = {"gracePeriodSeconds": 0}
 
 
 def _path(namespace: str) -> str:
@@ -91,6 +93,17 @@ class Placeholders:
             if any(not pod.metadata.owner_references for pod in self._cluster.placeholders.values()):
                 with suppress(ApiError):
                     await remove_all(self._client, self._home)
+
+    async def end_one(self) -> None:
+        """kube-scheduler retries the pods that lack room when a bound pod ends, and at no write to them."""
+        name, path = f"{names.PLACEHOLDER_SCHEDULER}-retry", _path(self._home)
+        pod = _manifest(name, {"cpu": "1m", "memory": "1Mi"}, self._owners(), nodeName=_NO_NODE)
+        for request in ("POST", path, pod), ("DELETE", f"{path}/{name}", _AT_ONCE):
+            try:
+                await self._client.request(*request, timeout=TIMEOUT)
+            except ApiError as error:
+                if error.status not in (404, 409):  # else an earlier try was cut short
+                    self._failed(error)
 
     def wanted(self) -> dict[str, Shape]:
         """By name."""
@@ -152,7 +165,7 @@ class Placeholders:
         path = _path(self._home)
         try:
             if not exists:
-                await self._client.post(path, _manifest(name, shape, self._owners()), timeout=TIMEOUT)
+                await self._client.post(path, _placeholder(name, shape, self._owners()), timeout=TIMEOUT)
             status = {"status": {"conditions": [condition]}}
             reply = await self._client.patch(f"{path}/{name}/status", status, timeout=TIMEOUT)
             pod = msgspec.json.decode(reply, type=Pod)
@@ -185,10 +198,24 @@ def _prefix(shape: Shape) -> str:
     return f"{names.PLACEHOLDER_SCHEDULER}-{hashlib.sha256(msgspec.json.encode(shape)).hexdigest()[:10]}"
 
 
-def _manifest(name: str, shape: Shape, owners: list[dict[str, Any]]) -> dict[str, Any]:
-    """It passes the `restricted` level of Pod Security. With limits, a LimitRange adds none too low."""
+def _placeholder(name: str, shape: Shape, owners: list[dict[str, Any]]) -> dict[str, Any]:
     nodes = shape.nodes
-    amounts = {"cpu": f"{shape.cpu}m", "memory": shape.memory, **dict(nodes.scarce)}
+    return _manifest(
+        name,
+        {"cpu": f"{shape.cpu}m", "memory": shape.memory, **dict(nodes.scarce)},
+        owners,
+        priorityClassName=shape.priority_class,
+        nodeSelector=dict(nodes.selector),
+        affinity=nodes.affinity
+        and {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nodes.affinity}},
+        tolerations=nodes.tolerations,
+    )
+
+
+def _manifest(
+    name: str, amounts: dict[str, Any], owners: list[dict[str, Any]], **spec: Any
+) -> dict[str, Any]:
+    """It passes the `restricted` level of Pod Security. With limits, a LimitRange adds none too low."""
     container = {
         "name": "placeholder",
         "image": "registry.k8s.io/pause:3.10",
@@ -205,11 +232,7 @@ def _manifest(name: str, shape: Shape, owners: list[dict[str, Any]]) -> dict[str
         },
         "spec": {
             "schedulerName": names.PLACEHOLDER_SCHEDULER,
-            "priorityClassName": shape.priority_class,
-            "nodeSelector": dict(nodes.selector),
-            "affinity": nodes.affinity
-            and {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nodes.affinity}},
-            "tolerations": nodes.tolerations,
+            **spec,
             "automountServiceAccountToken": False,
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [container],

@@ -16,6 +16,7 @@ from scheduler.config import Config
 from scheduler.control import planning
 from scheduler.control.events import Events
 from scheduler.control.pod_writes import Patcher
+from scheduler.control.preemption import Postponed
 from scheduler.control.quotas import keep_quotas
 from scheduler.control.solving import Solving
 from scheduler.control.waiting import Waiting
@@ -75,6 +76,7 @@ class Controller:
         )
         self.overtaking = self._writer.overtaking
         self._waiting = Waiting(cluster, self._events, config, self.background.count)
+        self.postponed = Postponed(cluster, self.placeholders.end_one)
         self._holder = NodeHolder(patcher.client, cluster, config.autoscalers.hold_nodes, metrics)
         self.follower = Follower(client, cluster, config.measured_use_seconds, self.wake, stands_by)
 
@@ -109,6 +111,7 @@ class Controller:
                 self._writer.begin_writes(),
                 self._writer.keep_repairing(),
                 self._keep_quotas(),
+                self.postponed.run(lambda: self.working),
                 restarting(self._events.run, untold),
                 *(restarting(partial(it.run, lambda: self.working), count) for it, count in side_tasks),
                 *([self._keep_planning()] if self._planner != "none" else []),
@@ -233,5 +236,7 @@ class Controller:
     def _observed(self, entry: Entry, last: facts.Pod | None, before: Reading | None) -> None:
         self._events.observed(entry, last, before)
         self._waiting.observed(entry, is_new=last is None)
+        if last is None and entry.fact.unschedulable:  # the last leader may have postponed it
+            self.postponed.add(entry.pod.metadata.uid)
         self._holder.observed(entry)
         self._writer.check(entry)

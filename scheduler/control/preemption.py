@@ -1,7 +1,9 @@
-"""Spares those of kube-scheduler's victims that need not go once the node's pods have shrunk."""
+"""Whether a pod preempts now, and which of kube-scheduler's victims need not go once others have shrunk."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from scheduler.cluster.cluster import Cluster
@@ -10,10 +12,44 @@ from scheduler.kube.rules import DisruptionBudget
 from scheduler.placement.constraints import conflict, selects
 from scheduler.pods import footprint
 
+LOOK_SECONDS = 1.0
+CHECKS_A_LOOK = 500
+
 
 class Victims(NamedTuple):
     uids: list[str]  # the most important first
     violations: int  # of disruption budgets
+
+
+class Postponed:
+    """Pods that were told not to preempt. Once one may, kube-scheduler must be made to ask again."""
+
+    def __init__(self, cluster: Cluster, have_retried: Callable[[], Awaitable[None]]) -> None:
+        self._cluster, self._have_retried = cluster, have_retried
+        self._uids: dict[str, None] = {}  # which take turns
+
+    def add(self, uid: str) -> None:
+        self._uids[uid] = None
+
+    def discard(self, uid: str) -> None:
+        self._uids.pop(uid, None)
+
+    async def run(self, is_working: Callable[[], bool]) -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            if is_working() and self._take_those_that_may():
+                await self._have_retried()
+
+    def _take_those_that_may(self) -> bool:
+        pods, policy, any_may = self._cluster.pods, self._cluster.policy, False
+        for uid in list(islice(self._uids, CHECKS_A_LOOK)):
+            self.discard(uid)
+            if (entry := pods.by_uid.get(uid)) and not entry.pod.spec.node_name:
+                if policy.may_preempt(entry.fact.id):
+                    any_may = True
+                else:
+                    self.add(uid)
+        return any_may
 
 
 def choose_victims(cluster: Cluster, entry: Entry, proposed: dict[str, Victims]) -> dict[str, Victims]:

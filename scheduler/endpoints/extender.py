@@ -160,7 +160,7 @@ class Extender:
         return {"Error": await self._term[1].bind(entry, binding.node)}
 
     async def preempt(self, preemption: Preemption) -> dict[str, Any]:
-        # After a refusal kube-scheduler may not ask again for minutes, and it schedules nothing without us.
+        # kube-scheduler schedules nothing without us, so it loses nothing by waiting.
         deadline = time.monotonic() + TERM_SECONDS
         while not (self._term and self._term[0].working) and time.monotonic() < deadline:
             await asyncio.sleep(0.1)
@@ -177,6 +177,9 @@ class Extender:
                 given = preemption.node_name_to_meta_victims or preemption.node_name_to_victims or {}
                 proposed = {node: found.read() for node, found in given.items()}
                 chosen = choose_victims(controller.cluster, entry, proposed)
+        if self._term:
+            postponed = self._term[0].postponed
+            (postponed.discard if chosen else postponed.add)(preemption.pod.metadata.uid)
         reply = {
             node: {"Pods": [{"UID": uid} for uid in victims.uids], "NumPDBViolations": victims.violations}
             for node, victims in chosen.items()

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.support.cluster import a_pod, wait_for
-from tests.support.scheduler_rig import requests_of
+from tests.support.scheduler_rig import add_quota, fill, requests_of, squeeze
 
 HOST = "kubernetes.io/hostname"
 STORAGE, DRA = "/apis/storage.k8s.io/v1", "/apis/resource.k8s.io/v1"
@@ -226,6 +226,23 @@ def test_preemption_takes_one_pod_for_its_memory_by_budget_and_then_priority(rig
     run(pods, "second", "1", quarter)
     run(pods, "newcomer", "4", quarter, **urgent)
     assert names(pods) == {"protected", "first", "second", "newcomer"}
+
+
+def test_a_pod_that_was_told_not_to_preempt_does_once_its_quota_allows(rig, node, pods, urgent):
+    fill(pods, "a", "b")
+    neighbours = squeeze(rig, pods, "a", "b", cpu="2")
+    run(neighbours, "hoarder", "1m", "48Gi", priorityClassName="cheap")
+    add_quota(pods, {"requests.cpu": "4"})
+    time.sleep(1)  # a pod of the quota's own second counts as older than it
+    with rig.without_webhook(neighbours):
+        submit(pods, "newcomer", "100m", "48Gi", **urgent)
+    rig.event(pods, "newcomer", "OverQuota")
+    time.sleep(2)  # kube-scheduler has shelved it
+    assert "hoarder" in names(neighbours)
+    rig.plane.request("DELETE", f"/api/v1/namespaces/{pods.namespace}/resourcequotas/cpu")
+    wait_for(lambda: "nodeName" in pods.get("newcomer")["spec"], "its preemption", seconds=30)
+    assert names(neighbours) == {"neighbour"}
+    assert "cpushare-placeholder-retry" not in names(rig.pods("kube-system"))
 
 
 def test_only_a_pod_that_tolerates_a_cordon_goes_to_the_node(rig, node, pods):

@@ -137,10 +137,6 @@ spec:
             - --config=/etc/cpushare/kube-scheduler.yaml
             - --secure-port=0
             - --logging-format=json
-            {{- /* Else a pod that we told not to preempt yet may not ask again for five minutes. The flag is deprecated. */}}
-            {{- if semverCompare "<1.35.0-0" .Capabilities.KubeVersion.Version }}
-            - --pod-max-in-unschedulable-pods-duration=15s
-            {{- end }}
             {{- range .Values.kubeScheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
