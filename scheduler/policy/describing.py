@@ -20,7 +20,9 @@ _OBSTACLES = {
         "or the rest is kept for a pod that has waited longer"
     ),
     Obstacle.BACKOFF: "kube-scheduler could not place it or a pod of its job; it will be tried again",
-    Obstacle.TURN: "another pod with devices, host ports or anti-affinity is being placed on its node",
+    Obstacle.TURN: (
+        "a member of its gang, or a pod with devices, host ports or anti-affinity, is being placed first"
+    ),
     Obstacle.VETTING: "kube-scheduler is being asked where the pods ahead of it may run",
     Obstacle.SHORT: (
         "its gang is short of members: it needs {size} and has {members}. "

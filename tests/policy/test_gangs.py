@@ -314,6 +314,21 @@ def test_a_gang_preempts_only_if_all_of_it_then_fits(priorities, never, preempts
         assert (bound(world, gang), world.is_bound(other)) == (3, False)
 
 
+@pytest.mark.parametrize("nodes", [(1, 0), (0, 1)])
+@pytest.mark.parametrize("members", [(0, 1), (2, 1), (1, 2)])
+def test_the_room_that_a_member_has_preempted_for_goes_to_no_sibling(members, nodes):
+    world = World(nodes=(4000, 4000), memory=2)
+    victims = [[world.create(memory=1, node=node) for _ in range(2)] for node in (0, 1)]
+    gang = a_gang(world, 3, memory=1, priority=10)
+    world.run(1)
+    nominated = {gang[member]: node for member, node in zip(members, nodes, strict=True)}
+    for member, node in nominated.items():
+        world.update(member, gated=False, nominated=node)
+        world.end(victims[node][0])
+    world.run(1)
+    assert world.held == nominated
+
+
 def test_each_gang_of_a_round_is_judged_by_the_pods_that_it_could_preempt_itself():
     world = World(memory=3)
     for priority in 0, 5, 5:

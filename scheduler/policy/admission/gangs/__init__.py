@@ -10,7 +10,7 @@ from scheduler.policy.admission.gangs.packing import pack, spread
 from scheduler.policy.admission.gangs.rooms import Packing, View
 from scheduler.policy.admission.queue import Obstacle
 from scheduler.policy.admission.starvation import Drains, QuotaLine
-from scheduler.policy.facts import Allowed
+from scheduler.policy.facts import NO_NODE, Allowed
 from scheduler.policy.records import Table
 from scheduler.policy.state import gangs
 from scheduler.policy.state.ledger import Ledger
@@ -29,7 +29,8 @@ def gather(ledger: Ledger, candidates: Table[Candidate]) -> tuple[np.ndarray, np
     cpu, memory = max(1, nodes["cpu"].sum()), max(1, nodes["memory"].sum())
     size = np.maximum(columns["share"][members] / cpu, like["memory"] / memory) / np.maximum(choice, 1)
     after_others = (like["joins"] > 0) * (2 - (like["leads"] > 0))
-    order = np.lexsort((like["created"], -size, -like["allowance"], after_others, like["job"]))
+    is_free = like["nominated"] == NO_NODE  # kube-scheduler keeps a preemptor's room from its siblings too
+    order = np.lexsort((like["created"], -size, -like["allowance"], is_free, after_others, like["job"]))
     members, job, wanted = members[order], like["job"][order], like["allowance"][order]
     columns["first_member"][members] = np.searchsorted(job, job)
     columns["end_member"][members] = np.searchsorted(job, job, side="right")

@@ -112,6 +112,8 @@ def _place(p: Packing, it: Candidate, skipped: int, at_once: int, draw: int) -> 
         _tie(p, member, leads)
         if member.like.leads and pods > 0 and not (leads or at_once or draw > 1):
             cursor = _roomiest(p, member, p.candidates[p.members[it.end_member - 1]], cursor)
+        if member.like.nominated != NO_NODE and attempt.seen_as == View.NOW and not draw:
+            cursor = member.like.nominated
         leads, attempt.steps = leads | member.like.leads, attempt.steps - 1
         while pods > 0 and visited < nodes and (attempt.steps > 0 or not draw):
             node = _best_node(p, member) if at_once else p.order[cursor]
