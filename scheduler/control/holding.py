@@ -28,7 +28,6 @@ class Holder:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._calls: list[_Call] = []
-        self._has_new_calls = False
 
     async def hold(self, entry: Entry, node: str) -> Reservation:
         """WAIT if the time runs out."""
@@ -36,7 +35,6 @@ class Holder:
         if not self._calls:
             self._controller.background.start(self._keep_looking())
         self._calls.append(call)
-        self._has_new_calls = True
         return await call.answer
 
     async def _keep_looking(self) -> None:
@@ -54,6 +52,7 @@ class Holder:
             [call.entry.fact.id for call in asked],
             [present.get(call.node, NO_NODE) for call in asked],
         )
+        acceptances = policy.acceptances
         verdicts = policy.reserve_all(pods, nodes, cluster.clock.now(), binds=False).tolist()
         for call, verdict in zip(asked, verdicts, strict=True):
             if verdict != Reservation.WAIT and not call.answer.done():
@@ -63,6 +62,5 @@ class Holder:
                 policy.stop_holding(call.entry.fact.id, cluster.clock.now())
                 call.answer.set_result(Reservation.WAIT)
         self._calls = [call for call in calls if not call.answer.done()]
-        if self._has_new_calls or len(self._calls) < len(calls):
-            self._has_new_calls = False
+        if policy.acceptances > acceptances or len(self._calls) < len(calls):
             controller.wake()

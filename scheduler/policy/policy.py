@@ -208,6 +208,11 @@ class Policy:
         self._sync(rows)
         return verdicts
 
+    @property
+    def acceptances(self) -> int:
+        """Tick when it has grown, though every answer was WAIT: the next member of a gang may be due."""
+        return int(self._ledger.header.acceptances)
+
     def stop_holding(self, pod: int, now: float) -> None:
         """kube-scheduler's call to bind a member was answered before its gang was whole."""
         if (row := self._ledger.rows.get(pod)) is not None:

@@ -96,6 +96,7 @@ def accept(t: Tables, row: int, node: int, now: float) -> None:
     life, gang = pod.lifecycle, t.jobs[pod.job].gang
     if not life.accepted_for:
         life.accepted_for, gang.progressed_at = gang.starts + 1, now
+        t.header[0].acceptances += 1
     if (life.stage, life.node, life.share) != (Stage.RELEASED.value, node, pod.fact.spec):
         life.node = node
         release(t, row, pod.fact.spec, now)

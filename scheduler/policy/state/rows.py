@@ -227,6 +227,7 @@ class Header:
     vetting: int  # pods
     members_let_out: int  # of gangs, since kube-scheduler last had none to look at
     changes: int  # of the totals that shares depend on, so far
+    acceptances: int  # of members of gangs, so far
     news: int  # changes of whatever admission depends on, but for the queue and the time
     use_ratio: float = 1.0  # of all pods
     is_measured: bool
