@@ -146,6 +146,7 @@ class Policy:
             count, wake = choose(t, *given, admitted, limit, settings.max_released, now)
             depth *= tuning.TWINS_DEEPENING
         queue.rounds, self._advice = queue.rounds + 1, {}
+        wake = min(wake, self._ledger.ask_lowest_again_at)
         if len(queue) > tuning.SHORT_QUEUE:
             line_up_twins(t, queue, candidates, now - settings.expose_after_seconds)
         if not count:

@@ -329,6 +329,16 @@ def test_the_room_that_a_member_has_preempted_for_goes_to_no_sibling(members, no
     assert world.held == nominated
 
 
+def test_a_gang_preempts_pods_that_were_bound_a_moment_before_it_came():
+    world = World(memory=3, solve_interval_seconds=0)  # so that no other tick is due
+    for priority in 0, 0, 20:
+        world.create(memory=1, priority=priority)
+    world.run(0.1, step=0.02)
+    gang = a_gang(world, 2, memory=1, priority=10)
+    world.run(1.2, step=0.02)
+    assert any(map(world.policy.may_preempt, gang))
+
+
 def test_each_gang_of_a_round_is_judged_by_the_pods_that_it_could_preempt_itself():
     world = World(memory=3)
     for priority in 0, 5, 5:

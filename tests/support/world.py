@@ -189,12 +189,13 @@ class World:
             self.bind(pod, int(offered[self.policy.score(pod, offered).argmax()]))
 
     def bind(self, pod, node):
+        acceptances = self.policy.acceptances
         verdict = self.policy.reserve(pod, node, self.now)
         self.asked.add(pod)
         if verdict == Reservation.GRANTED:
             self.writes.append(Write("bind", pod, node, 0))
         elif verdict == Reservation.WAIT and self[pod].min_pods > 1:
-            self.held[pod], self.wake = node, 0
+            self.held[pod], self.wake = node, 0 if self.policy.acceptances > acceptances else self.wake
 
     def step(self, seconds=0.25):
         """Everything happens once, in order and without a fault. Like `serve`, it ticks only when due."""

@@ -37,6 +37,7 @@ class Ledger:
         self.allowances: dict[int, np.ndarray] = {}
         self._lowest_seen = _NO_PRIORITY
         self._lowest_bound, self._lowest_at = (_NO_PRIORITY, _NO_PRIORITY), -np.inf
+        self.ask_lowest_again_at = np.inf  # if the last answer was an old one
         self._ended = Index(), Index()  # pods, since the last sweep and before it
         self._swept_at = -np.inf
 
@@ -104,9 +105,12 @@ class Ledger:
 
     def lowest_priorities(self, highest: int, now: float) -> tuple[int, int]:
         """The lowest priority of all bound pods, and of ours, to compare with priorities up to `highest`."""
+        self.ask_lowest_again_at = np.inf
         if highest <= self._lowest_seen:  # as on most clusters, so they are spared the scan
             return highest, highest
-        if now >= self._lowest_at + 1:
+        if now < self._lowest_at + 1:
+            self.ask_lowest_again_at = self._lowest_at + 1
+        else:
             before, (placed, _) = self._lowest_bound, residents(self.t, np.arange(len(self.t.nodes)))
             self._lowest_bound, self._lowest_at = _lowest_bound(self.t.pods, placed), now
             self.header.news += before != self._lowest_bound
