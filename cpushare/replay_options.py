@@ -13,6 +13,16 @@ POLICY_HELP = (
     "cpushare:SOLVER, cpushare:all, cpushare:SWITCH=off, cpushare:each=off, overcommit:RATIO, "
     "fair-overcommit:RATIO, fair-static:RATIO, or your own as FILE.py:Class. Repeat for several."
 )
+Nodes = Annotated[int | None, Option(metavar="N", help="So many nodes, in place of --load.")]
+NodeCores = Annotated[
+    float | None, Option(metavar="K", help="Each node's allocatable cores; by default the trace's.")
+]
+NodeMemory = Annotated[
+    float | None, Option(metavar="GIB", help="Its memory. With --node-cores alone, memory never binds.")
+]
+PodsPerNode = Annotated[
+    int | None, Option(max=1_000_000, help="The most pods on a node; the nodes file's, else 110.")
+]
 
 
 def with_replay_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -49,15 +59,9 @@ def _fields(
             help="Pick about this many pods, at a pace that a control plane can carry; 2000 on a real one."
         ),
     ] = None,
-    node_cores: Annotated[
-        float | None, Option(metavar="K", help="Each node's allocatable cores; by default the trace's.")
-    ] = None,
-    node_memory: Annotated[
-        float | None, Option(metavar="GIB", help="Its memory. With --node-cores alone, memory never binds.")
-    ] = None,
-    pods_per_node: Annotated[
-        int | None, Option(max=1_000_000, help="The most pods on a node; the nodes file's, else 110.")
-    ] = None,
+    node_cores: NodeCores = None,
+    node_memory: NodeMemory = None,
+    pods_per_node: PodsPerNode = None,
     alpha: Annotated[
         float | None, Option(help="Every pod's floor, as a multiple of its request; by default as in serve.")
     ] = None,

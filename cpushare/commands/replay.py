@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from cpushare.replay_options import with_replay_options
+from cpushare.replay_options import Nodes, with_replay_options
 
 
 class Cluster(StrEnum):
@@ -26,7 +26,7 @@ def command(
             metavar="L", help="Requested CPU over capacity; 1 unless the trace lists its nodes. Repeatable."
         ),
     ] = None,
-    nodes: Annotated[int | None, Option(metavar="N", help="So many nodes, in place of --load.")] = None,
+    nodes: Nodes = None,
     kubeconfig: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="Replay on this existing cluster.")
     ] = None,

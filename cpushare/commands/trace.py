@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from cpushare.replay_options import NodeCores, NodeMemory, Nodes, PodsPerNode
+
 command = typer.Typer(
     help="Fetch and inspect Alibaba's cluster traces.", no_args_is_help=True, rich_markup_mode=None
 )
@@ -56,6 +58,10 @@ def describe(
         int | None, typer.Option(help="Choose about so many pods, for a live replay.")
     ] = None,
     load: Annotated[float | None, typer.Option(help="Requested CPU over capacity.")] = None,
+    nodes: Nodes = None,
+    node_cores: NodeCores = None,
+    node_memory: NodeMemory = None,
+    pods_per_node: PodsPerNode = None,
     seed: int = 0,
 ) -> None:
     """Show what a replay would run, on which nodes, and what it would leave out."""
@@ -64,7 +70,17 @@ def describe(
 
     with memory.advising():
         workload = scenario.build(
-            trace, sample=sample, seed=seed, load=load, max_pods=max_pods, start=start, duration=duration
+            trace,
+            sample=sample,
+            seed=seed,
+            load=load,
+            nodes=nodes,
+            node_cores=node_cores,
+            node_memory=node_memory,
+            max_pods=max_pods,
+            pods_per_node=pods_per_node,
+            start=start,
+            duration=duration,
         ).workload
         figures = shape.describe(workload)
     for name, value in figures.items():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from allocator.errors import UserError
+from cpushare.commands import trace
 from tests.support.workloads import EXACT
 from trace_replay import scenario
 from trace_replay.contenders import Contender
@@ -94,6 +95,7 @@ def test_a_file_reads_the_same_however_it_was_saved(build, way):
         (CLEAN.replace("1.5", '"1,500"'), "line 2: cpu_request .* no thousands separator"),
         (CLEAN.replace("250m", "-1").replace("\n", "\n\n"), "line 5: cpu_request is '-1'"),
         (CLEAN.replace("cpu_request", "cores"), "the header lacks cpu_request"),
+        ("created,ended,cpu_request | 0,1,1", "needs a header with the columns submitted, finished and"),
         (f"# cpushare trace version 2\n{CLEAN}", "format version 2"),
         ("submitted,finished,cpu_request | 1700000000000,1700000001000,1", "seconds below 10"),
         ("submitted,finished,cpu_request,priority | 0,1,1,1.000", "no thousands separator"),
@@ -104,6 +106,14 @@ def test_a_file_reads_the_same_however_it_was_saved(build, way):
 def test_a_fault_is_named_with_its_line(build, text, cause):
     with pytest.raises(UserError, match=cause):
         build(text)
+
+
+def test_describe_shows_the_nodes_that_a_replay_would_get(build, tmp_path, capsys):
+    notes = build(CLEAN, nodes=3, node_cores=8, node_memory=16, pods_per_node=7).workload.notes
+    options = ["--nodes", "3", "--node-cores", "8", "--node-memory", "16", "--pods-per-node", "7"]
+    trace.command(["describe", str(tmp_path / "pods.csv"), *options], standalone_mode=False)
+    assert notes != build(CLEAN).workload.notes
+    assert capsys.readouterr().out.endswith("\n".join(notes) + "\n")
 
 
 def test_each_assumption_is_stated(build):

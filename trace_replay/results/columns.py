@@ -78,8 +78,8 @@ def heading(load: Document) -> str:
     seeds = [str(scenario["seed"]) for scenario in load["scenarios"]]
     missed = f" (asked: {load['load']:g})" * (abs(load["load_achieved"] - load["load"]) > 0.05 * load["load"])
     return (
-        f"Load {load['load_achieved']:.2f}{missed}. {span('jobs')} jobs of {span('pods')} "
-        f"pods on {span('nodes')} nodes, {span('cores')} cores in all. "
+        f"Load {load['load_achieved']:.2f}{missed}. {span('jobs')} jobs and {span('pods')} "
+        f"pods, on {span('nodes')} nodes with {span('cores')} cores in all. "
         f"Seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}."
     )
 

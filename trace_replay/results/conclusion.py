@@ -76,7 +76,7 @@ def conclusion(load: Document) -> str:
         lone += f"; {', '.join(stuck)} left jobs unfinished"
     delay = f"An unlimited cluster would save {own['delay_s']:z,.1f} s more"
     if not rivals:
-        return f"{first}, with no baseline to compare{lone if stuck else ''}. {delay}."
+        return f"{first}{lone if stuck else ''}. {delay}."
     usual = "stock" if "stock" in rivals else rivals[0]
     if rivals[0] == usual:
         return f"{first}, {against(usual)}{lone}. {delay}."

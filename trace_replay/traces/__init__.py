@@ -5,6 +5,7 @@ from pathlib import Path
 from allocator.errors import UserError
 from trace_replay.traces import readers
 from trace_replay.traces.selection import Selection
+from trace_replay.traces.tables.layout import OtherTable
 from trace_replay.workload import Trace
 
 __all__ = ["Selection", "read"]
@@ -25,5 +26,13 @@ def read(path: Path | str, selection: Selection | None = None) -> Trace:
         table = found
     if not table.is_file():
         raise UserError(f"{path}: no such file or folder")
-    reader = next((reader for reader in known.values() if reader.recognises(table)), known[USUAL])
-    return reader.read(table, selection or Selection())
+    reader = next((reader for reader in known.values() if reader.recognises(table)), None)
+    try:
+        return (reader or known[USUAL]).read(table, selection or Selection())
+    except OtherTable as error:
+        if reader:
+            raise
+        raise UserError(
+            f"{table} is in no known format. A table of your own pods needs a header with the columns "
+            f"submitted, finished and cpu_request. Read as Alibaba's: {error}"
+        ) from error

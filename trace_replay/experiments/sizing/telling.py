@@ -148,7 +148,7 @@ def _print(document: Document, console: Console) -> None:
             warnings.append(f"{name} has no answer: it needs more than {_nodes(found['too_few'])}.")
     rows += [row("any, at the least", document["least"]), row("unlimited", document["unlimited"])]
     table.print_table(console, titles, rows)
-    legend = "JCT: job completion time. Binds: the resource that is fullest while pods wait."
+    legend = "JCT: job completion time. Binds: the fullest resource while pods wait, or else at the peak."
     first, *others = document["scenarios"]
     for note in legend, *first["notes"], *["size.json has these notes for the other seeds."] * bool(others):
         console.print(Text(note, style="dim"), soft_wrap=True)

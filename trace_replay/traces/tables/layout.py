@@ -12,6 +12,10 @@ HEAD_LINES = 100
 _NUMBER = re.compile(r"-?\d+([.,]\d*)?")
 
 
+class OtherTable(UserError):
+    """Nothing in the file resembles the format."""
+
+
 @dataclass(frozen=True)
 class Format:
     """A table as its publisher defines it."""
@@ -148,7 +152,7 @@ def _unrecognised(source: str, lines: list[str], table: Format) -> UserError:
         return UserError(f"{source}, line {number + 1}: the header lacks {', '.join(missing)}")
     number = max(rows, key=lambda row: len(row[1]))[0]
     order = ", or have these columns in this order" if table.is_row else " with these names"
-    return UserError(
+    return OtherTable(
         f"{source}, line {number + 1}: not a row of {table.name}. The table must have a header{order}: "
         + ", ".join(table.columns)
     )
