@@ -209,7 +209,7 @@ class Server:
     async def _take_turns(self, client: Client, election: Election, seal: Seal) -> None:
         while not self._stop.is_set():
             try:
-                await race(election.try_to_win(), self._stop.wait())
+                await race(election.get_in_touch(), self._stop.wait())  # a turn lists the whole cluster
                 if not self._stop.is_set():
                     await self._take_turn(client, election, seal)
             finally:

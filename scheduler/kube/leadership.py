@@ -90,6 +90,12 @@ class Election:
             is_failover = self.someone_leads() and self._free_at < time.monotonic() < self._read_at + PERIOD
             await asyncio.sleep(PERIOD / HASTE if is_failover else PERIOD)
 
+    async def get_in_touch(self) -> None:
+        """Try to win, until the Lease can at least be read."""
+        since = time.monotonic()
+        while not await self.try_to_win() and self._read_at < since:
+            await asyncio.sleep(PERIOD)
+
     async def lose_touch(self) -> None:
         """Beside `win`: return when the API server has been away for as long as would end a leader's term."""
         since = time.monotonic()

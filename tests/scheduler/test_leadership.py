@@ -206,16 +206,21 @@ async def test_a_lease_that_could_not_be_given_up_in_an_outage_is_given_up_after
     assert not lease["spec"].get("holderIdentity")
 
 
-async def test_a_standby_notices_an_outage_that_would_end_a_term(rivals):
+async def test_a_standby_notices_an_outage_that_would_end_a_term_and_waits_for_its_end(rivals):
     proxy, standby, _ = rivals
     await standby.resign()
     standby._scheduler_leads = partial(asyncio.sleep, 0, False)
     standing_by = asyncio.create_task(race(standby.win(lambda: None), standby.lose_touch()))
     await asyncio.sleep(leadership.DURATION - leadership.MARGIN + 0.1)
     assert not standing_by.done()
-    proxy.inject("", status=503)
+    outage = proxy.inject("", status=503)
     await standing_by
     assert not standby.leads
+    returning = asyncio.create_task(standby.get_in_touch())
+    await asyncio.sleep(2 * leadership.PERIOD)
+    assert not returning.done()
+    outage.lift()
+    await returning
 
 
 async def test_a_scheduler_that_has_stopped_renewing_makes_nobody_the_writer(cluster, pods):
