@@ -339,6 +339,19 @@ def test_a_gang_preempts_pods_that_were_bound_a_moment_before_it_came():
     assert any(map(world.policy.may_preempt, gang))
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_member_whose_victim_is_slow_to_end_takes_no_siblings_room(first):
+    world = World(nodes=(4000, 4000), memory=2)
+    victims = [[world.create(memory=1, node=node) for _ in range(2)] for node in (0, 1)]
+    gang = a_gang(world, 3, memory=1, priority=10)
+    world.run(1)
+    for node in 0, 1:
+        world.update(gang[node], gated=False, nominated=node)
+    world.end(victims[first][0])
+    world.run(1)
+    assert world.held == {gang[first]: first}
+
+
 def test_each_gang_of_a_round_is_judged_by_the_pods_that_it_could_preempt_itself():
     world = World(memory=3)
     for priority in 0, 5, 5:

@@ -156,9 +156,7 @@ def _admit_gang(r: Round, ranking: Ranking, p: Packing, it: Candidate) -> None:
         for at in range(p.attempt[0].batches):
             for _ in range(p.batches[at].pods):
                 _count_in(r, p.batches[at].candidate, p.batches[at].node)
-        if obstacle == Obstacle.NONE:
-            note_admission(gang, now)
-        else:
+        if obstacle == Obstacle.ROOM:
             note_preemption(gang, progress.admitted > start, now)
     elif it.is_overdue and obstacle == Obstacle.GANG_ROOM:
         progress.room_shrank |= gangs.drain(p, progress.drains, line, it)
@@ -331,6 +329,8 @@ def _end(r: Round, classes: Table[PodClass], nodes: Table[NodeRow]) -> float:
     for turn in range(progress.admitted):  # not sooner, since a round that gives up is made again
         r.t.jobs[classes[r.admitted[turn].pod_class].like.job].served_at = now
     for index, it in enumerate(r.candidates):
+        if it.is_settled and it.obstacle == Obstacle.NONE:
+            note_admission(r.t.jobs[it.like.job].gang, now)
         if it.pods:
             if not _is_held_up(r, it) and it.fits_nowhere:
                 it.obstacle = Obstacle.TURN if it.awaits_turn else Obstacle.ROOM

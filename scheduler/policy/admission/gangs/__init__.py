@@ -6,6 +6,7 @@ from allocator.compiled import inner, kernel
 from scheduler.policy import tuning
 from scheduler.policy.admission import starvation
 from scheduler.policy.admission.candidates import NO_ALLOWANCE, Candidate
+from scheduler.policy.admission.fitting import holds
 from scheduler.policy.admission.gangs.packing import pack, spread
 from scheduler.policy.admission.gangs.rooms import Packing, View
 from scheduler.policy.admission.queue import Obstacle
@@ -14,6 +15,7 @@ from scheduler.policy.facts import NO_NODE, Allowed
 from scheduler.policy.records import Table
 from scheduler.policy.state import gangs
 from scheduler.policy.state.ledger import Ledger
+from scheduler.policy.state.rows import Tables
 
 _NO_GANGS = np.zeros(0, np.int64), np.zeros((0, 0, 0), np.int32)
 
@@ -29,8 +31,8 @@ def gather(ledger: Ledger, candidates: Table[Candidate]) -> tuple[np.ndarray, np
     cpu, memory = max(1, nodes["cpu"].sum()), max(1, nodes["memory"].sum())
     size = np.maximum(columns["share"][members] / cpu, like["memory"] / memory) / np.maximum(choice, 1)
     after_others = (like["joins"] > 0) * (2 - (like["leads"] > 0))
-    is_free = like["nominated"] == NO_NODE  # kube-scheduler keeps a preemptor's room from its siblings too
-    order = np.lexsort((like["created"], -size, -like["allowance"], is_free, after_others, like["job"]))
+    claim = _claims(ledger.t, candidates, members)
+    order = np.lexsort((like["created"], -size, -like["allowance"], -claim, after_others, like["job"]))
     members, job, wanted = members[order], like["job"][order], like["allowance"][order]
     columns["first_member"][members] = np.searchsorted(job, job)
     columns["end_member"][members] = np.searchsorted(job, job, side="right")
@@ -41,6 +43,17 @@ def gather(ledger: Ledger, candidates: Table[Candidate]) -> tuple[np.ndarray, np
     for at, rows in known.items():
         allowances[at, : len(rows), : rows.shape[1]] = rows
     return members, allowances
+
+
+@kernel
+def _claims(t: Tables, candidates: Table[Candidate], members: np.ndarray) -> np.ndarray:
+    """1 for a member that has preempted, and 2 once its room is free, which no sibling could have."""
+    claims = np.zeros(len(members), np.int64)
+    for at in range(len(members)):
+        it = candidates[members[at]]
+        if it.like.nominated != NO_NODE:
+            claims[at] = 1 + holds(t.nodes[it.like.nominated], it.share, it.like.memory)
+    return claims
 
 
 @inner
@@ -129,7 +142,10 @@ def drain(p: Packing, drains: Drains, line: QuotaLine, it: Candidate) -> bool:
     by_fill = np.argsort(fill)
     for i in range(len(fill)):
         p.order[i] = by_fill[i]
-    if pack(p, it, View.DRAINED, starvation.last_drain_began(drains, it)) < it.missing:
+    placed = pack(p, it, View.DRAINED, starvation.last_drain_began(drains, it))
+    for i in range(len(fill)):
+        p.order[i] = i  # for the next gang
+    if placed < it.missing:
         return False
     for at in range(p.attempt[0].batches):
         node = p.t.nodes[p.batches[at].node]
