@@ -471,6 +471,7 @@ spec:
         - --config=/etc/cpushare/kube-scheduler.yaml
         - --secure-port=0
         - --logging-format=json
+        - --pod-max-in-unschedulable-pods-duration=15s
         lifecycle:
           preStop:
             sleep:

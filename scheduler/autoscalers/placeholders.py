@@ -94,7 +94,7 @@ class Placeholders:
                 with suppress(ApiError):
                     await remove_all(self._client, self._home)
 
-    async def end_one(self) -> None:
+    async def end_one(self) -> bool:
         """kube-scheduler retries the pods that lack room when a bound pod ends, and at no write to them."""
         name, path = f"{names.PLACEHOLDER_SCHEDULER}-retry", _path(self._home)
         pod = _manifest(name, {"cpu": "1m", "memory": "1Mi"}, self._owners(), nodeName=_NO_NODE)
@@ -104,6 +104,9 @@ class Placeholders:
             except ApiError as error:
                 if error.status not in (404, 409):  # else an earlier try was cut short
                     self._failed(error)
+                    await asyncio.sleep(_pause_after(error))
+                    return False
+        return True
 
     def wanted(self) -> dict[str, Shape]:
         """By name."""
@@ -173,8 +176,7 @@ class Placeholders:
         except ApiError as error:
             if error.status not in (404, 409):  # else our watch is behind
                 self._failed(error)
-                pause = RETRY_SECONDS if error.status in (403, 422) else max(error.retry_after, IDLE_SECONDS)
-                self._retry_at[name.rpartition("-")[0]] = time.monotonic() + pause
+                self._retry_at[name.rpartition("-")[0]] = time.monotonic() + _pause_after(error)
 
     def _owners(self) -> list[dict[str, Any]]:
         """Our own pod, if we run in one. Then they go with an uninstall, or a change to a dry run."""
@@ -185,6 +187,10 @@ class Placeholders:
     def _failed(self, error: ApiError) -> None:
         self._metrics.autoscaler_errors.inc()
         log.warning("placeholder failed", extra={"error": str(error)})
+
+
+def _pause_after(error: ApiError) -> float:
+    return RETRY_SECONDS if error.status in (403, 422) else max(error.retry_after, IDLE_SECONDS)
 
 
 async def _in_batches(writes: Iterable[Coroutine[None, None, None]]) -> None:

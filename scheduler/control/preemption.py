@@ -24,7 +24,7 @@ class Victims(NamedTuple):
 class Postponed:
     """Pods that were told not to preempt. Once one may, kube-scheduler must be made to ask again."""
 
-    def __init__(self, cluster: Cluster, have_retried: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, cluster: Cluster, have_retried: Callable[[], Awaitable[bool]]) -> None:
         self._cluster, self._have_retried = cluster, have_retried
         self._uids: dict[str, None] = {}  # which take turns
 
@@ -37,19 +37,19 @@ class Postponed:
     async def run(self, is_working: Callable[[], bool]) -> None:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
-            if is_working() and self._take_those_that_may():
-                await self._have_retried()
+            if is_working() and (taken := self._take_those_that_may()) and not await self._have_retried():
+                self._uids |= dict.fromkeys(taken)
 
-    def _take_those_that_may(self) -> bool:
-        pods, policy, any_may = self._cluster.pods, self._cluster.policy, False
+    def _take_those_that_may(self) -> list[str]:
+        pods, policy, taken = self._cluster.pods, self._cluster.policy, []
         for uid in list(islice(self._uids, CHECKS_A_LOOK)):
             self.discard(uid)
             if (entry := pods.by_uid.get(uid)) and not entry.pod.spec.node_name:
                 if policy.may_preempt(entry.fact.id):
-                    any_may = True
+                    taken.append(uid)
                 else:
                     self.add(uid)
-        return any_may
+        return taken
 
 
 def choose_victims(cluster: Cluster, entry: Entry, proposed: dict[str, Victims]) -> dict[str, Victims]:

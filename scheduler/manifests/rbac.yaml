@@ -46,7 +46,7 @@ namespaced:
     resources: [secrets]
     resourceNames: [cpushare-seal]
     verbs: [get, patch]
-  # The placeholders that show node autoscalers the queue.
+  # The placeholders that show node autoscalers the queue, and the pod whose end makes kube-scheduler retry a preemption.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, delete, deletecollection]

@@ -239,6 +239,7 @@ def test_a_pod_that_was_told_not_to_preempt_does_once_its_quota_allows(rig, node
     rig.event(pods, "newcomer", "OverQuota")
     time.sleep(2)  # kube-scheduler has shelved it
     assert "hoarder" in names(neighbours)
+    rig.proxy.inject("POST /api/v1/namespaces/kube-system/pods", times=1, status=500)
     rig.plane.request("DELETE", f"/api/v1/namespaces/{pods.namespace}/resourcequotas/cpu")
     wait_for(lambda: "nodeName" in pods.get("newcomer")["spec"], "its preemption", seconds=30)
     assert names(neighbours) == {"neighbour"}

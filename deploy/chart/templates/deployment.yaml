@@ -137,6 +137,10 @@ spec:
             - --config=/etc/cpushare/kube-scheduler.yaml
             - --secure-port=0
             - --logging-format=json
+            {{- /* For a pod that must preempt for a port or an affinity: see docs/policy.md. The flag is deprecated. */}}
+            {{- if semverCompare "<1.35.0-0" .Capabilities.KubeVersion.Version }}
+            - --pod-max-in-unschedulable-pods-duration=15s
+            {{- end }}
             {{- range .Values.kubeScheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
