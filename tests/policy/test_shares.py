@@ -81,6 +81,18 @@ def test_shares_are_held_back_only_on_a_busy_node_with_unlike_jobs(large, small,
     assert small > 1 or world[pods[-1]].actual == 1000
 
 
+def test_an_idle_pod_of_a_small_job_gives_nothing_to_those_from_which_cpu_is_held_back():
+    def shares_beside(use):
+        world = World(nodes=(10_000,), saturation=9)
+        pods = [world.create(job=1) for _ in range(19)] + [world.create(job=2)]
+        world.run(10)
+        world.policy.observe_use(pods, [500] * 19 + [use], world.now)
+        world.run(20)
+        return shares(world)
+
+    assert shares_beside(use=10) == shares_beside(use=500)
+
+
 def test_only_a_pod_with_beta_above_one_grows_and_it_gives_the_cpu_back():
     world = World()
     plain, greedy = world.create(), world.create(beta=4)

@@ -11,8 +11,9 @@ from allocator.rounding import whole_shares
 from scheduler.policy import tuning
 from scheduler.policy.facts import Cause
 from scheduler.policy.settings import Settings
-from scheduler.policy.shares.prices import hold_back, weights
+from scheduler.policy.shares.prices import weights
 from scheduler.policy.shares.targets import ceiling_of, choose_resizes, expected_share
+from scheduler.policy.shares.use import heed_use
 from scheduler.policy.state import resize
 from scheduler.policy.state.ledger import Ledger
 from scheduler.policy.state.rows import PodRow, Stage, Tables
@@ -52,8 +53,7 @@ class Batcher:
             return None, min(wake, refresh_at)
         request, floor, ceiling, shape, start = columns
         weight = weights(t, rows)
-        if self._ledger.header.switches.holds_back_shares:
-            hold_back(t, nodes, offsets, weight, request, floor, capacity)
+        heed_use(t, nodes, offsets, rows, weight, columns, capacity)
         problems = Problems(
             capacity=capacity,
             offsets=offsets,
@@ -184,9 +184,6 @@ def _drop_settled(t: Tables, due: np.ndarray) -> int:
 
 @inner
 def _bounds(t: Tables, pod: PodRow) -> tuple[int, int]:
-    """Where the requests fit, they are the floors. Where they do not, an idle pod gets only its floor."""
-    if not is_crowded(t.nodes[pod.lifecycle.node]):
-        return pod.counted.wanted, max(pod.counted.wanted, ceiling_of(t, pod))
-    idle_use = min(tuning.IDLE_PART * pod.fact.request, tuning.BUSY_PART * pod.fact.floor)
-    is_idle = t.header[0].switches.shrinks_idle_first and 0 <= pod.measured_use < idle_use
-    return pod.counted.floor, pod.counted.floor if is_idle else max(pod.counted.floor, ceiling_of(t, pod))
+    """Where the requests fit, they are the floors."""
+    floor = pod.counted.floor if is_crowded(t.nodes[pod.lifecycle.node]) else pod.counted.wanted
+    return floor, max(floor, ceiling_of(t, pod))

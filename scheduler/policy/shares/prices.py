@@ -39,34 +39,6 @@ def weights(t: Tables, rows: np.ndarray) -> np.ndarray:
     return result
 
 
-@kernel
-def hold_back(
-    t: Tables,
-    nodes: np.ndarray,
-    offsets: np.ndarray,
-    weight: np.ndarray,
-    request: np.ndarray,
-    floor: np.ndarray,
-    capacity: np.ndarray,
-) -> None:
-    """Lower the capacity of each busy node where some pods weigh far more than others.
-
-    Busy cores are divided in proportion to shares, and none idles. A heavy pod's share stops at its ceiling,
-    so it gets more of the cores only if the light pods' shares are lower.
-    """
-    for n in range(len(nodes)):
-        node, floors, lightest, heaviest = t.nodes[nodes[n]], 0.0, np.inf, 0.0
-        is_busy = t.header[0].is_measured and node.expected_use >= tuning.NEARLY_SATURATED_PART * node.cpu
-        # Other schedulers' pods would take the room.
-        if not (is_busy and is_crowded(node)) or node.foreign_taken or node.is_foreign_waiting:
-            continue
-        for at in range(offsets[n], offsets[n + 1]):
-            each, floors = weight[at] / max(request[at], 1.0), floors + floor[at]
-            lightest, heaviest = min(lightest, each), max(heaviest, each)
-        if heaviest >= tuning.UNLIKE_WEIGHTS * lightest:
-            capacity[n] -= min(int(tuning.HELD_BACK_PART * (capacity[n] - floors)), node.wanted - node.cpu)
-
-
 def price_newcomers(t: Tables, curves: CurveTable, rows: np.ndarray, now: float) -> None:
     """Give pods just planned on crowded nodes the share that they would buy at the last price."""
     rows, prices = _on_priced_nodes(t, rows)
