@@ -275,6 +275,23 @@ def test_a_drain_for_a_gang_ends_and_does_not_wait_twice_for_the_same_pod():
     assert all(started[10:])
 
 
+def test_a_gang_that_had_its_room_and_gave_it_back_waits_anew_for_a_drain():
+    world = World(memory=2, max_passed_over_seconds=8)
+    small = [world.create(memory=1) for _ in range(2)]
+    world.run(1)
+    world.unplaceable.update(a_gang(world, 3, min_pods=2, memory=1)[1:])
+    is_held, running = [], []
+    for _ in range(50):
+        if world.is_bound(small[0]):
+            world.end(small.pop(0))
+            small.append(world.create(memory=1))
+        world.run(1)
+        is_held.append(bool(world.held))
+        running.append(bound(world, small))
+    gave_back = is_held.index(False, is_held.index(True))
+    assert running[gave_back : gave_back + 8] == [2] * 8
+
+
 def test_a_gang_that_a_leader_left_half_bound_goes_first():
     world = World(memory=4)
     a_gang(world, 2, min_pods=4, memory=1, node=0)
