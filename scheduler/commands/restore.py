@@ -52,7 +52,7 @@ class Report:
         if self.unplaced:
             lines.append(
                 f"Pods that wait for a node: {len(self.unplaced)}. A pod's schedulerName cannot be changed,"
-                " so without cpushare they wait until they are recreated with another."
+                " so they wait until cpushare runs again, or they are recreated with another scheduler."
             )
             lines += [f"  {name}" for name in sorted(self.unplaced)]
         if self.left:

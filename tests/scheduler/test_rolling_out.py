@@ -11,7 +11,7 @@ from tests.support import builders
 from tests.support.builders import container, guaranteed, owner, terms
 from tests.support.cluster import Pods, wait_for
 from tests.support.rollout import ENABLED, change_namespace, label_crowd_and_remove_the_label
-from tests.support.scheduler_rig import fill, is_gated, requests_of
+from tests.support.scheduler_rig import fill, is_gated, requests_of, run_all
 from trace_replay.clusters.control_plane.processes import answers
 
 DEFAULT = "default-scheduler"
@@ -101,6 +101,11 @@ def test_a_replica_that_is_stopping_takes_no_pod_and_restore_fails_for_one_that_
 
     done = rig.run("restore")
     assert done.returncode == 1 and f"{pods.namespace}/waits" in done.stdout
+
+    change_namespace(pods, None)
+    rig.nodes()
+    rig.start()
+    run_all(pods, "waits")
 
 
 def test_pods_that_stay_make_way_for_those_whose_namespace_has_left(rig, node, pods):
