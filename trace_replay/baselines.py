@@ -31,19 +31,45 @@ class Fifo(Strategy):
 
 
 class Stock(Fifo):
-    """Kubernetes as it comes: room that comes free goes to any waiting pod that fits, each as likely.
+    """Kubernetes as it comes: room that comes free goes to the next waiting pod that kube-scheduler tries.
 
-    kube-scheduler's queue is ordered by a pod's last attempt, not its age. Every pod that ends has it try
-    all waiting pods again, so the queue is a cycle, and the room goes to whichever pod it has reached.
+    Its queue is ordered by a pod's last attempt, and every pod that ends has it try all waiting pods again.
+    So the queue is a cycle, in which pods that were created together stay together, as a batch.
     """
+
+    ATTEMPTS_A_SECOND = 2000.0
+    BACKOFF_SECONDS = 1.0
 
     def __init__(self, ratio: float = 1.0) -> None:
         super().__init__(ratio)
-        self._random = np.random.default_rng(0)
+        self._created, self._places = np.array([-np.inf]), np.zeros(1)  # of each batch, oldest first
+        self._freed_at = 0.0
+        self._ahead_after = np.inf  # younger batches have their first attempt ahead of pods that back off
+        self._front, self._tried = -np.inf, 0.0  # the batch that it has got to, and how many pods into it
 
     def order(self, waiting: Waiting) -> Order:
-        # The least of n exponential draws is one draw over n.
-        return Order(self._random.exponential(size=len(waiting.pods)) / waiting.pods, step=1 / waiting.pods)
+        created, batch = np.unique(waiting.created, return_inverse=True)
+        at = self._created.searchsorted(created)
+        is_known = self._created.take(at, mode="clip") == created
+        places = self._places.take(at, mode="clip")
+        if elapsed := waiting.room_freed_at - self._freed_at:
+            self._freed_at = waiting.room_freed_at
+            self._ahead_after = self._created[-1] if elapsed < self.BACKOFF_SECONDS else np.inf
+            pods = np.bincount(batch, waiting.pods) * is_known
+            self._go_round(created, places, pods, elapsed * self.ATTEMPTS_A_SECOND)
+        places = np.where(is_known, places, places.max() + (~is_known).cumsum())
+        self._created, self._places = created, places
+        return Order((places - (created > self._ahead_after) * places.max())[batch])
+
+    def _go_round(self, created: np.ndarray, places: np.ndarray, pods: np.ndarray, attempts: float) -> None:
+        """Move the batches that were tried to the back. Given time, it stops after one whole turn."""
+        if 0 < attempts < (everyone := pods.sum()):
+            cycle = places.argsort(kind="stable")
+            cycle = cycle[pods[cycle] > 0]
+            attempts = (attempts + self._tried * (created[cycle[0]] == self._front)) % everyone
+            done = pods[cycle].cumsum().searchsorted(attempts, "right")
+            places[cycle[:done]] = places.max() + 1 + np.arange(done)
+            self._front, self._tried = created[cycle[done]], attempts - pods[cycle[:done]].sum()
 
 
 class Fair(Fifo):

@@ -33,6 +33,7 @@ class Waiting(NamedTuple):
     stage_running_pods: np.ndarray  # the job's pods of this size that have a node
     cluster_cpu: int
     cluster_memory: int
+    room_freed_at: float = 0.0  # when a pod last ended or was deleted, on the clock of `created`
 
 
 class Order(NamedTuple):

@@ -80,8 +80,8 @@ def test_both_recordings_give_the_mean_completion_time_within_a_tenth(policy, tm
         assert again.workload.job_size.sum() == pytest.approx(original.workload.job_size.sum())
         assert again.nodes.cpu.tolist() == original.nodes.cpu.tolist()
         strategies = [contender.strategy() for _ in range(8 if policy == "stock" else 1)]
-        for seed, strategy in enumerate(strategies):
-            strategy._random = np.random.default_rng(seed)  # stock draws lots, which moves a mean by some 4%
+        for strategy, rate in zip(strategies, np.linspace(1500, 2500, 8), strict=False):
+            strategy.ATTEMPTS_A_SECOND = rate  # kube-scheduler's pace varies, which moves stock's mean
         means[way] = np.mean([measure(again, simulate(again, one)).completion for one in strategies])
     print(policy, "live", live.completion.mean(), means)
     assert means == pytest.approx(dict.fromkeys(means, live.completion.mean()), rel=0.1)

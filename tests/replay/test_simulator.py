@@ -7,6 +7,7 @@ from allocator.problems import Problems
 from allocator.solvers import solve_batch
 from scheduler.policy import Policy, Settings, Strategy
 from scheduler.policy.facts import Releases, Reservation, Resizes
+from scheduler.policy.strategy import Order, Waiting
 from tests.support.workloads import EXACT, a_scenario, a_task
 from trace_replay import scenario as scenarios
 from trace_replay.contenders import Contender, choose
@@ -126,9 +127,47 @@ def test_fifo_serves_the_oldest_pod_that_fits():
     assert run(a_scenario(*jobs), "fifo").bound == pytest.approx([0, 11, 22, 3], abs=0.6)
 
 
-def test_stock_gives_every_waiting_pod_the_same_chance_whatever_its_age_or_job():
-    record = run(a_scenario((0, a_task(pods=300, duration=1)), (1, a_task(pods=100, duration=1))), "stock")
-    assert record.bound[300:].mean() == pytest.approx(record.bound[:300].mean(), rel=0.2)
+def test_stock_keeps_the_order_of_a_queue_that_it_gets_through_between_two_ends():
+    jobs = [(at, a_task(request=3000)) for at in range(4)]
+    assert run(a_scenario(*jobs), "stock").bound == pytest.approx([0, 11, 22, 33], abs=0.6)
+
+
+def stock_s_fronts(*rounds):
+    """Each round is when a pod last ended, and the waiting pods by when they were created."""
+    stock, blank = Contender("stock").strategy(), Waiting(*[None] * len(Waiting._fields))
+    for freed_at, pods in rounds:
+        columns = {"created": np.array([*pods], float), "pods": np.array([*pods.values()])}
+        key = stock.order(blank._replace(room_freed_at=freed_at, **columns)).key
+        yield [*pods][key.argmin()]
+
+
+def test_stock_goes_round_a_queue_that_it_cannot_get_through():
+    pods = {2: 1000, 1: 1000, 3: 500}
+    ends = 10, 10.25, 10.5, 10.5, 11, 11.25, 20.5  # it tries 500 pods in a quarter of a second
+    assert [*stock_s_fronts(*((at, pods) for at in ends))] == [1, 1, 2, 2, 3, 1, 1]
+
+
+@pytest.mark.parametrize(("ended", "front"), [(10.5, 9), (12, 1)])
+def test_stock_tries_a_new_pod_ahead_of_those_that_back_off_and_then_behind_them(ended, front):
+    both = {1: 5, 9: 5}
+    rounds = (10, {1: 5}), (ended, both), (ended, both), (ended + 0.5, both)
+    assert [*stock_s_fronts(*rounds)] == [1, front, front, 1]
+
+
+def test_stock_s_attempts_on_a_batch_that_has_left_do_not_count_against_the_next():
+    rest = {2: 600, 3: 1000}
+    assert [*stock_s_fronts((10, {1: 1000} | rest), (10.25, {1: 1000} | rest), (10.5, rest))] == [1, 1, 2]
+
+
+def test_stock_puts_a_batch_that_returns_at_the_back():
+    assert [*stock_s_fronts((10, {1: 5, 2: 5}), (20, {2: 5}), (30, {1: 5, 2: 5}))] == [1, 2, 2]
+
+
+def test_a_strategy_is_told_when_a_pod_last_ended():
+    strategy, told = Contender("fifo").strategy(), set()
+    strategy.order = lambda waiting: told.add(round(waiting.room_freed_at)) or Order(0.0)
+    simulate(a_scenario((0, a_task(pods=3, request=3000))), strategy, latencies=EXACT)
+    assert told == {0, 11, 22}
 
 
 def test_stock_spreads_pods_over_the_least_allocated_nodes():

@@ -80,7 +80,7 @@ class Described:
     stage_running_pods: int
 
 
-_CANDIDATE, _DESCRIBED, _COLUMNS = dtype_of(Candidate), dtype_of(Described), itemgetter(*Waiting._fields[:-2])
+_CANDIDATE, _DESCRIBED, _COLUMNS = dtype_of(Candidate), dtype_of(Described), itemgetter(*Waiting._fields[:-3])
 
 
 def candidates_of(
@@ -94,7 +94,7 @@ def candidates_of(
     )
     described, candidates = np.empty(len(active), _DESCRIBED), np.zeros(len(active), _CANDIDATE)
     cpu, memory, highest = _describe(t, queue.classes, active, described, now)
-    waiting = Waiting._make((*_COLUMNS(described), cpu, memory))
+    waiting = Waiting._make((*_COLUMNS(described), cpu, memory, ledger.room_freed_at))
     candidates["key"], candidates["step"] = strategy.order(waiting)
     candidates["share"], candidates["hides_twin"] = strategy.entry_share(waiting), is_cut
     is_avoiding = switches.avoids_saturation and ledger.header.is_measured

@@ -32,6 +32,7 @@ class Ledger:
         )
         self.header = self.t.header[0]
         self.header.switches = switches
+        self.room_freed_at = 0.0
         self.rows, self._job_rows = Index(), Index()
         self.has_seen_foreign = self.has_seen_gangs = False
         self.allowances: dict[int, np.ndarray] = {}
@@ -92,6 +93,7 @@ class Ledger:
         rows = np.array(ids, np.int64)
         rows = rows[: _free(self.rows.entries, self._ended[0].reserve(len(rows)), rows)]
         lifecycle.end(self.t, rows, now)
+        self.room_freed_at = now
         if now - self._swept_at > LINGER_SECONDS:
             self._swept_at, self._ended = now, (Index(), self._ended[0])
             _free_idle(self.t.jobs, self._job_rows.entries, now)
